@@ -1,0 +1,171 @@
+"""How often the search is right, and at what cost, on seeded histories.
+
+    python benchmarks/simulate.py [--histories 1000]
+
+The git-bayesect rows need `pip install git-bayesect`.
+"""
+
+import argparse
+import random
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from bisectbot.search.evidence import Outcome, OutOfBudget, Tally
+from bisectbot.search.finding import Ending
+from bisectbot.search.hunt import Hunt
+from bisectbot.search.line import Candidate
+from bisectbot.search.metric import MetricBench
+
+CANDIDATES = 60
+GOOD, BAD = 0, CANDIDATES
+INSTALL_COST = 10
+MAX_RUNS = 400
+
+
+@dataclass
+class History:
+    """Builds 1 to 60 are the candidates; the bug begins at `culprit`. It serves as bench and as gauge."""
+
+    rng: random.Random
+    rate: float = 1.0
+    broken_share: float = 0.0
+    shift: float = 0.0
+    seen: dict = field(default_factory=lambda: defaultdict(list))
+    counts: dict = field(default_factory=dict)
+    runs: int = 0
+
+    def __post_init__(self):
+        self.culprit = self.rng.randint(1, BAD)
+        self.broken = set()
+        while len(self.broken) < self.broken_share * CANDIDATES:
+            length = min(self.rng.randint(1, 8), round(self.broken_share * CANDIDATES) - len(self.broken))
+            start = self.rng.randint(1, BAD - length)
+            self.broken |= set(range(start, start + length))
+
+    def observe(self, build):
+        if self.runs == MAX_RUNS:
+            raise OutOfBudget
+        self.runs += 1
+        if self.shift:
+            seen = self.rng.gauss(100 + self.shift * (build >= self.culprit), 1)
+        elif build in self.broken:
+            seen = Outcome.OTHER
+        else:
+            seen = Outcome.FAIL if build >= self.culprit and self.rng.random() < self.rate else Outcome.PASS
+        self.seen[build].append(seen)
+        return seen
+
+    def fails(self, build):
+        """What an exit status tells a tool that knows only pass and fail. A metric gets the ideal threshold."""
+        seen = self.observe(build)
+        return seen > 100 + self.shift / 2 if self.shift else seen is not Outcome.PASS
+
+    def run(self, build):
+        self.observe(build)
+        self.counts[build] = Tally.of(self.seen[build])
+
+    def tallies(self):
+        return self.counts
+
+    def install_cost(self):
+        return INSTALL_COST
+
+    def expect(self, installs):
+        pass
+
+    measure = observe
+
+    def values(self, build):
+        return self.seen[build]
+
+    def obstacle(self, build):
+        return None
+
+
+def bisectbot(history, steady=False):
+    """The suspects, or nothing when it gives no answer."""
+    bench = MetricBench(history, steady) if history.shift else history
+    try:
+        if history.shift and not bench.learn(GOOD, BAD):
+            return []
+        finding = Hunt([Candidate()] * (BAD + 1), bench, steady or bool(history.shift)).search(GOOD, BAD)
+        if finding.ending is not Ending.LOCATED or (history.shift and not bench.confirm(finding.good, finding.bad)):
+            return []
+    except OutOfBudget:
+        return []
+    return [*finding.between, finding.bad]
+
+
+def plain(history):
+    good, bad = GOOD, BAD
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (good, middle) if history.fails(middle) else (middle, bad)
+    return [bad]
+
+
+def bayesect(history):
+    import numpy
+    from git_bayesect import Bisector
+
+    # It numbers commits from the newest, and its change is the last commit with the new behaviour.
+    bisector = Bisector(numpy.ones(CANDIDATES))
+    try:
+        while bisector.distribution.max() < 0.99:
+            index = int(bisector.select())
+            bisector.record(index, history.fails(BAD - index))
+    except OutOfBudget:
+        return []
+    return [BAD - int(bisector.distribution.argmax())]
+
+
+ROWS = {
+    "Steady": {},
+    "Fails on 50% of runs": {"rate": 0.5},
+    "Fails on 30% of runs": {"rate": 0.3},
+    "Fails on 90% of runs": {"rate": 0.9},
+    "Fails on 10% of runs": {"rate": 0.1},
+    "Steady, a fifth of builds broken": {"broken_share": 0.2},
+    "A metric that shifts by 3 sd": {"shift": 3.0},
+}
+TOOLS = {
+    "bisectbot": bisectbot,
+    "bisectbot --steady": lambda history: bisectbot(history, steady=True),
+    "plain bisection": plain,
+    "git-bayesect": bayesect,
+}
+
+
+def measure(tool, kind, histories):
+    """Shares of right, range, wrong and no answer; then mean installs and runs."""
+    grades, installs, runs = [], [], []
+    for seed in range(histories):
+        history = History(random.Random(seed), **kind)
+        suspects = tool(history)
+        held = "right" if len(suspects) == 1 else "range"
+        grades.append("none" if not suspects else held if history.culprit in suspects else "wrong")
+        installs.append(len(history.seen))
+        runs.append(history.runs)
+    shares = [grades.count(grade) / histories for grade in ("right", "range", "wrong", "none")]
+    return shares, statistics.fmean(installs), statistics.fmean(runs)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--histories", type=int, default=1000)
+    parser.add_argument("--tool", action="append", choices=TOOLS)
+    arguments = parser.parse_args()
+    print("| History | Tool | Right | Range that holds it | Wrong | No answer | Installs | Runs |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    for row, kind in ROWS.items():
+        for name in arguments.tool or TOOLS:
+            if "--steady" in name and not row.startswith("Steady"):
+                continue
+            shares, installs, runs = measure(TOOLS[name], kind, arguments.histories)
+            cells = [row, name, *(f"{share:.1%}" for share in shares), f"{installs:.1f}", f"{runs:.1f}"]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

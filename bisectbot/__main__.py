@@ -1,0 +1,3 @@
+from bisectbot.cli.main import main
+
+main()

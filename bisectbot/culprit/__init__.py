@@ -1,0 +1,1 @@
+"""From the first changed build to what changed in it."""

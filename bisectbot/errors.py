@@ -1,0 +1,36 @@
+"""The ways in which a job stops short."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class BisectbotError(Exception):
+    """An error whose message is meant for the user."""
+
+    exit_status = 3
+
+
+class InputError(BisectbotError):
+    """The script, a point or an option is wrong."""
+
+    exit_status = 2
+
+
+class MachineError(BisectbotError):
+    """The machine or the network failed. This says nothing about any build."""
+
+
+class Untestable(Exception):
+    """One build cannot be paired or installed. The search steps around it."""
+
+
+@contextmanager
+def machine_faults() -> Iterator[None]:
+    """Report a full disk, a read-only folder and the like as the machine's failure."""
+    try:
+        yield
+    except OSError as error:
+        where = f": {error.filename}" if error.filename else ""
+        raise MachineError(
+            f"{error.strerror or error}{where}. Finished runs are kept: mend this and run the command again."
+        ) from error

@@ -1,0 +1,1 @@
+"""One command from start to end: the place where the other packages meet."""

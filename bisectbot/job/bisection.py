@@ -1,0 +1,69 @@
+"""`bisectbot run`: from a repro and two points to a result."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from bisectbot.errors import InputError, machine_faults
+from bisectbot.job.bench import BuildBench
+from bisectbot.job.boundary import Boundary
+from bisectbot.job.conclusion import Conclusion
+from bisectbot.job.plan import Plan, read_request
+from bisectbot.job.trials import open_workshop
+from bisectbot.job.writeup import write_up
+from bisectbot.progress import Listener
+from bisectbot.report.result import Result
+from bisectbot.search.evidence import OutOfBudget
+from bisectbot.search.finding import Ending, Finding
+from bisectbot.search.hunt import Hunt
+from bisectbot.search.line import line_between, listed
+from bisectbot.search.metric import MetricBench
+from bisectbot.search.scan import scan
+
+# With no good end, the Python and the CUDA variant are chosen to suit this many builds before the bad one.
+_LOOK_BACK = 16
+
+
+def run_bisection(repro: str | os.PathLike[str], given: Mapping[str, object], listener: Listener) -> Result:
+    with machine_faults():
+        request = read_request(repro, given)
+        options = request.options
+        if not options.good and (options.scan or options.metric):
+            raise InputError(f"--{'scan' if options.scan else 'metric'} needs both ends: add --good.")
+        plan = Plan(request, listener)
+        good, bad = plan.ends()
+        if good is None:
+            line = [*listed(plan.candidates, range(bad))[-_LOOK_BACK:], bad]
+        else:
+            line = line_between(plan.candidates, good, bad)
+        pairer = plan.pairer([bad] if good is None else [good, bad], line, [options.bad, options.good])
+        with open_workshop(plan, pairer) as workshop:
+            return write_up(_investigate(BuildBench(plan, pairer, workshop, listener, good, bad), line))
+
+
+def _investigate(bench: BuildBench, line: list[int]) -> Conclusion:
+    options, bad = bench.plan.options, line[-1]
+    meter = MetricBench(bench, options.steady) if options.metric else None
+    hunt = Hunt(bench.plan.candidates, meter or bench, options.steady or bool(meter))
+    conclusion = Conclusion(bench, hunt, meter, Finding(Ending.OUT_OF_BUDGET, bench.good, bad, cut_short=True))
+    try:
+        if meter and not meter.learn(line[0], bad):
+            conclusion.finding = Finding(Ending.LEVELS_ALIKE, line[0], bad)
+            return conclusion
+        finding = conclusion.finding = scan(hunt, line) if options.scan else hunt.search(bench.good, bad)
+        if finding.ending is not Ending.LOCATED or finding.cut_short or options.scan:
+            return conclusion
+        assert finding.good is not None and finding.bad is not None
+        bench.expect(0)
+        # Until these checks pass, the finding is not an answer.
+        conclusion.finding = replace(finding, ending=Ending.UNCONFIRMED)
+        if meter and not meter.confirm(finding.good, finding.bad):
+            return conclusion
+        boundary = conclusion.boundary = Boundary(bench, hunt, finding.good, finding.bad)
+        if boundary.holds_on_shared_ground():
+            conclusion.finding = finding
+            if not finding.between:
+                boundary.swap_packages()
+    except OutOfBudget:
+        conclusion.finding = replace(conclusion.finding, cut_short=True)
+    return conclusion

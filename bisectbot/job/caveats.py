@@ -1,0 +1,98 @@
+"""What a reader should know before trusting an answer."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from bisectbot.job.conclusion import Conclusion
+from bisectbot.search.evidence import Outcome
+from bisectbot.search.scan import contradictions
+from bisectbot.words import count, listing
+
+_PAIRING_NOTES = 6
+
+
+def caveats(found: Conclusion) -> Iterator[str]:
+    bench = found.bench
+    if found.finding.cut_short:
+        yield "The budget ended the work early. The same command with a larger --max-runs or --max-time goes on."
+    yield from _of_releases(found)
+    yield from _of_contradictions(found)
+    yield from _of_the_failure(found)
+    yield from bench.plan.notes
+    yield from _of_fallbacks(found)
+    sides = found.sides() or ()
+    trials = [bench.trials[one] for one in sorted(bench.trials, key=lambda one: one not in sides)]
+    notes = list(dict.fromkeys(note for trial in trials if trial.pairing for note in trial.notes))
+    yield from notes[:_PAIRING_NOTES]
+    if notes[_PAIRING_NOTES:]:
+        yield f"There are {len(notes) - _PAIRING_NOTES} more notes like these, on builds further from the change."
+    if reused := bench.workshop.lab.reused:
+        yield f"{count(reused, 'run')} came from the log of an earlier command. --fresh starts again."
+
+
+def _of_releases(found: Conclusion) -> Iterator[str]:
+    finding, plan = found.finding, found.bench.plan
+    for release in finding.overruled:
+        yield (
+            f"The release {found.name(release)} {'passes' if found.verdict(release) is Outcome.PASS else 'fails'}, "
+            "but the nightlies at its branch cut do not, presumably through a cherry-pick. "
+            "The search followed the nightlies."
+        )
+    if not found.sides() or finding.good is None or finding.bad is None:
+        return
+    first, last = (plan.builds[one] for one in sorted((finding.good, finding.bad)))
+    if finding.branch_only:
+        yield "The change is on the release branch alone: the nightlies after its cut that were run do not show it."
+    elif first.nightly and last.nightly:
+        if first.day and last.day and (missing := (last.day - first.day).days - 1 - len(finding.between)) > 0:
+            yield f"There is no nightly for {count(missing, 'day')} between these two."
+    elif plan.stack.index == "pytorch" and first.version.release[:2] != last.version.release[:2]:
+        which = "These are releases" if not first.nightly and not last.nightly else "One of these is a release"
+        why = "are no longer listed" if plan.catalog.vendors else "are on PyTorch's index, which was not consulted"
+        yield f"{which}: the nightlies between them {why}."
+
+
+def _of_contradictions(found: Conclusion) -> Iterator[str]:
+    if found.bench.plan.options.scan:
+        return
+    line = [one for one in found.timeline() if one not in found.finding.overruled]
+    if found.finding.branch_only or not found.sides():
+        return
+    if odd := contradictions(line[::-1] if found.fix else line, found.hunt.bench.tallies(), found.hunt.steady):
+        yield (
+            f"Not everything fits one change: {listing(map(found.name, sorted(odd)))} passed, among builds that "
+            "fail. The bug may come and go; --scan reports every change."
+        )
+
+
+def _of_the_failure(found: Conclusion) -> Iterator[str]:
+    teacher, options = found.bench.teacher, found.bench.plan.options
+    signatures = found.bench.bug.signatures
+    if options.fail_on or not teacher or not signatures:
+        return
+    if not teacher.loaded and found.sides():
+        yield (
+            f"On {teacher.version} the stack does not even import, and that error was taken to be the bug. "
+            "If yours is another, choose a --bad that imports."
+        )
+    if len(signatures) > 1:
+        yield f"The bad point fails in {len(signatures)} ways, and each counted as the bug."
+    if any(signature.kind == "hang" for signature in signatures) and not options.timeout:
+        yield "Runs that outlasted a limit of bisectbot's choosing counted as hangs. --timeout sets the limit."
+
+
+def _of_fallbacks(found: Conclusion) -> Iterator[str]:
+    pairer = found.bench.pairer
+    wanted = pairer.preference.variant
+    stated = found.bench.plan.options.cuda != "auto"
+    lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for candidate in found.timeline():
+        if (trial := found.bench.trials.get(candidate)) and (pairing := trial.pairing):
+            had_choice = stated or any(wheel.source == "pytorch" for wheel in pairing.wheels)
+            if had_choice and pairing.variant not in (None, wanted):
+                lacking[wanted, str(pairing.variant)].append(trial.version)
+            if pairing.python != pairer.pythons[0]:
+                lacking[f"Python {pairer.pythons[0]}", f"Python {pairing.python}"].append(trial.version)
+    for (preferred, taken), versions in lacking.items():
+        which = listing(versions if len(versions) <= 3 else [*versions[:2], f"{len(versions) - 2} more"])
+        yield f"{which} could not be had for {preferred}, and ran with {taken}."

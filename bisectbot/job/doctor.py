@@ -1,0 +1,108 @@
+"""`bisectbot doctor`: can this machine bisect?"""
+
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from uv import find_uv_bin
+
+from bisectbot.errors import MachineError, machine_faults
+from bisectbot.machine.gpu import visible_gpus
+from bisectbot.machine.pythons import available_pythons, inherit_from
+from bisectbot.machine.workspace import cache_root
+from bisectbot.options import Options, gather
+from bisectbot.timeline import cuda, http
+from bisectbot.timeline.catalog import Catalog, in_parallel
+from bisectbot.timeline.stacks import load_stacks
+from bisectbot.words import plain
+
+State = Literal["ok", "warning", "failed"]
+_ONE_TORCH_GB = 6
+
+
+@dataclass(frozen=True)
+class Symptom:
+    subject: str
+    state: State
+    detail: str
+
+
+def examine(given: Mapping[str, object]) -> list[Symptom]:
+    options = gather(given, {})
+    checks: dict[str, Callable[[], tuple[State, str]]] = {
+        "platform": _platform,
+        "uv": _uv,
+        "GPU": _gpu,
+        "Pythons": partial(_pythons, options),
+        "stacks": lambda: ("ok", ", ".join(load_stacks(options.envs))),
+        "sandbox": lambda: ("warning", "none: a repro runs with your rights, so run only scripts that you trust"),
+        "disk": partial(_disk, options),
+        **dict(_indexes(options)),
+    }
+
+    def run(subject: str) -> Symptom:
+        try:
+            with machine_faults():
+                state, detail = checks[subject]()
+        except MachineError as error:
+            state, detail = "failed", str(error).partition(" Finished runs")[0]
+        return Symptom(subject, state, plain(detail))
+
+    return in_parallel(run, checks)
+
+
+def _platform() -> tuple[State, str]:
+    return "ok" if sys.platform == "linux" else "failed", f"{platform.system()} {platform.machine()}"
+
+
+def _uv() -> tuple[State, str]:
+    answer = subprocess.run([find_uv_bin(), "--version"], capture_output=True, text=True, check=False)
+    return "failed" if answer.returncode else "ok", (answer.stdout or answer.stderr).strip()
+
+
+def _gpu() -> tuple[State, str]:
+    if not (gpus := visible_gpus()):
+        return "warning", "no GPU or driver found by nvidia-smi; repros that run on a CPU still work"
+    variants = [variant for variant in cuda.KNOWN_VARIANTS if cuda.runs_on(variant, gpus)]
+    return "ok", f"{len(gpus)} x {gpus[0]}; runs {', '.join(variants)}"
+
+
+def _pythons(options: Options) -> tuple[State, str]:
+    if options.inherit:
+        inherited = inherit_from(options.inherit)
+        return "ok", f"{inherited.python}, inherited with {len(inherited.packages)} packages"
+    pythons = sorted(available_pythons(options.offline), key=lambda python: python.version)
+    more = "; uv may fetch others" if any(python.path is None for python in pythons) else ""
+    return "ok", ", ".join(str(python) for python in pythons if python.path) + more
+
+
+def _disk(options: Options) -> tuple[State, str]:
+    cache = cache_root(options.cache_dir)
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache, buffering=0) as file:
+        file.write(b"\0")
+    free = shutil.disk_usage(cache).free / 1e9
+    if free < 5 * _ONE_TORCH_GB:
+        return "warning", f"{free:.0f} GB free in {cache}; each CUDA torch takes up to {_ONE_TORCH_GB} GB"
+    return "ok", f"{free:.0f} GB free in {cache}"
+
+
+def _indexes(options: Options) -> Iterator[tuple[str, Callable[[], tuple[State, str]]]]:
+    def reach(root: str, *pages: str) -> tuple[State, str]:
+        if any(http.fetch(f"{root}/{page}/", lambda _: True) for page in pages):
+            return "ok", root
+        return "warning", f"{root} answers, but has no page {pages[0]}/"
+
+    catalog = Catalog(options)
+    if catalog.pypi_url:
+        yield "PyPI", partial(reach, catalog.pypi_url, "torch", "numpy")
+    if catalog.vendors:
+        nightlies = [f"nightly/{variant}/torch" for variant in cuda.KNOWN_VARIANTS]
+        yield "PyTorch index", partial(reach, options.torch_url, *nightlies)
+        yield "NVIDIA index", partial(reach, options.nvidia_url, "tensorrt-cu12-libs", "tensorrt-cu13-libs")

@@ -1,0 +1,55 @@
+"""`bisectbot builds`: the builds in a range, and what each would be paired with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bisectbot.errors import InputError, Untestable, machine_faults
+from bisectbot.job.plan import Plan, read_request
+from bisectbot.progress import Listener
+from bisectbot.search.line import line_between
+from bisectbot.timeline.builds import Build
+from bisectbot.timeline.catalog import in_parallel
+from bisectbot.timeline.pairing import Pairer
+
+
+@dataclass(frozen=True)
+class Listed:
+    version: str
+    date: str | None
+    python: str | None
+    cuda: str | None
+    packages: Mapping[str, str]
+    warnings: tuple[str, ...]
+    skip: str | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    package: str
+    builds: tuple[Listed, ...]
+    notes: tuple[str, ...]
+
+
+def list_builds(repro: str | None, given: Mapping[str, object], listener: Listener) -> Listing:
+    with machine_faults():
+        request = read_request(repro, given)
+        if not request.options.good:
+            raise InputError("Listing builds needs the start of a range: add --good.")
+        plan = Plan(request, listener)
+        good, bad = plan.ends()
+        assert good is not None
+        line = sorted(line_between(plan.candidates, good, bad))
+        pairer = plan.pairer([good, bad], line, [plan.options.bad, plan.options.good])
+        builds = in_parallel(lambda index: _listed(plan.builds[index], pairer), line)
+        return Listing(plan.stack.lead, tuple(builds), tuple(plan.notes))
+
+
+def _listed(build: Build, pairer: Pairer) -> Listed:
+    day = build.day.isoformat() if build.day else None
+    try:
+        pairing = next(pairer.pairings(build))
+    except Untestable as error:
+        return Listed(pairer.spelling(build), day, None, None, {}, (), str(error))
+    packages = {wheel.name: str(wheel.version) for wheel in pairing.wheels}
+    version = str(pairing.lead.version)
+    return Listed(version, day, str(pairing.python), pairing.variant, packages, pairing.warnings, pairing.obstacle)

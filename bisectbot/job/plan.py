@@ -1,0 +1,164 @@
+"""From what the user gave to a timeline and a way of pairing its builds. Installs nothing."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from bisectbot.errors import InputError, Untestable
+from bisectbot.machine.gpu import visible_gpus
+from bisectbot.machine.pythons import Inherited, Python, available_pythons, find_python, inherit_from
+from bisectbot.options import Options, gather
+from bisectbot.progress import Listener, Progress
+from bisectbot.repro.header import Header, read_header
+from bisectbot.repro.script import Script, load_script
+from bisectbot.repro.source import read_source
+from bisectbot.search.line import Candidate
+from bisectbot.timeline import cuda
+from bisectbot.timeline.builds import Build, order_builds
+from bisectbot.timeline.catalog import Catalog
+from bisectbot.timeline.metadata import Metadata
+from bisectbot.timeline.needs import is_held, modules_of, work_out_needs
+from bisectbot.timeline.pairing import Pairer
+from bisectbot.timeline.points import NEWEST, Point, locate, locate_pair, parse_point
+from bisectbot.timeline.stacks import Stack, Stacks, default_lead, load_stacks, stack_for
+from bisectbot.words import listing, quote
+
+
+@dataclass(frozen=True)
+class Request:
+    """The user's input, checked as far as it can be without the network."""
+
+    options: Options
+    header: Header
+    script: Script | None
+    stacks: Stacks
+    lead: str
+    python: Python | None
+    inherited: Inherited | None
+
+
+def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, object]) -> Request:
+    path = None if repro is None else Path(repro)
+    source = read_source(path) if path else ""
+    header = read_header(source, str(path))
+    options = gather(given, header.options)
+    for text in filter(None, (options.good, options.bad)):
+        parse_point(text)
+    stacks = load_stacks(options.envs)
+    python = find_python(options.python, options.offline) if options.python else None
+    base = inherit_from(options.inherit).python if options.inherit else None
+    if base and python and str(base) != str(python):
+        raise InputError(f"Python {python} was asked for, but the interpreter to inherit from is {base}.")
+    python = base or python
+    script = load_script(path, source, _modules(stacks), python.path if python else None) if path else None
+    imports = script.imports if script else {}
+    lead = options.package or default_lead(stacks, imports)
+    if any(wanted.name == lead and is_held(wanted) for wanted in options.with_):
+        raise InputError(f"{lead} is the package being searched, so it cannot be held. Name another with --package.")
+    inherited = inherit_from(options.inherit, imports) if options.inherit else None
+    return Request(options, header, script, stacks, lead, python, inherited)
+
+
+def _modules(stacks: Stacks) -> set[str]:
+    return {module for stack in stacks.values() for module in stack.imports}
+
+
+class Plan:
+    def __init__(self, request: Request, listener: Listener) -> None:
+        self.request = request
+        self.options = request.options
+        self.script = request.script
+        self.notes: list[str] = []
+        self._listener = listener
+        self.catalog = Catalog(self.options)
+        self.stack = stack_for(request.stacks, request.lead)
+        self.installed_modules = _modules(request.stacks)
+        listener(Progress("index", request.lead))
+        self.builds = self._read_builds()
+        self.candidates = [Candidate(build.day, not build.nightly, build.unlisted) for build in self.builds]
+
+    def note(self, text: str | None) -> None:
+        if text and text not in self.notes:
+            self.notes.append(text)
+            self._listener(Progress("note", detail=text))
+
+    def ends(self) -> tuple[int | None, int]:
+        """The good and the bad build."""
+        bad = parse_point(self.options.bad) if self.options.bad else NEWEST
+        if not self.options.good:
+            return None, self.at(bad, earlier=False)
+        ends = locate_pair(parse_point(self.options.good), bad, self.builds, self.stack.lead)
+        for end in ends:
+            self.note(end.note)
+        return ends[0].index, ends[1].index
+
+    def at(self, point: Point, earlier: bool) -> int:
+        located = locate(point, self.builds, self.stack.lead, earlier)
+        self.note(located.note)
+        return located.index
+
+    def pairer(self, ends: Sequence[int], in_range: Sequence[int], points: Sequence[str | None]) -> Pairer:
+        """Settle the requirements, the CUDA variant and the Python for these builds."""
+        request, builds = self.request, [self.builds[index] for index in in_range]
+        if not self.stack.imports:
+            self.stack = self._with_modules(self.builds[ends[-1]])
+        imports = self.script.imports if self.script else {}
+        needs = work_out_needs(imports, self._stated(), self.stack, request.stacks, self.catalog, request.inherited)
+        if needs.unknown_modules:
+            modules = listing(map(quote, needs.unknown_modules))
+            self.note(f"The script imports {modules}, for which no project was found. --with can name one.")
+        preference = cuda.prefer(self._asked_variant(points), visible_gpus(), [build.variants for build in builds])
+        pairer = Pairer(self.stack, request.stacks, needs, self.catalog, Metadata(), preference, [])
+        return replace(pairer, pythons=[request.python] if request.python else self._pythons(pairer, ends, builds))
+
+    def _read_builds(self) -> list[Build]:
+        channels = (False, True) if self.stack.index == "pytorch" else (False,)
+        files = [file for nightly in channels for file in self.catalog.files(self.stack, nightly)]
+        if not files:
+            places = [*map(str, self.options.find_links), *(["the indexes"] if self.catalog.pypi_url else [])]
+            raise InputError(
+                f"There is no wheel of {self.stack.lead} for this platform in {listing(places)}. "
+                "--package names the project to search."
+            )
+        if len(channels) > 1 and self.catalog.vendors and all(file.source != "pytorch" for file in files):
+            self.note(f"PyTorch's index lists no {self.stack.lead} at all. Is a proxy refusing it?")
+        return order_builds(files, self.stack)
+
+    def _with_modules(self, build: Build) -> Stack:
+        """For a project without a stack file, read its import names from a wheel."""
+        own, strays = modules_of(build.wheels[0])
+        self.installed_modules |= set(own)
+        if self.script and self.script.siblings:
+            python = self.request.python.path if self.request.python else None
+            self.script = load_script(self.script.path, self.script.source, self.installed_modules, python)
+        imported = [module for module in (*own, *strays) if self.script and module in self.script.imports]
+        return replace(self.stack, imports=tuple(dict.fromkeys([*imported, *own])))
+
+    def _stated(self) -> list[Requirement]:
+        given = {wanted.name for wanted in self.options.with_}
+        return [*self.options.with_, *(one for one in self.request.header.dependencies if one.name not in given)]
+
+    def _asked_variant(self, points: Sequence[str | None]) -> str:
+        """`--cuda`, or else the variant in the name of a point or of a held package."""
+        held = [part.version for wanted in self._stated() for part in wanted.specifier if "+" in part.version]
+        named = (parse_point(text).variant for text in (*held, *points) if text)
+        return next(filter(None, named), "auto") if self.options.cuda == "auto" else self.options.cuda
+
+    def _pythons(self, pairer: Pairer, ends: Sequence[int], builds: Sequence[Build]) -> list[Python]:
+        """First the one that the most builds have wheels for; a build without it takes the next."""
+        allowed = self.request.header.requires_python
+        pythons = [one for one in available_pythons(self.options.offline) if allowed.contains(one.full_version)]
+        if not pythons:
+            raise InputError(f"The script requires Python {allowed}, and no such Python can be had here.")
+        pythons.sort(key=lambda one: -sum(any(wheel.fits(one) for wheel in build.wheels) for build in builds))
+        for python in pythons:
+            try:
+                for end in ends:
+                    next(replace(pairer, pythons=[python]).pairings(self.builds[end]))
+            except Untestable:
+                continue
+            return [python, *(other for other in pythons if other != python)]
+        return pythons

@@ -1,0 +1,129 @@
+"""From a finished search to a `Result`."""
+
+from itertools import groupby
+
+from bisectbot.job.conclusion import Conclusion
+from bisectbot.job.explain import explain
+from bisectbot.probe.outcome import failure_of, value_of
+from bisectbot.probe.run import Run
+from bisectbot.probe.signature import Signature, same_failure
+from bisectbot.report.result import Change, Failure, Mark, MetricChange, Result, RunRecord, Side, Stretch
+from bisectbot.search.evidence import Outcome
+from bisectbot.search.metric import Level
+from bisectbot.search.scan import changes
+from bisectbot.words import shorten
+
+_OUTPUT_LINES = 12
+
+
+def write_up(found: Conclusion) -> Result:
+    bench, finding, sides = found.bench, found.finding, found.sides()
+    status, summary, notes = explain(found)
+    timeline = found.timeline()
+    boundary = found.boundary
+    tried = [one for one in timeline if found.verdict(one)]
+    scanned = changes(timeline, found.hunt.bench.tallies()) if bench.plan.options.scan else []
+    failing = [tally for tally in bench.tallies().values() if tally.fails and not found.meter]
+    return Result(
+        status=status,
+        direction="fix" if found.fix else "regression",
+        package=bench.plan.stack.lead,
+        summary=summary,
+        before=sides and _side(found, sides[0], "before"),
+        after=sides and _side(found, sides[1], "after"),
+        suspects=tuple(map(found.name, (*finding.between, sides[1]))) if sides else (),
+        confidence=round(finding.confidence, 4) if sides else 0.0,
+        blame=boundary.blame.carriers if boundary and boundary.blame else (),
+        runs=tuple(_record(found, one, run) for one, run in bench.order if not (boundary and one in boundary.mixes)),
+        notes=tuple(notes),
+        failures=tuple(_failures(found)),
+        failure_rate=sum(one.fails for one in failing) / sum(one.fails + one.passes for one in failing)
+        if failing
+        else None,
+        metric=_metric(found, *sides) if sides else None,
+        changes=tuple(
+            Change(found.name(one), found.name(other), "regression" if found.verdict(one) is Outcome.PASS else "fix")
+            for one, other in scanned
+        ),
+        stretches=tuple(_stretches(found, tried)),
+        swaps=tuple(boundary.swaps) if boundary else (),
+        timeline=tuple(Mark(found.name(one), found.verdict(one), _level(found, one)) for one in timeline),
+        logs=str(bench.workshop.lab.log.folder),
+    )
+
+
+def _side(found: Conclusion, candidate: int, folder: str) -> Side:
+    trial, workshop = found.bench.trials[candidate], found.bench.workshop
+    assert trial.lock and trial.pairing
+    packages = workshop.inherited_versions | {name: pin.version for name, pin in trial.lock.pins.items()}
+    return Side(
+        trial.version,
+        str(found.verdict(candidate)),
+        dict(sorted(packages.items())),
+        str(trial.lock.python),
+        trial.pairing.variant,
+        tuple(workshop.lab.installer.recipe(trial.lock, folder)),
+    )
+
+
+def _record(found: Conclusion, candidate: int, run: Run | None) -> RunRecord:
+    bench = found.bench
+    outcome, value = bench.outcome(candidate, run, bench.bug), None
+    if found.meter and run:
+        value = value_of(run)
+        outcome = (found.verdict(candidate) if value is not None else bench.obstacle(candidate)) or Outcome.OTHER
+    seconds, log = (run.seconds, run.log) if run else (0.0, None)
+    return RunRecord(found.name(candidate), outcome, seconds, bench.describe(candidate, run), value, log)
+
+
+def _failures(found: Conclusion) -> list[Failure]:
+    """Each face of the bug, as seen nearest to the change."""
+    bench, bug = found.bench, found.bench.bug
+    nearest = (found.boundary or found.finding).bad if found.sides() else bench.bad
+    runs = [(one, run) for one, run in bench.order if run and bench.outcome(one, run, bug) is Outcome.FAIL]
+    failures: list[Failure] = []
+    shown: list[Signature | None] = []
+    for candidate, run in sorted(runs, key=lambda pair: pair[0] != nearest):
+        signature = None if bug.in_output else failure_of(run)
+        if not any(_alike(signature, other) for other in shown):
+            shown.append(signature)
+            lines = run.tail.rstrip().split("\n")[-_OUTPUT_LINES:]
+            output = "\n".join(line if len(line) <= 200 else shorten(line, 200) for line in lines)
+            where, wrapper = (signature.where, signature.wrapper) if signature else (None, None)
+            failures.append(Failure(bug.describe(run), found.name(candidate), where, wrapper, output))
+    return failures
+
+
+def _alike(one: Signature | None, other: Signature | None) -> bool:
+    return same_failure(one, other) if one and other else one is other
+
+
+def _stretches(found: Conclusion, tried: list[int]) -> list[Stretch]:
+    kinds: list[Signature] = []
+
+    def ending(candidate: int) -> tuple[Outcome | None, int]:
+        run, verdict = found.telling_run(candidate), found.verdict(candidate)
+        if verdict in (Outcome.PASS, Outcome.FAIL) or not run or not (failure := failure_of(run)):
+            return verdict, hash(found.bench.trials[candidate].obstacle)
+        kinds.append(failure)
+        return verdict, next(place for place, kind in enumerate(kinds) if same_failure(kind, failure))
+
+    groups = [(verdict, list(members)) for (verdict, _), members in groupby(tried, ending)]
+    return [
+        Stretch(found.name(members[0]), found.name(members[-1]), str(verdict), found.detail(members[0]))
+        for verdict, members in groups
+    ]
+
+
+def _level(found: Conclusion, candidate: int) -> float | None:
+    values = found.bench.values(candidate) if found.meter else []
+    return Level.of(values).centre if values else None
+
+
+def _metric(found: Conclusion, before: int, after: int) -> MetricChange | None:
+    if not found.meter:
+        return None
+    shift = found.meter.shift(before, after)
+    margin = shift.margin(0.95)
+    interval = (shift.size - margin, shift.size + margin) if min(shift.start.count, shift.end.count) > 1 else None
+    return MetricChange(shift.start.centre, shift.end.centre, shift.size, interval)

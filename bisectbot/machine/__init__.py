@@ -1,0 +1,1 @@
+"""What this host has: GPUs, Pythons, processes and disk."""

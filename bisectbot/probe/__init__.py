@@ -1,0 +1,1 @@
+"""Running a repro in a venv, and reading what happened."""

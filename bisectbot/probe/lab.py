@@ -1,0 +1,106 @@
+"""Runs on demand: from the log when it has them, else from a venv that is made when first needed."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import tenacity
+
+from bisectbot.errors import MachineError
+from bisectbot.machine import gpu
+from bisectbot.machine.workspace import remove_tree, turn
+from bisectbot.probe import wants
+from bisectbot.probe.launcher import Launcher, arm
+from bisectbot.probe.run import Run
+from bisectbot.probe.runlog import Load, RunLog
+from bisectbot.probe.signature import signature_of
+from bisectbot.venvs.lock import Lock
+from bisectbot.venvs.venv import Installer, Venv
+from bisectbot.words import quote
+
+Say = Callable[[str, str], None]
+"""Takes a step and a detail."""
+
+_TAKEN_BY_OTHERS = 0.25
+
+
+@dataclass
+class Lab:
+    installer: Installer
+    launcher: Launcher
+    log: RunLog
+    gpus: Sequence[gpu.Gpu]
+    timed: bool
+    reused: int = 0
+    _venvs: dict[str, Venv] = field(default_factory=dict)
+    _handed_out: Counter[str] = field(default_factory=Counter)
+
+    def load(self, lock: Lock, say: Say) -> Load:
+        if lock.key not in self.log.loads:
+            started = time.monotonic()
+            run = self._install(lock, say)
+            load = Load(run, round(time.monotonic() - started, 3), self._venvs[lock.key].requires)
+            self.log.add_load(lock.key, {name: pin.version for name, pin in lock.pins.items()}, load)
+        return self.log.loads[lock.key]
+
+    def run(self, lock: Lock, version: str, timeout: float, say: Say) -> Run:
+        """The next run in this environment that this job has not seen."""
+        stored = self.log.runs[lock.key]
+        while self._handed_out[lock.key] < len(stored):
+            run = stored[self._handed_out[lock.key]]
+            self._handed_out[lock.key] += 1
+            if run.stopped != "time" or run.seconds >= timeout - 0.01:
+                self.reused += 1
+                return run
+        if lock.key not in self._venvs:
+            self._install(lock, say)
+        say("run", "")
+        run = self._trusted(lambda: self.launcher.run(self._venvs[lock.key], timeout), version, alone=self.timed)
+        self.log.add_run(lock.key, version, run)
+        self._handed_out[lock.key] += 1
+        return run
+
+    def discard(self, lock: Lock) -> None:
+        if venv := self._venvs.pop(lock.key, None):
+            remove_tree(venv.root)
+
+    def _install(self, lock: Lock, say: Say) -> Run:
+        """Make the venv and import its stack, which also spares the repro the cost of compiling it."""
+        say("install", "")
+        with turn(alone=False):
+            venv = self.installer.install(lock, lambda what: say("download", what))
+        arm(venv)
+        self._venvs[lock.key] = venv
+        say("load", ", ".join(lock.modules))
+        return self._trusted(lambda: self.launcher.load(venv, lock.modules), "the import check", alone=False)
+
+    def _trusted(self, launch: Callable[[], Run], what: str, alone: bool) -> Run:
+        """A run that the machine's own trouble did not spoil."""
+
+        def attempt() -> Run:
+            with turn(alone):
+                run = launch()
+            if trouble := self._trouble(run):
+                signature = signature_of(run)
+                raise MachineError(
+                    f"{trouble} while running {what}: {quote(signature.summary if signature else '')}. "
+                    "Nothing was recorded about that build; run the command again to go on."
+                )
+            return run
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(MachineError),
+            stop=tenacity.stop_after_attempt(3),
+            wait=tenacity.wait_exponential(1),
+            reraise=True,
+        )(attempt)
+
+    def _trouble(self, run: Run) -> str | None:
+        if wants.disk_full(run):
+            return "The disk filled up"
+        if wants.gpu_busy(run) or (wants.out_of_gpu_memory(run) and gpu.memory_taken() > _TAKEN_BY_OTHERS):
+            return "The GPU was busy"
+        if self.gpus and wants.lacks_gpu(run) and not wants.wrong_driver(run):
+            return "The GPU could not be used"
+        return None

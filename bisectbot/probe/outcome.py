@@ -1,0 +1,70 @@
+"""What a run means, given what the bug is."""
+
+import functools
+import math
+import re
+from dataclasses import dataclass
+
+from bisectbot.probe import wants
+from bisectbot.probe.run import Run
+from bisectbot.probe.signature import Signature, same_failure, signature_of
+from bisectbot.search.evidence import Outcome
+from bisectbot.words import shorten
+
+CANNOT_TEST = 125
+
+failure_of = functools.lru_cache(maxsize=2048)(signature_of)
+
+
+@dataclass(frozen=True)
+class Bug:
+    signatures: tuple[Signature, ...] = ()
+    """The failures seen at the bad point."""
+    in_output: bool = False
+    any_failure: bool = False
+
+    def outcome(self, run: Run, loaded: bool) -> Outcome:
+        if self.in_output and run.matches:
+            return Outcome.FAIL
+        if (failure := failure_of(run)) is None:
+            return Outcome.PASS
+        if untestable(run):
+            return Outcome.SKIP
+        if not self.in_output and any(same_failure(failure, known) for known in self.signatures):
+            return Outcome.FAIL
+        if not loaded:
+            return Outcome.SKIP
+        return Outcome.FAIL if self.any_failure else Outcome.OTHER
+
+    def describe(self, run: Run) -> str:
+        if self.in_output and run.matches:
+            return shorten(run.matches[0][0], 300)
+        if run.status == CANNOT_TEST:
+            return f"the repro exited with {CANNOT_TEST}"
+        failure = failure_of(run)
+        return failure.summary if failure else ""
+
+
+def untestable(run: Run) -> bool:
+    return run.status == CANNOT_TEST or wants.wrong_driver(run)
+
+
+def distinct_failures(runs: list[Run]) -> tuple[Signature, ...]:
+    found: list[Signature] = []
+    for run in runs:
+        failure = failure_of(run)
+        if failure and not untestable(run) and not any(same_failure(failure, known) for known in found):
+            found.append(failure)
+    return tuple(found)
+
+
+def value_of(run: Run) -> float | None:
+    """The `--metric` number, if the run gave exactly one."""
+    if len(run.matches) != 1 or untestable(run):
+        return None
+    text = run.matches[0][1].strip().rstrip(".")
+    try:
+        value = float(text.replace(",", "") if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text) else text)
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None

@@ -1,0 +1,83 @@
+"""The append-only log of raw runs. Reading it back is how a job resumes."""
+
+import contextlib
+import hashlib
+import json
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from bisectbot.errors import InputError
+from bisectbot.probe.run import Run
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Load:
+    """An environment's first install, and its import check."""
+
+    run: Run
+    seconds: float
+    requires: Mapping[str, list[str]]
+
+
+class RunLog:
+    """The runs of one experiment: a script with its options, on one kind of machine."""
+
+    def __init__(self, root: Path, experiment: Mapping[str, object], fresh: bool) -> None:
+        key = hashlib.sha256(json.dumps(experiment, sort_keys=True).encode()).hexdigest()[:16]
+        self.folder = root / key
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._file = self.folder / "runs.jsonl"
+        self.loads: dict[str, Load] = {}
+        self.runs: dict[str, list[Run]] = defaultdict(list)
+        if fresh:
+            self._append({"kind": "fresh"})
+        elif self._file.exists():
+            self._read()
+
+    def keep_output(self, output: bytes) -> str:
+        name = f"{uuid.uuid4().hex[:12]}.log"
+        (self.folder / name).write_bytes(output)
+        return name
+
+    def add_load(self, environment: str, packages: Mapping[str, str], load: Load) -> None:
+        self._append({"kind": "load", "environment": environment, "packages": packages, **asdict(load)})
+        self.loads[environment] = load
+
+    def add_run(self, environment: str, version: str, run: Run) -> None:
+        self._append({"kind": "run", "environment": environment, "version": version, "run": asdict(run)})
+        self.runs[environment].append(run)
+
+    def _append(self, record: Mapping[str, object]) -> None:
+        with self._file.open("a+b") as file:
+            # A kill or a full disk may have cut the last line short; it must not swallow this one.
+            size = file.tell()
+            torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
+            file.write(b"\n" * torn + json.dumps({"format": FORMAT, **record}).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _read(self) -> None:
+        with self._file.open("rb") as file:
+            for line in file:
+                with contextlib.suppress(ValueError, KeyError, TypeError):  # That run is simply made again.
+                    self._take(json.loads(line))
+
+    def _take(self, record: dict[str, Any]) -> None:
+        if record["format"] > FORMAT:
+            raise InputError(f"{self._file} was written by a newer bisectbot. Upgrade, or pass --fresh.")
+        if record["kind"] == "fresh":
+            self.loads.clear()
+            self.runs.clear()
+        elif record["kind"] == "load":
+            self.loads[record["environment"]] = Load(
+                Run.from_json(record["run"]), record["seconds"], record["requires"]
+            )
+        elif record["kind"] == "run":
+            self.runs[record["environment"]].append(Run.from_json(record["run"]))

@@ -1,0 +1,144 @@
+"""The exception that ended a run: from the hook's notes, or failing that from the output."""
+
+import ast
+import contextlib
+import json
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bisectbot.probe.run import SCRIPT, Frame, Raised
+from bisectbot.words import plain
+
+Link = dict[str, Any]
+_START = "Traceback (most recent call last):"
+_FRAME = re.compile(r'\s+File "(.+)", line (\d+), in (.+)')
+_ERROR = re.compile(r"(?:[\w<>]+\.)*([A-Za-z_]\w*)(?::(?: |$)(.*))?")
+_RANK = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
+_LINES_AFTER = 10
+_FRAMES_READ = 6
+_MAX_BYTES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a run's code lies. No file outside these folders is read, whatever a traceback names."""
+
+    script: Path
+    libraries: Sequence[Path]
+
+
+def ending_chain(report: Path, pid: int | None, output: str, sources: Sources) -> tuple[Raised, ...]:
+    links = _noted(report, pid)
+    bare_exit = len(links) == 1 and links[0]["type"] == "SystemExit" and not links[0]["message"]
+    if not links or bare_exit:
+        links += _printed(output, _LINES_AFTER)
+    if links and _START in links[-1]["message"]:  # A worker's exception arrives as text inside another.
+        links += _printed(links[-1]["message"], len(output))
+    return tuple(_raised(link, sources) for link in links)
+
+
+def _noted(report: Path, pid: int | None) -> list[Link]:
+    links: list[Link] = []
+    with contextlib.suppress(OSError), report.open("rb") as file:
+        file.seek(max(report.stat().st_size - _MAX_BYTES, 0))
+        for line in file.read(_MAX_BYTES).splitlines():
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                if (note := json.loads(line))["pid"] == pid:
+                    links = list(note["chain"])
+    return links
+
+
+def _printed(text: str, lines_after: int) -> list[Link]:
+    """The last traceback in `text` with its causes, unless so much follows that it was not the end."""
+    blocks = _RANK.sub("", plain(text)).split(_START)
+    links: list[Link] = []
+    for place in range(len(blocks) - 1, 0, -1):
+        lines = blocks[place].strip("\n").split("\n")
+        end = next((number for number, line in enumerate(lines) if not line.startswith(" ")), len(lines) - 1)
+        if not (error := _ERROR.fullmatch(lines[end])) or (not links and len(lines) - end > lines_after):
+            break
+        frames = [[one[1], int(one[2]), one[3]] for one in map(_FRAME.fullmatch, lines[:end]) if one]
+        implicit = bool(links) and "During handling of the above exception" in blocks[place]
+        links.append({"type": error[1], "message": error[2] or "", "frames": frames, "implicit": implicit})
+        if not re.search(r"(following exception|another exception occurred):\s*$", blocks[place - 1]):
+            break
+    return links
+
+
+def _raised(link: Link, sources: Sources) -> Raised:
+    raw = [one for one in link["frames"] if not one[0].startswith("<frozen importlib")]
+    frames = tuple(
+        _frame(one[0], one[1], one[2], sources, read=len(raw) - place <= _FRAMES_READ) for place, one in enumerate(raw)
+    )
+    return Raised(link["type"], link["message"], frames, link.get("implicit", False))
+
+
+def _frame(file: str, line: int, function: str, sources: Sources, read: bool) -> Frame:
+    path = Path(file)
+    for root in (sources.script, *sources.libraries):
+        if path.is_relative_to(root) and ".." not in path.parts:
+            name = str(path.relative_to(root))
+            name = f"{SCRIPT}/{name}" if root == sources.script else name
+            return Frame(name, line, function, *(_statement(path, line) if read else ("", "", False)))
+    stdlib = re.search(r"/python3\.\d+t?/(.+)", file)
+    return Frame(stdlib[1] if stdlib else "<generated>", line, function)
+
+
+def _statement(path: Path, line: int) -> tuple[str, str, bool]:
+    try:
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.simplefilter("ignore")
+            node: ast.AST = ast.parse(file.read(_MAX_BYTES))
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return "", "", False
+    guard, parameters = "", set()
+    while inner := next((child for child in _blocks(node) if _spans(child, line)), None):
+        guard = _condition(node, inner)
+        if isinstance(inner, ast.FunctionDef | ast.AsyncFunctionDef):
+            parameters = {one.arg for one in ast.walk(inner.args) if isinstance(one, ast.arg)}
+        node = inner
+    if isinstance(node, ast.Assert):
+        relays = isinstance(node.test, ast.Name) and node.test.id in parameters and not _has_words(node)
+        return _text(node), _text(node.test), relays
+    if isinstance(node, ast.Raise):
+        return _text(node), guard, bool(parameters) and not _has_words(node) and _passes_on(node)
+    return _text(node).partition("\n")[0], "", False
+
+
+def _blocks(node: ast.AST) -> list[ast.AST]:
+    kinds = (ast.stmt, ast.ExceptHandler, ast.match_case)
+    return [child for child in ast.iter_child_nodes(node) if isinstance(child, kinds)]
+
+
+def _spans(node: ast.AST, line: int) -> bool:
+    if isinstance(node, ast.match_case):
+        return any(_spans(child, line) for child in node.body)
+    return bool(getattr(node, "lineno", 0) <= line <= getattr(node, "end_lineno", 0))
+
+
+def _condition(parent: ast.AST, child: ast.AST) -> str:
+    if isinstance(parent, ast.If):
+        return ("if " if child in parent.body else "unless ") + _text(parent.test)
+    if isinstance(parent, ast.ExceptHandler) and parent.type:
+        return f"except {_text(parent.type)}"
+    return ""
+
+
+def _has_words(node: ast.AST) -> bool:
+    strings = (one.value for one in ast.walk(node) if isinstance(one, ast.Constant))
+    return any(isinstance(text, str) and re.search(r"\w", text) for text in strings)
+
+
+def _passes_on(node: ast.Raise) -> bool:
+    """False for `raise Error` and `raise Error()`, which carry nothing of the caller's."""
+    if isinstance(node.exc, ast.Call):
+        return bool(node.exc.args or node.exc.keywords)
+    return not (isinstance(node.exc, ast.Name) and node.exc.id[0].isupper())
+
+
+def _text(node: ast.AST) -> str:
+    return ast.unparse(node)[:400]

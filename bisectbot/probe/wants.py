@@ -1,0 +1,61 @@
+"""Failures that speak of the machine, or of something the script lacks, and not of a build."""
+
+import re
+
+from bisectbot.probe.run import Run
+from bisectbot.words import quote
+
+_NO_GPU = re.compile(
+    r"Found no NVIDIA driver|No CUDA GPUs are available|no CUDA-capable device|not compiled with CUDA"
+    r"|libcuda\.so\S*: cannot open|CUDA (driver )?initialization fail|CUDA unknown error"
+    r"|CUDA (is )?(not |un)available|(needs|requires) (a |an )?(CUDA|NVIDIA )?\s?(GPU|device)",
+    re.IGNORECASE,
+)
+_BUSY_GPU = re.compile(r"busy or unavailable|uncorrectable ECC error|fallen off the bus|cudaErrorDevicesUnavailable")
+_GPU_MEMORY = re.compile(r"CUDA out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED")
+_WRONG_DRIVER = re.compile(r"driver on your system is too old|CUDA driver version is insufficient")
+_FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded")
+_NETWORK = re.compile(r"Temporary failure in name resolution|Name or service not known|Network is unreachable")
+
+
+def _said(run: Run) -> str:
+    """The error alone. Passing runs and unrelated failures print warnings in the same words."""
+    if run.clean or run.stopped:
+        return ""
+    return "\n".join(link.message for link in run.chain) or run.tail[-500:]
+
+
+def lacks_gpu(run: Run) -> bool:
+    checked = any("cuda.is_available()" in link.frames[-1].guard for link in run.chain[:1] if link.frames)
+    return checked or bool(_NO_GPU.search(_said(run)))
+
+
+def gpu_busy(run: Run) -> bool:
+    return bool(_BUSY_GPU.search(_said(run)))
+
+
+def out_of_gpu_memory(run: Run) -> bool:
+    return bool(_GPU_MEMORY.search(_said(run)))
+
+
+def wrong_driver(run: Run) -> bool:
+    return bool(_WRONG_DRIVER.search(_said(run)))
+
+
+def disk_full(run: Run) -> bool:
+    return bool(_FULL_DISK.search(_said(run)))
+
+
+def missing(run: Run) -> str | None:
+    """What the script could not find, with the remedy."""
+    said = _said(run)
+    if module := re.search(r"No module named '([\w.]+)'", said):
+        if "." in module[1]:
+            return f"the module {quote(module[1])}, which neither build has"
+        return f"the module {quote(module[1])}. Name the project that provides it with --with"
+    if library := re.search(r"(lib[\w+-]+\.so[.\d]*): cannot open shared|Could not find (lib\S+\.so[.\d]*)", said):
+        return f"the library {quote(library[1] or library[2])}"
+    if file := re.search(r"No such file or directory: ['\"](.+?)['\"]", said):
+        hint = "" if file[1].startswith("/") else ". Each run starts in an empty folder: use an absolute path"
+        return f"the file {quote(file[1])}{hint}"
+    return "the network" if _NETWORK.search(said) else None

@@ -1,0 +1,19 @@
+"""What a job says while it works."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One moment in a job."""
+
+    step: str
+    """`index`, `note`, `resolve`, `download`, `install`, `load`, `run` or `outcome`; more may be added."""
+    build: str = ""
+    detail: str = ""
+    steps_left: int | None = None
+    """About how many more builds the search needs."""
+
+
+Listener = Callable[[Progress], None]

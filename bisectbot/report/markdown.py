@@ -1,0 +1,44 @@
+"""A result for an issue. Whatever a repro printed stays text."""
+
+import re
+from collections.abc import Sequence
+
+from bisectbot.report.result import Result
+from bisectbot.report.sections import Section, footer, sections
+from bisectbot.words import plain, quote
+
+
+def render_markdown(result: Result) -> str:
+    blocks = [f"### {_prose(result.summary)}", "\n".join(f"- {_prose(note)}" for note in result.notes)]
+    blocks += [*map(_section, sections(result)), f"{footer(result)} {quote(result.logs)}"]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _section(section: Section) -> str:
+    body = _table(section.table) if section.table else _fence(section.lines)
+    if section.folded:
+        return f"<details><summary>{section.title}</summary>\n\n{body}\n\n</details>"
+    return f"**{_prose(section.title)}**\n\n{body}"
+
+
+def _prose(sentence: str) -> str:
+    """Foreign text arrives in backticks, where it is inert. All else is escaped."""
+
+    def escape(match: re.Match[str]) -> str:
+        if len(found := match[0]) > 1:
+            return found
+        # GitHub finds mentions and issue numbers after it has undone the escapes.
+        return f"{found}&#8288;" if found in "@#" else f"\\{found}"
+
+    return re.sub(r"`[^`]+`|[\\`*_<>\[\]&~@#$]", escape, " ".join(plain(sentence).split()))
+
+
+def _fence(lines: Sequence[str]) -> str:
+    text = re.sub(r"`{3,}", "``", plain("\n".join(lines)))
+    return f"```text\n{text}\n```"
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    heading, *body = rows
+    cells = [[cell and quote(cell).replace("|", "\u00a6") for cell in row] for row in body]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *cells))

@@ -1,0 +1,1 @@
+"""A script: its text, header and imports."""

@@ -1,0 +1,64 @@
+"""What a script imports.
+
+Also runs as a program, on the source in its standard input, so that a newer Python than the bot's can
+read newer syntax. It therefore uses the standard library alone.
+"""
+
+from __future__ import annotations
+
+import ast
+import json
+import sys
+import warnings
+
+_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
+
+
+def imports_of(source: str) -> dict[str, bool]:
+    """Each top-level module that `source` imports, and whether the script cannot do without it."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tree = ast.parse(source)
+        compile(source, "<repro>", "exec", dont_inherit=True)  # finds a stray `return`, which parsing lets by
+    found: dict[str, bool] = {}
+    pending: list[tuple[ast.AST, bool]] = [(tree, True)]
+    while pending:
+        node, needed = pending.pop()
+        for module in _modules(node):
+            top = module.partition(".")[0]
+            found[top] = found.get(top, False) or needed
+        guarded = _guarded(node)
+        pending += [(child, needed and id(child) not in guarded) for child in ast.iter_child_nodes(node)]
+    return found
+
+
+def _modules(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+        return [node.module]
+    if isinstance(node, ast.Call) and _names(node.func) & {"import_module", "__import__"} and node.args:
+        first = node.args[0]
+        if isinstance(first, ast.Constant) and isinstance(first.value, str) and first.value[:1].isalpha():
+            return [first.value]
+    return []
+
+
+def _guarded(node: ast.AST) -> set[int]:
+    """The children of `node` whose imports are optional."""
+    if isinstance(node, ast.Try):
+        optional = any(handler.type and _names(handler.type) & _IMPORT_ERRORS for handler in node.handlers)
+    elif isinstance(node, ast.If):
+        optional = not isinstance(node.test, ast.UnaryOp) and "TYPE_CHECKING" in _names(node.test)
+    else:
+        return set()
+    return {id(child) for child in node.body} if optional else set()
+
+
+def _names(node: ast.AST) -> set[str]:
+    parts = node.elts if isinstance(node, ast.Tuple) else [node]
+    return {getattr(part, "id", "") or getattr(part, "attr", "") for part in parts}
+
+
+if __name__ == "__main__":
+    print(json.dumps(imports_of(sys.stdin.buffer.read().decode())))

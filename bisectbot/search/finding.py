@@ -1,0 +1,38 @@
+"""What a search can conclude."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Ending(Enum):
+    LOCATED = auto()
+    NOT_REPRODUCED = auto()
+    BAD_UNTESTABLE = auto()
+    GOOD_FAILS = auto()
+    GOOD_UNTESTABLE = auto()
+    NO_GOOD = auto()
+    """No build passed, as far back as the search could look."""
+    OUT_OF_BUDGET = auto()
+    NO_CHANGE = auto()
+    """A scan found no passing build beside a failing one."""
+    LEVELS_ALIKE = auto()
+    """A metric does not tell the ends apart."""
+    UNCONFIRMED = auto()
+    """Two neighbours differed, but not when they were compared again."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    ending: Ending
+    good: int | None = None
+    """The good side of the change when located; otherwise the good end, if there is one."""
+    bad: int | None = None
+    between: tuple[int, ...] = ()
+    """The builds that may hide the change, in time order."""
+    confidence: float = 0.0
+    cut_short: bool = False
+    """The budget ended the search."""
+    overruled: tuple[int, ...] = ()
+    """Releases whose verdict the nightlies at their cut did not share."""
+    branch_only: bool = False
+    """The change is in a release, and in none of the nightlies that follow its cut."""

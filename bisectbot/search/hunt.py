@@ -1,0 +1,139 @@
+"""The whole search: both ends, then releases, then nightlies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from bisectbot.search.evidence import UNTRIED, Bench, Outcome, OutOfBudget, Tally
+from bisectbot.search.finding import Ending, Finding
+from bisectbot.search.line import Candidate, line_between, listed, nightlies_from
+from bisectbot.search.posterior import passes_to_trust
+from bisectbot.search.step import Span, advise, best_so_far
+
+# Passes at the bad end before it counts as not reproduced.
+BAD_END_TRIES = 20
+# Runs at the bad end before any install: if the bug is flaky, halving would waste installs on lucky passes.
+_EARLY_RUNS = 5
+
+
+@dataclass
+class Hunt:
+    candidates: Sequence[Candidate]
+    bench: Bench
+    steady: bool
+    _line: list[int] = field(default_factory=list)
+
+    def search(self, good: int | None, bad: int) -> Finding:
+        try:
+            if (refusal := self.check_ends(good, bad)) is not None:
+                return refusal
+            return self._locate(good, bad)
+        except OutOfBudget:
+            line = self._tallies(self._line)
+            if any(tally.fails for tally in line) and (span := best_so_far(line, self.steady)).good >= 0:
+                return replace(self._located(span), cut_short=True)
+            return Finding(Ending.OUT_OF_BUDGET, good, bad, cut_short=True)
+
+    def check_ends(self, good: int | None, bad: int) -> Finding | None:
+        verdict = self.settle(bad, passes=BAD_END_TRIES)
+        if verdict is not Outcome.FAIL:
+            if verdict is Outcome.PASS and good is not None:
+                self.settle(good, passes=1)  # If that one fails, the ends are merely swapped.
+            return Finding(Ending.NOT_REPRODUCED if verdict is Outcome.PASS else Ending.BAD_UNTESTABLE, good, bad)
+        if good is not None and (verdict := self.settle(good, passes=1)) is not Outcome.PASS:
+            return Finding(Ending.GOOD_UNTESTABLE if verdict is Outcome.SKIP else Ending.GOOD_FAILS, good, bad)
+        while not self.steady and (tally := self._tally(bad)).runs < _EARLY_RUNS and not tally.passes:
+            self.bench.run(bad)
+        return None
+
+    def settle(self, candidate: int, passes: int | None = None) -> Outcome:
+        """Run one candidate until it fails, proves untestable, or has passed too often for luck."""
+        while True:
+            tally = self._tally(candidate)
+            enough = 1 if self.steady else passes or passes_to_trust(self.bench.tallies().values())
+            if tally.verdict and (tally.fails or tally.passes >= enough or tally.blocked(self.steady)):
+                return tally.verdict
+            self.bench.run(candidate)
+
+    def _locate(self, good: int | None, bad: int) -> Finding:
+        while True:
+            start = (
+                good
+                if good is not None
+                else self._stride(listed(self.candidates, range(bad - 1, -1, -1)), Outcome.PASS)
+            )
+            if start is None:
+                return Finding(Ending.NO_GOOD, None, bad)
+            if finding := self._narrow(line_between(self.candidates, start, bad)):
+                return self._beyond_release(finding)
+            if good is not None:
+                return Finding(Ending.GOOD_FAILS, good, bad)
+
+    def _narrow(self, line: list[int]) -> Finding | None:
+        """None if the good end turns out to fail."""
+        self._line = line
+        releases = [place for place, one in enumerate(line) if self.candidates[one].branch]
+        first = releases if len(releases) < len(line) else []
+        while True:
+            tallies = self._tallies(line)
+            if not any(tally.fails for tally in tallies):
+                return None
+            step = advise(tallies, self.steady, self.bench.install_cost(), first)
+            if isinstance(step, Span):
+                return self._located(step) if step.good >= 0 else None
+            self.bench.expect(step.installs_left)
+            self.bench.run(line[step.place])
+
+    def _located(self, span: Span) -> Finding:
+        between = tuple(sorted(self._line[span.good + 1 : span.bad]))
+        return Finding(Ending.LOCATED, self._line[span.good], self._line[span.bad], between, span.confidence)
+
+    def _beyond_release(self, finding: Finding) -> Finding:
+        """A release carries cherry-picks. Where it borders the change, ask the nightlies past its cut."""
+        assert finding.good is not None and finding.bad is not None
+        good, bad = finding.good, finding.bad
+        if self.candidates[good].branch == self.candidates[bad].branch:
+            return finding
+        release, nightly = (good, bad) if self.candidates[good].branch else (bad, good)
+        step = 1 if release > nightly else -1
+        if not (run := nightlies_from(self.candidates, release, step)):
+            return finding
+        earlier = listed(self.candidates, range(run[-1] - 1, -1, -1)) if step < 0 else []
+        wanted = Outcome.PASS if release == good else Outcome.FAIL
+        passed_over = {one for one in range(*sorted((nightly, run[-1]))) if self.candidates[one].branch}
+        while (anchor := self._stride([*run, *earlier], wanted)) is not None:
+            ends = (anchor, bad) if release == good else (good, anchor)
+            if wider := self._narrow([one for one in line_between(self.candidates, *ends) if one not in passed_over]):
+                agreed = {wider.good, wider.bad} == {nightly, anchor} and anchor == run[0]
+                return replace(wider, overruled=() if agreed else (release,))
+            if self._tally(ends[0]).verdict is not Outcome.FAIL or release != good:
+                return Finding(Ending.GOOD_FAILS, ends[0], ends[1])
+        if not any(self._tally(one).verdict in (Outcome.PASS, Outcome.FAIL) for one in run):
+            return finding
+        if step > 0:
+            return replace(finding, branch_only=True)
+        return Finding(Ending.NO_GOOD, None, bad, overruled=(release,)) if release == good else finding
+
+    def _stride(self, outward: Sequence[int], wanted: Outcome) -> int | None:
+        """The first of `outward` found to give `wanted`, looking in doubling strides."""
+        places = sorted({min(2**power - 1, len(outward)) - 1 for power in range(1, len(outward).bit_length() + 1)})
+        furthest = -1
+        for place in places:
+            if (verdict := self.settle(outward[place])) is wanted:
+                return outward[place]
+            if verdict in (Outcome.PASS, Outcome.FAIL):
+                furthest = place
+        # Old builds tend to be untestable, and what is wanted may lie just short of them.
+        blocked = next((place for place in places if place > furthest), furthest)
+        while blocked - furthest > 1:
+            middle = (furthest + blocked) // 2
+            if (verdict := self.settle(outward[middle])) is wanted:
+                return outward[middle]
+            furthest, blocked = (middle, blocked) if verdict in (Outcome.PASS, Outcome.FAIL) else (furthest, middle)
+        return None
+
+    def _tally(self, candidate: int) -> Tally:
+        return self.bench.tallies().get(candidate, UNTRIED)
+
+    def _tallies(self, line: Sequence[int]) -> list[Tally]:
+        known = self.bench.tallies()
+        return [known.get(one, UNTRIED) for one in line]

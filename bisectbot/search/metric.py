@@ -1,0 +1,173 @@
+"""Turning noisy numbers into verdicts, so that the same search finds a slowdown or a loss of accuracy."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from bisectbot.search.evidence import Outcome, Tally
+
+_FEWEST, _MOST = 6, 30
+_ODDS = math.log(2000)
+_TAILS = 5  # Degrees of freedom of the noise: one stalled run must not decide a build.
+
+
+class Gauge(Protocol):
+    """Measures candidates."""
+
+    def measure(self, candidate: int) -> None:
+        """Add a value, or an obstacle; or raise `OutOfBudget`."""
+
+    def values(self, candidate: int) -> list[float]: ...
+
+    def obstacle(self, candidate: int) -> Outcome | None:
+        """`other` or `skip`, if measuring it again is pointless."""
+
+    def expect(self, installs: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Level:
+    """A trimmed mean with Yuen's standard error, which outliers barely move."""
+
+    centre: float
+    error: float
+    count: int
+    freedom: int
+
+    @staticmethod
+    def of(values: Sequence[float]) -> "Level":
+        ordered, cut = sorted(values), len(values) // 6
+        kept = ordered[cut : len(ordered) - cut]
+        if len(kept) < 2:
+            return Level(kept[0], 0.0, len(values), 1)
+        squares = statistics.variance([kept[0]] * cut + kept + [kept[-1]] * cut) * (len(values) - 1)
+        error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
+        return Level(statistics.fmean(kept), error, len(values), len(kept) - 1)
+
+    @property
+    def spread(self) -> float:
+        return self.error * math.sqrt(self.count)
+
+
+@dataclass(frozen=True)
+class Shift:
+    start: Level
+    end: Level
+
+    @property
+    def size(self) -> float:
+        return self.end.centre - self.start.centre
+
+    @property
+    def spread(self) -> float:
+        return math.hypot(self.start.spread, self.end.spread) / math.sqrt(2)
+
+    def margin(self, confidence: float) -> float:
+        """Half the width of the interval around `size`."""
+        freedom = min(self.start.freedom, self.end.freedom)
+        return _student(confidence, freedom) * math.hypot(self.start.error, self.end.error)
+
+    def sure(self, confidence: float) -> bool:
+        return abs(self.size) > self.margin(confidence)
+
+
+def _student(confidence: float, freedom: int) -> float:
+    """Student's two-sided quantile, by its Cornish-Fisher series."""
+    z = statistics.NormalDist().inv_cdf((1 + confidence) / 2)
+    terms = ((z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
+    return z + sum(term / freedom**power for power, term in enumerate(terms, 1))
+
+
+@dataclass
+class MetricBench:
+    """A bench on which a candidate fails if it measures like the bad end. One `run` is a whole verdict."""
+
+    gauge: Gauge
+    steady: bool
+    ends: Shift | None = None
+    _tallies: dict[int, Tally] = field(default_factory=dict)
+
+    def learn(self, good: int, bad: int) -> bool:
+        """Measure the ends in turn until they are clearly apart. False if they never are."""
+        for count in range(1, _MOST + 1):
+            if not self._fill([bad, good], count):
+                return False
+            self.ends = shift = self.shift(good, bad)
+            # Below two standard deviations, every verdict would take dozens of runs.
+            apart = count >= _FEWEST and shift.sure(0.9995) and abs(shift.size) > 1.5 * shift.spread
+            if (shift.size != 0) if self.steady else apart:
+                self._tallies = {good: Tally(passes=1), bad: Tally(fails=1)}
+                return True
+            if self.steady or (count >= _FEWEST and not shift.size and not shift.spread):
+                break
+        return False
+
+    def confirm(self, good: int, bad: int) -> bool:
+        """Measure the two sides of a change in turn, lest a drift in the machine's speed pass for it."""
+        assert self.ends
+        if self.steady:
+            return True
+        start = {one: len(self.gauge.values(one)) for one in (good, bad)}
+        for count in range(1, _MOST + 1):
+            for one in start:
+                if not self._fill([one], start[one] + count):
+                    return False
+            fresh = Shift(*(Level.of(self.gauge.values(one)[start[one] :]) for one in (good, bad)))
+            if count >= _FEWEST - 2 and fresh.sure(0.99) and fresh.size * self.ends.size > 0:
+                return True
+        return False
+
+    def shift(self, one: int, other: int) -> Shift:
+        return Shift(Level.of(self.gauge.values(one)), Level.of(self.gauge.values(other)))
+
+    def run(self, candidate: int) -> None:
+        count = 1
+        while True:
+            if not self._fill([candidate], count):
+                self._tallies[candidate] = Tally.of([self.gauge.obstacle(candidate) or Outcome.OTHER])
+                return
+            if verdict := self._judge(self.gauge.values(candidate)):
+                self._tallies[candidate] = Tally.of([verdict])
+                return
+            count += 1
+
+    def tallies(self) -> dict[int, Tally]:
+        return self._tallies
+
+    def install_cost(self) -> float:
+        return 1.0
+
+    def expect(self, installs: int) -> None:
+        self.gauge.expect(installs)
+
+    def _fill(self, candidates: Sequence[int], count: int) -> bool:
+        for candidate in candidates:
+            while len(self.gauge.values(candidate)) < count:
+                if self.gauge.obstacle(candidate):
+                    return False
+                self.gauge.measure(candidate)
+        return True
+
+    def _judge(self, values: Sequence[float]) -> Outcome | None:
+        """A sequential test between the two ends' levels. A level between them is `other`."""
+        assert self.ends
+        shares = [(value - self.ends.start.centre) / self.ends.size for value in values]
+        noise = max(self.ends.spread / abs(self.ends.size), 0.02)
+        middle = statistics.median(shares)
+        if len(shares) < (1 if self.steady or not self.ends.spread else 2):
+            return None
+        unsure = 2 * noise / math.sqrt(len(shares))
+        if abs(middle - 0.5) + unsure < 0.25:
+            return Outcome.OTHER
+        odds = sum(_fit((share - 1) / noise) - _fit(share / noise) for share in shares)
+        # Far past either end, both fit badly and the odds say little; the side is plain all the same.
+        beyond = len(shares) >= 3 and (min(shares) > 1 or max(shares) < 0) and noise < 0.4
+        if self.steady or beyond or abs(odds) > _ODDS:
+            return Outcome.FAIL if middle > 0.5 else Outcome.PASS
+        return Outcome.OTHER if len(shares) >= _MOST else None
+
+
+def _fit(deviations: float) -> float:
+    return -(_TAILS + 1) / 2 * math.log1p(deviations * deviations / _TAILS)

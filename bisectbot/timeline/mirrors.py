@@ -1,0 +1,32 @@
+"""Where PyPI is, by the user's uv or pip settings."""
+
+import configparser
+import contextlib
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+
+from platformdirs import user_config_path
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+DEFAULT_PYPI = PYPI_SIMPLE_ENDPOINT.rstrip("/")
+
+
+def configured_pypi() -> str:
+    urls = (url for url in _settings() if isinstance(url, str) and url.startswith(("http://", "https://")))
+    return next(urls, DEFAULT_PYPI).rstrip("/")
+
+
+def _settings() -> Iterator[object]:
+    yield from map(os.environ.get, ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"))
+    for file in (os.environ.get("UV_CONFIG_FILE"), user_config_path("uv") / "uv.toml", "/etc/uv/uv.toml"):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            table = tomllib.loads(Path(file or "").read_text())
+            yield from (index.get("url") for index in table.get("index", []) if index.get("default"))
+            yield table.get("pip", {}).get("index-url") or table.get("index-url")
+    homes = (Path.home() / ".pip" / "pip.conf", user_config_path("pip") / "pip.conf")
+    pip = configparser.RawConfigParser()
+    with contextlib.suppress(configparser.Error, ValueError):
+        pip.read(["/etc/xdg/pip/pip.conf", "/etc/pip.conf", *homes, os.environ.get("PIP_CONFIG_FILE", "")])
+        yield from (pip.get(section, "index-url", fallback=None) for section in ("install", "global"))

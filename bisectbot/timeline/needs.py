@@ -1,0 +1,134 @@
+"""What a repro needs installed besides the lead package."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.utils import InvalidName, canonicalize_name
+
+from bisectbot.errors import Untestable
+from bisectbot.machine.pythons import Inherited
+from bisectbot.timeline.catalog import Catalog
+from bisectbot.timeline.metadata import top_level_modules
+from bisectbot.timeline.stacks import TORCH, Stack, Stacks
+from bisectbot.timeline.wheels import Wheel
+
+# Modules whose project has another name.
+_PROJECTS = {
+    "PIL": "pillow",
+    "attr": "attrs",
+    "bs4": "beautifulsoup4",
+    "cuda": "cuda-python",
+    "cv2": "opencv-python-headless",
+    "dateutil": "python-dateutil",
+    "dotenv": "python-dotenv",
+    "fbgemm_gpu": "fbgemm-gpu",
+    "git": "gitpython",
+    "google": "protobuf",
+    "hydra": "hydra-core",
+    "mpl_toolkits": "matplotlib",
+    "open_clip": "open-clip-torch",
+    "pkg_resources": "setuptools",
+    "pynvml": "nvidia-ml-py",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "yaml": "pyyaml",
+}
+
+
+@dataclass(frozen=True)
+class Needs:
+    requirements: tuple[Requirement, ...]
+    lead_extras: frozenset[str]
+    inherited: Mapping[str, str]
+    """The versions that `--inherit` supplies, and that nothing may replace."""
+    unknown_modules: tuple[str, ...]
+    """Imports for which no project was found."""
+
+    def of(self, name: str) -> list[Requirement]:
+        return [wanted for wanted in self.requirements if wanted.name == name]
+
+
+def is_held(wanted: Requirement) -> bool:
+    return bool(wanted.url) or any(part.operator in ("==", "===") for part in wanted.specifier)
+
+
+def work_out_needs(
+    imports: Mapping[str, bool],
+    stated: Sequence[Requirement],
+    lead: Stack,
+    stacks: Stacks,
+    catalog: Catalog,
+    inherited: Inherited | None,
+) -> Needs:
+    """`stated` is from the header and `--with`."""
+    extras = frozenset(extra for wanted in stated if wanted.name == lead.lead for extra in wanted.extras)
+    requirements = [wanted for wanted in stated if wanted.name != lead.lead]
+    held = _inherited_versions(inherited, lead, requirements)
+
+    names = {wanted.name for wanted in requirements} | held.keys() | {lead.lead}
+    unexplained = {module for module in imports if module not in lead.imports}
+    for stack in (stacks[name] for name in (TORCH, *lead.companions)):
+        if unexplained & set(stack.imports) and stack.lead not in names:
+            requirements.append(Requirement(stack.lead))
+        unexplained -= set(stack.imports)
+    unexplained = {module for module in unexplained if imports[module] and _project(module) not in names}
+    unexplained -= inherited.modules if inherited else set()
+    for wanted in stated:
+        if unexplained and wanted.name not in stacks:
+            unexplained -= _provided_by(wanted, catalog)
+
+    unknown = []
+    for module in sorted(unexplained):
+        known = next((stack.lead for stack in stacks.values() if module in stack.imports), None)
+        if (project := known or _project(module)) and catalog.has(project):
+            requirements.append(Requirement(project))
+        else:
+            unknown.append(module)
+    return Needs(tuple(requirements), extras, held, tuple(unknown))
+
+
+def _project(module: str) -> str | None:
+    try:
+        return _PROJECTS.get(module) or canonicalize_name(module, validate=True)
+    except InvalidName:
+        return None
+
+
+def modules_of(sample: Wheel) -> tuple[list[str], list[str]]:
+    """A project's own top-level modules, and the strays (`tests`, `utils`) that its wheel also ships."""
+    try:
+        modules = sorted(top_level_modules(sample))
+    except Untestable:
+        modules = [sample.name.removesuffix("-nightly").replace("-", "_")]
+    own = [one for one in modules if len(modules) == 1 or sample.name.startswith(_project(one) or " ")]
+    return own, [one for one in modules if one not in own]
+
+
+def _provided_by(wanted: Requirement, catalog: Catalog) -> set[str]:
+    files = [file for file in (*catalog.folders(wanted.name), *catalog.pypi(wanted.name)) if file.tags]
+    with contextlib.suppress(Untestable):
+        if matching := [file for file in files if wanted.specifier.contains(file.version, prereleases=True)]:
+            return top_level_modules(max(matching, key=lambda file: file.version))
+    return {wanted.name.removesuffix("-nightly").replace("-", "_")}
+
+
+def _inherited_versions(
+    inherited: Inherited | None, lead: Stack, requirements: Sequence[Requirement]
+) -> dict[str, str]:
+    """All but the lead, and what the user asks for in another version."""
+    versions = dict(inherited.packages) if inherited else {}
+    versions.pop(lead.lead, None)
+    for wanted in requirements:
+        if wanted.name in versions and (wanted.url or not satisfies(versions[wanted.name], wanted)):
+            del versions[wanted.name]
+    return versions
+
+
+def satisfies(installed: str, wanted: Requirement) -> bool:
+    """A vendor's `2.5.0a0+nv24.9` counts as the 2.5.0 that it was built towards."""
+    spellings = (installed, installed.partition("a0")[0])
+    with contextlib.suppress(ValueError):
+        return any(wanted.specifier.contains(one, prereleases=True) for one in spellings)
+    return True

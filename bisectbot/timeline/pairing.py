@@ -1,0 +1,254 @@
+"""For each build, the exact wheels of the stack to install beside it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from bisectbot.errors import Untestable
+from bisectbot.machine.pythons import Python
+from bisectbot.timeline import cuda, partners
+from bisectbot.timeline.builds import Build, by_version, first_upload
+from bisectbot.timeline.catalog import Catalog
+from bisectbot.timeline.metadata import Metadata
+from bisectbot.timeline.needs import Needs, is_held
+from bisectbot.timeline.stacks import TORCH, Stack, Stacks
+from bisectbot.timeline.tensorrt import TENSORRT, choose_tensorrt
+from bisectbot.timeline.wheels import Wheel, best_file, nightly_date
+from bisectbot.words import listing
+
+_COMPANIONS_READ = 9
+
+
+@dataclass(frozen=True)
+class Pairing:
+    wheels: tuple[Wheel, ...]
+    """The lead's comes first."""
+    python: Python
+    variant: str | None
+    built: datetime | None
+    replaced: tuple[str, ...] = ()
+    """Names that the lead requires and that other wheels here stand in for."""
+    warnings: tuple[str, ...] = ()
+    obstacle: str | None = None
+    """Why this pairing, though right, cannot be installed."""
+
+    @property
+    def lead(self) -> Wheel:
+        return self.wheels[0]
+
+    def wheel(self, name: str) -> Wheel | None:
+        return next((wheel for wheel in self.wheels if wheel.name == name), None)
+
+
+@dataclass(frozen=True)
+class Pairer:
+    stack: Stack
+    stacks: Stacks
+    needs: Needs
+    catalog: Catalog
+    metadata: Metadata
+    preference: cuda.Preference
+    pythons: Sequence[Python]
+
+    def pairings(self, build: Build) -> Iterator[Pairing]:
+        """The likeliest pairing, then the same with neighbouring torches. Raises `Untestable` if there is none."""
+        reasons: list[str] = []
+        for python in self.pythons:
+            for lead in self._files(build.wheels, python):
+                paired = False
+                for pairing in self._around(lead, build, python, reasons):
+                    paired = True
+                    yield pairing
+                if paired:
+                    return
+        raise Untestable(reasons[0] if reasons else self._why_no_wheel(build))
+
+    def spelling(self, build: Build) -> str:
+        """The build's version as the index spells it, in the variant that would be run."""
+        files = (file for python in self.pythons for file in self._files(build.wheels, python))
+        return str(next(files, build.wheels[0]).version)
+
+    def _why_no_wheel(self, build: Build) -> str:
+        if any(wheel.fits(python) for wheel in build.wheels for python in self.pythons):
+            return f"built only for {listing(sorted(build.variants))}, which this GPU or driver cannot run"
+        return f"no wheel for Python {' or '.join(map(str, self.pythons))}"
+
+    def _files(self, wheels: Sequence[Wheel], python: Python, near: str | None = None) -> list[Wheel]:
+        """One version's usable files, one per variant, best first. A local file beats any variant."""
+        named = self.preference.order((wheel.variant for wheel in wheels if wheel.variant), near)
+        wants_gpu = (near or self.preference.variant) != "cpu"
+        # PyPI's wheel has no variant in its name, but is a CUDA build.
+        order = [*named[:-1], None, "cpu"] if wants_gpu and named[-1:] == ["cpu"] else [*named, None]
+        files = (best_file([one for one in wheels if one.variant == variant], python) for variant in order)
+        return sorted(filter(None, files), key=lambda file: file.source != "folder")
+
+    def _around(self, lead: Wheel, build: Build, python: Python, reasons: list[str]) -> Iterator[Pairing]:
+        try:
+            built_for = self.metadata.cuda(lead, self.stack, python)
+            torches = self._torches(lead, build, built_for, python)
+        except Untestable as error:
+            reasons.append(str(error))
+            return
+        for torch in torches:
+            try:
+                yield self._complete(lead, build, built_for, torch, python)
+            except Untestable as error:
+                reasons.append(str(error))
+
+    def _wanted(self, name: str, python: Python) -> list[Requirement]:
+        return [one for one in self.needs.of(name) if not one.marker or one.marker.evaluate(python.markers)]
+
+    def _supplied(self, name: str) -> bool:
+        return name in self.needs.inherited or any(wanted.url for wanted in self.needs.of(name))
+
+    def _offers(
+        self, name: str, allowed: SpecifierSet, nightly: bool, variant: str | None, python: Python
+    ) -> dict[Version, list[Wheel]]:
+        """The usable versions of a stack package in one channel, each with its best file first."""
+        pinned = any(map(is_held, self._wanted(name, python)))
+        offers = {}
+        for version, files in by_version(self.catalog.files(self.stacks[name], nightly, variant)).items():
+            if bool(nightly_date(version)) != nightly:
+                continue
+            if not pinned and (files[0].yanked or (version.is_prerelease and not nightly)):
+                continue
+            fitting = [
+                file
+                for file in files
+                if allowed.contains(file.version, prereleases=True) and (not variant or file.variant in (None, variant))
+            ]
+            if usable := self._files(fitting, python, variant):
+                offers[version] = [usable[0], *files]  # The rest still tell when it was first uploaded.
+        return offers
+
+    def _torches(self, lead: Wheel, build: Build, built_for: str | None, python: Python) -> list[Wheel | None]:
+        if lead.name == TORCH:
+            return [lead]
+        declared, wanted = self.metadata.range_for(TORCH, lead, python), self._wanted(TORCH, python)
+        implied = self.stack.index != "pypi" or any(map(self.needs.of, self.stack.companions))
+        if self._supplied(TORCH) or (declared is None and not wanted and not implied):
+            return [None]
+        allowed = SpecifierSet(",".join([str(declared or ""), *(str(one.specifier) for one in wanted)]))
+        held = any(map(is_held, wanted))
+        pins_release = any(part.operator == "==" and not part.prereleases for part in allowed)
+        nightly = _pins_nightly(allowed) if held else self._is_vendor_nightly(lead) and not pins_release
+        # A wheel from PyPI may have been built for a variant in which torch was never published.
+        variants = [built_for] if lead.variant else list(dict.fromkeys([built_for, None]))
+        for variant in variants:
+            if offers := self._offers(TORCH, allowed, nightly, variant, python):
+                break
+        else:
+            kind = "nightly" if nightly else "release"
+            limits = [*filter(None, [str(allowed) and f"`{allowed}`", lead.variant]), f"Python {python}"]
+            raise Untestable(f"no listed torch {kind} matches {listing(limits)}")
+        if held:
+            versions = [max(offers)]
+        elif nightly:
+            versions = partners.nightly_torches(offers, lead, self.stack.torch_lag_days)
+        else:
+            versions = partners.released_torches(offers, build.built)
+        if not versions:
+            raise Untestable(f"the torch nightlies from around {lead.day} are no longer listed")
+        return [offers[version][0] for version in versions]
+
+    def _is_vendor_nightly(self, lead: Wheel) -> bool:
+        return self.stack.index == "pytorch" and nightly_date(lead.version) is not None
+
+    def _complete(
+        self, lead: Wheel, build: Build, built_for: str | None, torch: Wheel | None, python: Python
+    ) -> Pairing:
+        torch_for = self.metadata.cuda(torch, self.stacks[TORCH], python) if torch else None
+        variant = built_for or torch_for
+        wheels = [lead, *([torch] if torch and torch is not lead else [])]
+        for name in self.stack.companions:
+            declared = self.metadata.range_for(name, lead, python)
+            if not self._supplied(name) and (declared is not None or self._wanted(name, python)):
+                wheels.append(self._companion(name, declared, lead, build, torch, python))
+        warnings = []
+        if torch and built_for and torch_for and built_for != torch_for:
+            warnings.append(
+                f"CUDA mismatch: {lead.name} {lead.version} was built for {built_for}, "
+                f"but torch {torch.version} for {torch_for}."
+            )
+        asked = [*self.metadata.requires(lead, python), *self.needs.requirements]
+        tensorrt = [one for one in asked if TENSORRT.fullmatch(one.name)]
+        lacking: list[str] = []
+        if tensorrt and not any(self._supplied(one.name) for one in tensorrt):
+            major = cuda.major(variant) if variant else None
+            parts, lacking = choose_tensorrt(tensorrt, major, build.built, python, self.catalog)
+            wheels += parts
+        replaced = sorted({one.name for one in tensorrt} - {wheel.name for wheel in wheels})
+        where = "" if self.catalog.vendors else "; TensorRT's libraries are on NVIDIA's index alone"
+        obstacle = f"no wheel of {listing(lacking)} for Python {python}{where}" if lacking else None
+        built = lead.built if build.nightly else build.built
+        return Pairing(tuple(wheels), python, variant, built, tuple(replaced), tuple(warnings), obstacle)
+
+    def _companion(
+        self, name: str, declared: SpecifierSet | None, lead: Wheel, build: Build, torch: Wheel | None, python: Python
+    ) -> Wheel:
+        """The version that pins this very torch; failing that, the nearest in time that accepts it."""
+        wanted = self._wanted(name, python)
+        allowed = SpecifierSet(",".join([str(declared or ""), *(str(one.specifier) for one in wanted)]))
+        nightly = self.stacks[name].index == "pytorch" and bool(torch and nightly_date(torch.version))
+        if any(map(is_held, wanted)):
+            nightly = _pins_nightly(allowed)
+        offers = self._offers(name, allowed, nightly, torch.variant if torch else lead.variant, python)
+        torch_version = torch.version if torch else self._inherited_torch()
+        accepting = []
+        for version in partners.companions_near(offers, self._anchor(build, torch, python))[:_COMPANIONS_READ]:
+            wheel = offers[version][0]
+            accepted = self.metadata.range_for(TORCH, wheel, python) or SpecifierSet()
+            if torch_version is None or accepted.contains(torch_version, prereleases=True):
+                if not accepted or any(part.operator == "==" for part in accepted):
+                    return wheel
+                accepting.append(wheel)
+        if accepting:
+            return accepting[0]
+        beside = f" goes with torch {torch_version}" if torch_version else " is listed"
+        raise Untestable(f"no {name}{allowed} {'nightly' if nightly else 'release'}{beside} on Python {python}")
+
+    def _inherited_torch(self) -> Version | None:
+        try:
+            return Version(Version(self.needs.inherited.get(TORCH, "")).base_version)
+        except InvalidVersion:
+            return None
+
+    def _anchor(self, build: Build, torch: Wheel | None, python: Python) -> date | None:
+        """The day by which to choose companions: the build's, unless its torch is held or lags."""
+        day = build.day if build.nightly else build.built.date() if build.built else None
+        if torch and nightly_date(torch.version) and torch.day:
+            return min(day or date.max, torch.day + timedelta(days=1))
+        held = torch.public if torch and any(map(is_held, self._wanted(TORCH, python))) else None
+        if version := held or self._inherited_torch():
+            uploaded = first_upload(file for file in self.catalog.pypi(TORCH) if file.public == version)
+            return uploaded.date() if uploaded else day
+        return day
+
+    def with_private_pins(self, pairing: Pairing) -> tuple[Wheel, ...]:
+        """The pairing's wheels, and those that they pin and that PyPI lacks, such as a nightly's triton."""
+        wheels = {wheel.name: wheel for wheel in pairing.wheels}
+        for wheel in pairing.wheels:
+            if wheel.source != "pytorch" or not wheel.variant:
+                continue
+            for needed in self.metadata.requires(wheel, pairing.python):
+                known = needed.name in (*wheels, *pairing.replaced) or self._supplied(needed.name)
+                if known or not is_held(needed):
+                    continue
+                if not self._pinned(needed, self.catalog.pypi(needed.name), pairing.python):
+                    beside = self.catalog.pytorch(needed.name, bool(nightly_date(wheel.version)), wheel.variant)
+                    if found := self._pinned(needed, beside, pairing.python):
+                        wheels[needed.name] = found
+        return tuple(wheels.values())
+
+    @staticmethod
+    def _pinned(needed: Requirement, files: Sequence[Wheel], python: Python) -> Wheel | None:
+        matching = [one for one in files if one.tags and needed.specifier.contains(one.version, prereleases=True)]
+        return best_file(matching, python)
+
+
+def _pins_nightly(allowed: SpecifierSet) -> bool:
+    return any(part.operator in ("==", "===") and ".dev" in part.version for part in allowed)

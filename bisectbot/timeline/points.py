@@ -1,0 +1,131 @@
+"""From the way a user names a build to the build."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+
+from packaging.version import InvalidVersion, Version
+
+from bisectbot.errors import InputError
+from bisectbot.timeline.builds import Build
+from bisectbot.timeline.wheels import VARIANT, nightly_date
+from bisectbot.words import listing
+
+_FORMS = "a release (2.7.0), a date (2025-07-06), a nightly's version, `nightly` or `latest`"
+
+
+@dataclass(frozen=True)
+class Point:
+    text: str
+    version: Version | None = None
+    day: date | None = None
+    """Set when a neighbouring build may stand in."""
+
+    @property
+    def variant(self) -> str | None:
+        local = self.version.local if self.version else None
+        return local if local and VARIANT.fullmatch(local) else None
+
+
+NEWEST = Point("the newest build")
+
+
+@dataclass(frozen=True)
+class Located:
+    index: int
+    note: str | None = None
+
+
+def parse_point(text: str) -> Point:
+    if text.lower() in ("nightly", "latest"):
+        return Point(text.lower())
+    if parts := re.fullmatch(r"(\d{4})[-/](\d\d?)[-/](\d\d?)", text) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text):
+        try:
+            return Point(text, day=date(*map(int, parts.groups())))
+        except ValueError as error:
+            raise InputError(f"The point {text!r} is not a date: {error}.") from None
+    try:
+        version = Version(text)
+    except InvalidVersion:
+        raise InputError(f"Unknown point {text!r}. A point is {_FORMS}.") from None
+    return Point(text, version, None if version.dev else nightly_date(version))
+
+
+def locate_pair(good: Point, bad: Point, builds: Sequence[Build], lead: str) -> tuple[Located, Located]:
+    """Both ends. A date without a build moves away from the other end, so that the range only grows."""
+    good_first = _rough_place(good, builds, lead) < _rough_place(bad, builds, lead)
+    if good.day and good.day == bad.day and good.version == bad.version:
+        raise InputError(f"--good and --bad are the same point, {good.day}.")
+    ends = locate(good, builds, lead, earlier=good_first), locate(bad, builds, lead, earlier=not good_first)
+    if ends[0].index == ends[1].index:
+        raise InputError(f"--good and --bad are the same build, {lead} {builds[ends[0].index].version}.")
+    return ends
+
+
+def locate(point: Point, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
+    if (exact := _exact(point, builds)) is not None:
+        return Located(exact)
+    if point.day:
+        return _by_date(point.day, builds, lead, earlier)
+    if point.version:
+        return _by_series(point, point.version, builds, lead)
+    listed = [index for index, build in enumerate(builds) if not build.unlisted]
+    if not listed:
+        raise InputError(f"Every build of {lead} is yanked or a pre-release. Name one by its version.")
+    nightlies = [index for index in listed if builds[index].nightly]
+    releases = [index for index in listed if not builds[index].nightly]
+    if point.text == "nightly" and not nightlies:
+        raise InputError(
+            f"No nightly of {lead} is listed where bisectbot may look, and a release never stands in for "
+            f"one. The newest release, `latest`, is {builds[listed[-1]].version}."
+        )
+    return Located({"nightly": nightlies, "latest": releases or listed}.get(point.text, listed)[-1])
+
+
+def _exact(point: Point, builds: Sequence[Build]) -> int | None:
+    public = Version(point.version.public) if point.version else None
+    return next((index for index, build in enumerate(builds) if build.version == public), None)
+
+
+def _rough_place(point: Point, builds: Sequence[Build], lead: str) -> tuple[float, date]:
+    if point.day and _exact(point, builds) is None:
+        before = [index for index, build in enumerate(builds) if build.day and build.day < point.day]
+        return max(before, default=-1) + 0.5, point.day
+    return locate(point, builds, lead, earlier=True).index, date.min
+
+
+def _by_date(day: date, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
+    dated = [(build.day, index) for index, build in enumerate(builds) if build.day and not build.unlisted]
+    if not dated:
+        raise InputError(f"No build of {lead} has a known date, so {day} names none. Give a version.")
+    if nightlies := [index for its, index in dated if its == day and builds[index].nightly]:
+        return Located(nightlies[0] if earlier else nightlies[-1])
+    outward = [(its, index) for its, index in dated if (its <= day if earlier else its >= day)]
+    if not outward and not earlier and day <= datetime.now(UTC).date():
+        outward = [max(dated)]  # Today's build may not be out yet.
+    if not outward:
+        edge, (its, index) = ("oldest", min(dated)) if earlier else ("newest", max(dated))
+        raise InputError(f"{lead} has no build for {day}. The {edge} is {builds[index].version} ({its}).")
+    its, index = min(outward, key=lambda pair: (abs(pair[0] - day), not builds[pair[1]].nightly, pair[1]))
+    build = builds[index]
+    kind = "the nearest" if build.nightly else "the nearest release"
+    return Located(index, f"{lead} has no nightly for {day}: moved to {kind}, {build.version} ({its}).")
+
+
+def _by_series(point: Point, version: Version, builds: Sequence[Build], lead: str) -> Located:
+    listed = [(index, build) for index, build in enumerate(builds) if not build.unlisted]
+    if len(version.release) == 2 and not version.is_prerelease:
+        for index, build in listed:
+            if not build.nightly and build.version.release[:2] == version.release:
+                return Located(index, f"{lead} has no {version}.0: moved to {build.version}.")
+    night = nightly_date(version)
+    if night and (dated := [build for _, build in listed if build.nightly]):
+        near = sorted(dated, key=lambda build: abs((build.day or night) - night))[:3]
+    else:
+        kin = [build for _, build in listed if not build.nightly] or [build for _, build in listed]
+        near = [build for build in kin if build.version < version][-2:]
+        near += [build for build in kin if build.version > version][:2]
+    names = [str(one) for one in sorted(build.version for build in near)]
+    nearest = f" The nearest are {listing(names)}." if names else ""
+    raise InputError(f"Unknown point {point.text!r}: {lead} has no such build for this platform.{nearest}")

@@ -1,0 +1,1 @@
+"""Throwaway venvs, resolved and installed by uv."""

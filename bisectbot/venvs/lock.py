@@ -1,0 +1,46 @@
+"""An environment, resolved down to exact versions."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from bisectbot.machine.pythons import Python
+
+
+@dataclass(frozen=True)
+class Pin:
+    name: str
+    version: str
+    url: str | None = None
+    sdist: bool = False
+    stamp: str = ""
+    """Changes when a file is replaced under the same name."""
+
+    @property
+    def requirement(self) -> str:
+        return f"{self.name} @ {self.url}" if self.url else f"{self.name}=={self.version}"
+
+
+@dataclass(frozen=True)
+class Lock:
+    python: Python
+    pins: Mapping[str, Pin]
+    modules: tuple[str, ...]
+    """What must import, in this order, for the stack to count as loaded."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def key(self) -> str:
+        pins = sorted([pin.requirement, pin.version, pin.stamp] for pin in self.pins.values())
+        python = [str(self.python), self.python.request]
+        return hashlib.sha256(json.dumps([python, pins, self.modules]).encode()).hexdigest()[:20]
+
+    @property
+    def build_flags(self) -> list[str]:
+        return wheels_only([name for name, pin in self.pins.items() if pin.sdist])
+
+
+def wheels_only(except_for: list[str]) -> list[str]:
+    """Building an sdist runs its code and can take hours, so only the ones named are built."""
+    return ["--only-binary", ":all:", *(flag for name in except_for for flag in ("--no-binary", name))]

@@ -1,0 +1,152 @@
+"""From a pairing to a lock. What is not in the stack resolves as of the build's day."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, time
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import parse_wheel_filename
+
+from bisectbot.errors import Untestable
+from bisectbot.machine.pythons import Python
+from bisectbot.timeline.needs import is_held
+from bisectbot.timeline.pairing import Pairer, Pairing
+from bisectbot.timeline.stacks import TORCH, stack_for
+from bisectbot.timeline.tensorrt import TENSORRT
+from bisectbot.timeline.wheels import Wheel
+from bisectbot.venvs.lock import Lock, Pin, wheels_only
+from bisectbot.venvs.uv import Refused, Uv
+from bisectbot.words import listing
+
+_HINTED = re.compile(r"^hint: [^`\n]*`([a-z0-9-]+)`|for `([a-z0-9-]+)`", re.MULTILINE)
+_MAX_EXEMPTIONS = 6
+
+
+@dataclass
+class Resolver:
+    uv: Uv
+    pairer: Pairer
+    _held: dict[Python, set[str]] = field(default_factory=dict)
+    _listed: dict[str, bool] = field(default_factory=dict)
+
+    def lock(self, pairing: Pairing) -> Lock:
+        if pairing.obstacle:
+            raise Untestable(pairing.obstacle)
+        wheels = self.pairer.with_private_pins(pairing)
+        chosen = {wheel.name: _pin(wheel) for wheel in wheels}
+        needs, stacks = self.pairer.needs, self.pairer.stacks
+        present = [stack_for(stacks, name) for name in dict.fromkeys([*chosen, *needs.inherited]) if name in stacks]
+        undeclared = sorted({name for stack in present for name in stack.undeclared if self._is_listed(name)})
+        lines = [self._line(pin, pairing) for pin in chosen.values()]
+        lines += [str(one) for one in needs.requirements if one.name not in chosen]
+        request = _Request(self.uv, pairing.python, [*lines, *undeclared], [*needs.inherited, *pairing.replaced])
+        request.sdists = [name for name, pin in chosen.items() if pin.sdist]
+        if any(map(TENSORRT.fullmatch, chosen)) and "tensorrt" not in chosen:
+            request.excluded.append("tensorrt")
+
+        resolved, notes = self._as_of(request, pairing, {*chosen, *self._held_closure(pairing.python)})
+        pins = {one.name: chosen.get(one.name) or self._loose_pin(one) for one in resolved}
+        torch = [TORCH] if TORCH in pins or (TORCH in needs.inherited and needs.of(TORCH)) else []
+        companions = [
+            one for name in self.pairer.stack.companions if name in chosen for one in stacks[name].imports[:1]
+        ]
+        modules = dict.fromkeys([*torch, *self.pairer.stack.imports[:1], *companions])
+        return Lock(pairing.python, pins, tuple(modules), tuple(notes))
+
+    def _is_listed(self, name: str) -> bool:
+        if name not in self._listed:
+            self._listed[name] = self.pairer.catalog.has(name)
+        return self._listed[name]
+
+    def _line(self, pin: Pin, pairing: Pairing) -> str:
+        needs = self.pairer.needs
+        extras = {extra for wanted in needs.of(pin.name) for extra in wanted.extras}
+        extras |= set(stack_for(self.pairer.stacks, pin.name).extras)
+        extras |= needs.lead_extras if pin.name == pairing.lead.name else set()
+        return pin.requirement.replace(pin.name, f"{pin.name}[{','.join(sorted(extras))}]" if extras else pin.name, 1)
+
+    def _loose_pin(self, resolved: Requirement) -> Pin:
+        if not resolved.url:
+            version = next(iter(resolved.specifier)).version
+            local = [file for file in self.pairer.catalog.folders(resolved.name) if str(file.version) == version]
+            return Pin(resolved.name, version, stamp=" ".join(_stamp(file.url) for file in local))
+        filename = unquote(urlsplit(resolved.url).path.rpartition("/")[2])
+        try:
+            return Pin(resolved.name, str(parse_wheel_filename(filename)[1]), resolved.url, stamp=_stamp(resolved.url))
+        except ValueError:
+            raise Untestable(f"{resolved.name} is given as a URL that is not a wheel's") from None
+
+    def _held_closure(self, python: Python) -> set[str]:
+        """Held packages and all that they need: they may be newer than any build."""
+        if python not in self._held:
+            needs = self.pairer.needs
+            held = [wanted for wanted in needs.requirements if is_held(wanted) and not TENSORRT.fullmatch(wanted.name)]
+            self._held[python] = {wanted.name for wanted in held}
+            try:
+                request = _Request(self.uv, python, list(map(str, held)), list(needs.inherited))
+                self._held[python] |= {one.name for one in request.resolve()} if held else set()
+            except Refused:
+                pass  # A torch that PyPI lacks, say. What it needs is then exempted as uv asks for it.
+        return self._held[python]
+
+    def _as_of(self, request: "_Request", pairing: Pairing, exempt: set[str]) -> tuple[list[Requirement], list[str]]:
+        if pairing.built is None:
+            return request.resolve(), []
+        cutoff = datetime.combine(pairing.built.date(), time(23, 59, 59), UTC)
+        later: set[str] = set()
+        undated = None
+        for _ in range(_MAX_EXEMPTIONS):
+            try:
+                resolved = request.resolve(cutoff, exempt | later)
+            except Refused as refusal:
+                undated = undated or request.resolve()  # If this fails too, the date is not to blame.
+                hinted = {name for pair in _HINTED.findall(refusal.output) for name in pair}
+                if not (more := (hinted & {one.name for one in undated}) - exempt - later):
+                    break
+                later |= more
+            else:
+                note = f"Nothing as old as some builds would do for {listing(sorted(later))}" if later else ""
+                return resolved, [f"{note}, so they got the newest version."] if note else []
+        assert undated
+        return undated, [
+            "Some builds' other packages could not be resolved as of the build's date, and are today's. "
+            "An index that gives no upload times has this effect."
+        ]
+
+
+@dataclass
+class _Request:
+    uv: Uv
+    python: Python
+    lines: Sequence[str]
+    excluded: list[str]
+    sdists: list[str] = field(default_factory=list)
+
+    def resolve(self, cutoff: datetime | None = None, exempt: Collection[str] = ()) -> list[Requirement]:
+        output, excludes = self.uv.work / "resolved.txt", self.uv.work / "excludes.txt"
+        output.unlink(missing_ok=True)  # uv would prefer the versions in it
+        excludes.write_text("".join(f"{name}\n" for name in self.excluded))
+        arguments = ["pip", "compile", "requirements.in", "-o", output.name, "--python", self.python.request]
+        arguments += ["--no-header", "--no-annotate", *self.uv.index_flags, *wheels_only(self.sdists)]
+        arguments += ["--excludes", excludes.name] if self.excluded else []
+        if cutoff:
+            arguments += ["--exclude-newer", cutoff.isoformat()]
+            arguments += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
+        self.uv.run(arguments, self.lines)
+        return [Requirement(line) for line in output.read_text().splitlines() if line.strip()]
+
+
+def _pin(wheel: Wheel) -> Pin:
+    url = None if wheel.source == "pypi" else wheel.url
+    stamp = _stamp(wheel.url) or (f"{wheel.filename} {wheel.uploaded}" if wheel.uploaded else wheel.filename)
+    return Pin(wheel.name, str(wheel.version), url, not wheel.tags, stamp)
+
+
+def _stamp(url: str) -> str:
+    if not url.startswith("file:"):
+        return ""
+    status = Path(unquote(urlsplit(url).path)).stat()
+    return f"{status.st_size} {status.st_mtime_ns}"
