@@ -1,0 +1,1 @@
+"""Tiny wheels, and loopback servers that lay them out as the real indexes do."""

@@ -1,0 +1,116 @@
+"""One loopback server for three indexes: `/whl` is PyTorch's, `/nvidia` NVIDIA's and `/simple` PyPI."""
+
+import hashlib
+import json
+import threading
+from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote
+
+ACCESS_DENIED = b"<Error><Code>AccessDenied</Code></Error>"
+
+
+class Index:
+    def __init__(self):
+        self.pages = defaultdict(list)
+        self.files = {}
+        self.requests = []
+        self.fault = lambda path: None
+        """Returns an HTTP status, "cut" for a body that stops halfway, or None."""
+        self.ranges = True
+        self.json = True
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
+        self._server.handle_error = lambda *_: None  # Clients hang up once they have what they want.
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def options(self):
+        return {"pypi_url": f"{self.url}/simple", "torch_url": f"{self.url}/whl", "nvidia_url": f"{self.url}/nvidia"}
+
+    @property
+    def flags(self):
+        return [word for name, url in self.options.items() for word in ("--" + name.replace("_", "-"), url)]
+
+    def add(self, folder, *dists, stored_in=None):
+        for dist in dists:
+            path = f"{stored_in or folder}/{dist.filename}"
+            self.files[path] = dist
+            self.pages[f"{folder}/{dist.name}/"].append((path, dist))
+
+    def answer(self, raw_path, headers):
+        path, pytorch = unquote(raw_path), raw_path.startswith("/whl")
+        missing = (403, {}, ACCESS_DENIED) if pytorch else (404, {}, b"")
+        if pytorch and "+" in raw_path:
+            return missing
+        if listed := sorted((pair for pair in self.pages.get(path, ()) if pair[1].listed), key=lambda pair: pair[0]):
+            if self.json and path.startswith("/simple") and "json" in headers.get("Accept", ""):
+                return 200, {"Content-Type": "application/vnd.pypi.simple.v1+json"}, _json_page(listed)
+            return 200, {"Content-Type": "text/html"}, _html_page(listed)
+        if (dist := self.files.get(path.removesuffix(".metadata"))) is None:
+            return missing
+        if path.endswith(".metadata"):
+            return (200, {}, dist.metadata) if _has_metadata(dist) else missing
+        if not self.ranges:
+            return 200, {}, dist.content
+        if "Range" not in headers:
+            return 200, {"Accept-Ranges": "bytes"}, dist.content
+        size = len(dist.content)
+        first, last = headers["Range"].removeprefix("bytes=").split("-")
+        start, end = (int(first), min(int(last or size), size - 1)) if first else (max(size - int(last), 0), size - 1)
+        return 206, {"Content-Range": f"bytes {start}-{end}/{size}"}, dist.content[start : end + 1]
+
+
+def _has_metadata(dist):
+    return not dist.sdist and dist.name != "torch-tensorrt"
+
+
+def _json_page(listed):
+    files = [
+        {"filename": dist.filename, "url": quote(path), "hashes": {}, "yanked": dist.yanked}
+        | ({"upload-time": dist.uploaded} if dist.uploaded else {})
+        for path, dist in listed
+    ]
+    return json.dumps({"meta": {"api-version": "1.0"}, "name": listed[0][1].name, "files": files}).encode()
+
+
+def _html_page(listed):
+    links = []
+    for path, dist in listed:
+        attributes = f' data-upload-time="{dist.uploaded}"' if dist.uploaded else ""
+        attributes += ' data-yanked=""' if dist.yanked else ""
+        if _has_metadata(dist):
+            attributes += f' data-core-metadata="sha256={hashlib.sha256(dist.metadata).hexdigest()}"'
+        links.append(f'<a href="{quote(path)}"{attributes}>{dist.filename}</a><br/>')
+    return f"<!DOCTYPE html><html><body>{''.join(links)}</body></html>".encode()
+
+
+def _handler(index):
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_GET(self):
+            index.requests.append(unquote(self.path))
+            fault = index.fault(unquote(self.path))
+            status, headers, body = (
+                (fault, {}, b"") if isinstance(fault, int) else index.answer(self.path, self.headers)
+            )
+            self.send_response(status)
+            for name, value in {**headers, "Content-Length": len(body)}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            if self.command == "GET":
+                self.close_connection = fault == "cut"
+                self.wfile.write(body[: len(body) // 2] if fault == "cut" else body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    return Handler
