@@ -48,7 +48,7 @@ def test_a_terminal_gets_a_live_line(desk):
     env = {**os.environ, "TERM": "xterm"}
     with (
         subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=terminal, env=env) as bot,
-        open(screen, "rb", 0) as file,
+        os.fdopen(screen, "rb", 0) as file,
     ):
         os.close(terminal)
         shown = b""

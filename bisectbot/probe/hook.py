@@ -52,6 +52,8 @@ def _note(links: "list[dict[str, object]]") -> None:
 
 def install() -> None:
     show, leave = sys.excepthook, sys.exit
+    if leave.__module__ == __name__:  # A .pth file is read twice where lib64 is a link to lib.
+        return
 
     def excepthook(kind: "type[BaseException]", error: BaseException, trace: object) -> None:
         _note(_chain(error))
