@@ -49,7 +49,7 @@ class Resolver:
 
         resolved, notes = self._as_of(request, pairing, {*chosen, *self._held_closure(pairing.python)})
         pins = {one.name: chosen.get(one.name) or self._loose_pin(one) for one in resolved}
-        torch = [TORCH] if TORCH in pins or (TORCH in needs.inherited and needs.of(TORCH)) else []
+        torch = [TORCH] if TORCH in pins or (TORCH in needs.inherited and self.pairer.stack.index != "pypi") else []
         companions = [
             one for name in self.pairer.stack.companions if name in chosen for one in stacks[name].imports[:1]
         ]
