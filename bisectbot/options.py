@@ -86,6 +86,14 @@ def _folder(value: object) -> Path:
     return path
 
 
+def _repository(value: object) -> tuple[str, str]:
+    name, equals, where = _text(value).partition("=")
+    if not equals or not where or where.startswith("-") or "/" in name:
+        raise ValueError("must read NAME=URL_OR_PATH")
+    remote = re.match(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", where)
+    return _name(name), where if remote else str(_path(where))
+
+
 def _seconds(value: object) -> float:
     try:
         seconds = float(str(value))
@@ -179,6 +187,10 @@ class Options:
     )
     steady: bool = _flag("The repro is deterministic: run each build once.", header=True)
     scan: bool = _flag("Run every build in range and report every change.", header=True)
+    commits: bool = _flag("Go on from builds to commits, by laying their Python files over a wheel.")
+    repo: tuple[tuple[str, str], ...] = _option(
+        _repository, "NAME=URL_OR_PATH", "Where a package's git history is.", ()
+    )
     max_runs: int | None = _option(_runs, "N", "Stop with a range after this many runs. Default: 400.")
     max_time: float | None = _option(_seconds, "SECONDS", "Stop with a range after this long.")
     fresh: bool = _flag("Reuse no earlier run.")

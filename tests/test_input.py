@@ -76,7 +76,7 @@ def test_bad_input_is_refused_before_any_request(desk, index, code, options, mes
 def test_bad_points_are_refused_before_any_download(desk, world, good, bad, message):
     with pytest.raises(bisectbot.InputError, match=message):
         bisectbot.bisect(desk.script("import torch_tensorrt"), good, bad, **world.options)
-    assert not desk.cache.exists()
+    assert not (desk.cache / "uv").exists()
 
 
 def test_nightly_never_means_a_release(desk, world):

@@ -151,7 +151,7 @@ def test_builds_pairs_every_listed_build_and_installs_nothing(desk, world):
     assert torch[nightly(LATE_TORCH)] == "2.10.0.dev20251013+cu130"
     assert torch[nightly("2025-10-02")] == "2.10.0.dev20251001+cu130"
     assert torch[nightly("2025-09-22")] == "2.9.0.dev20250909+cu130"
-    assert not desk.cache.exists()
+    assert not (desk.cache / "uv").exists()
     assert not [path for path in world.requests if path.endswith(".tar.gz")]
 
 
@@ -183,7 +183,7 @@ def test_a_missing_torch_nightly_is_never_replaced_by_a_release(desk, world):
     for path in [path for path, dist in world.files.items() if dist.name == "torch" and "2.9.0.dev" in dist.version]:
         world.files.pop(path).listed = False
     listed = builds(desk, world, "--package", "torch-tensorrt", "--good", "2025-09-22", "--bad", "2025-09-23")
-    assert "no listed torch nightly" in listed[nightly("2025-09-22", "cu130")]["skip"]
+    assert "no torch nightly" in listed[nightly("2025-09-22", "cu130")]["skip"]
     assert listed[nightly("2025-09-23", "cu130")]["skip"] is None
 
 

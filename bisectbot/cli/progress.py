@@ -13,6 +13,8 @@ _DOING = {
     "resolve": "pairing",
     "download": "downloading",
     "install": "installing",
+    "history": "reading the history in",
+    "overlay": "overlaying",
     "load": "importing",
     "run": "running",
 }

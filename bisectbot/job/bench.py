@@ -36,6 +36,8 @@ class BuildBench:
     trials: dict[int, Trial] = field(default_factory=dict)
     order: list[tuple[int, Run | None]] = field(default_factory=list)
     """Every run in turn; None for a build that could not be installed."""
+    aside: set[int] = field(default_factory=set)
+    """The candidates that are mixes or overlays, and not builds."""
     _steps_left: int | None = None
     _started: float = field(default_factory=time.monotonic)
     _outcomes: dict[tuple[int, int, int], Outcome] = field(default_factory=dict)
@@ -68,10 +70,18 @@ class BuildBench:
         said = self.bug.describe(run)
         return said if trial.loaded or run.clean else f"does not load: {said}"
 
-    def add(self, trial: Trial) -> int:
+    def add(self, trial: Trial, aside: bool = False) -> int:
         candidate = max([len(self.plan.builds) - 1, *self.trials]) + 1
         self.trials[candidate] = trial
+        if aside:
+            self.aside.add(candidate)
         return candidate
+
+    def summon(self, candidate: int) -> bool:
+        self.check_budget()
+        if candidate not in self.plan.timeline.gone:
+            self.voice(str(self.plan.builds[candidate].day))("resolve", "an unlisted nightly, if it is still served")
+        return self.plan.timeline.summon(candidate, self.pairer)
 
     def voice(self, version: str) -> Say:
         return lambda step, detail: self.listener(Progress(step, version, detail, self._steps_left))

@@ -9,6 +9,7 @@ from bisectbot.job.bench import BuildBench
 from bisectbot.job.boundary import Boundary
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.plan import Plan, read_request
+from bisectbot.job.trail import Trail
 from bisectbot.job.trials import open_workshop
 from bisectbot.job.writeup import write_up
 from bisectbot.progress import Listener
@@ -30,6 +31,8 @@ def run_bisection(repro: str | os.PathLike[str], given: Mapping[str, object], li
         options = request.options
         if not options.good and (options.scan or options.metric):
             raise InputError(f"--{'scan' if options.scan else 'metric'} needs both ends: add --good.")
+        if options.scan and options.commits:
+            raise InputError("--commits follows one change. Scan first, then give the two builds beside it.")
         plan = Plan(request, listener)
         good, bad = plan.ends()
         if good is None:
@@ -44,7 +47,7 @@ def run_bisection(repro: str | os.PathLike[str], given: Mapping[str, object], li
 def _investigate(bench: BuildBench, line: list[int]) -> Conclusion:
     options, bad = bench.plan.options, line[-1]
     meter = MetricBench(bench, options.steady) if options.metric else None
-    hunt = Hunt(bench.plan.candidates, meter or bench, options.steady or bool(meter))
+    hunt = Hunt(bench.plan.candidates, meter or bench, options.steady or bool(meter), bench.summon)
     conclusion = Conclusion(bench, hunt, meter, Finding(Ending.OUT_OF_BUDGET, bench.good, bad, cut_short=True))
     try:
         if meter and not meter.learn(line[0], bad):
@@ -64,6 +67,10 @@ def _investigate(bench: BuildBench, line: list[int]) -> Conclusion:
             conclusion.finding = finding
             if not finding.between:
                 boundary.swap_packages()
+            trail = conclusion.trail = Trail(boundary, conclusion.fix)
+            trail.link()
+            if options.commits:
+                trail.descend()
     except OutOfBudget:
         conclusion.finding = replace(conclusion.finding, cut_short=True)
     return conclusion

@@ -23,7 +23,8 @@ class Boundary:
     notes: list[str] = field(default_factory=list)
     blame: Blame | None = None
     swaps: list[Swap] = field(default_factory=list)
-    mixes: set[int] = field(default_factory=set)
+    failing_mixes: dict[str, int] = field(default_factory=dict)
+    """By package, the candidate in which it alone was swapped, if that failed."""
 
     def holds_on_shared_ground(self) -> bool:
         """If the CUDA variant or the Python differs across the change, run both sides on one that they share."""
@@ -89,11 +90,12 @@ class Boundary:
             label = f"{good.version} with {listing(names)} from {bad.version}"
             lock = mix(*locks, {member for unit in taken for member in unit.members}, requires)
             trial = self.bench.workshop.prepare_lock(label, lock, self.bench.voice(label))
-            candidate = self.bench.add(trial)
-            self.mixes.add(candidate)
+            candidate = self.bench.add(trial, aside=True)
             verdict = self.hunt.settle(candidate)
             if bad.loaded and not trial.loaded:
                 verdict = Outcome.SKIP
+            if verdict is Outcome.FAIL and len(names) == 1:
+                self.failing_mixes[names[0]] = candidate
             last = trial.runs[-1] if trial.runs else None
             self.swaps.append(Swap(names, verdict, self.bench.describe(candidate, last)))
             return verdict

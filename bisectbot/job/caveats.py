@@ -43,13 +43,24 @@ def _of_releases(found: Conclusion) -> Iterator[str]:
     first, last = (plan.builds[one] for one in sorted((finding.good, finding.bad)))
     if finding.branch_only:
         yield "The change is on the release branch alone: the nightlies after its cut that were run do not show it."
-    elif first.nightly and last.nightly:
-        if first.day and last.day and (missing := (last.day - first.day).days - 1 - len(finding.between)) > 0:
+        return
+    inside = range(min(finding.good, finding.bad) + 1, max(finding.good, finding.bad))
+    asked = sum(one in plan.timeline.gone for one in inside)
+    tried = f"{count(asked, 'day')} tried are gone"
+    if first.nightly and last.nightly and first.day and last.day:
+        missing = (last.day - first.day).days - 1 - len(finding.between)
+        if missing > 0 and asked < sum(plan.candidates[one].unlisted_day for one in inside):
+            yield f"The nightlies between these two are not listed, and those of {tried}."
+        elif missing > 0:
             yield f"There is no nightly for {count(missing, 'day')} between these two."
     elif plan.stack.index == "pytorch" and first.version.release[:2] != last.version.release[:2]:
         which = "These are releases" if not first.nightly and not last.nightly else "One of these is a release"
-        why = "are no longer listed" if plan.catalog.vendors else "are on PyTorch's index, which was not consulted"
-        yield f"{which}: the nightlies between them {why}."
+        if not plan.catalog.vendors:
+            yield f"{which}: the nightlies between them are on PyTorch's index, which was not consulted."
+        elif asked:
+            yield f"{which}: the nightlies between them are not listed, and those of {tried}."
+        elif not first.nightly and not last.nightly:
+            yield f"{which}: no nightly between them is listed."
 
 
 def _of_contradictions(found: Conclusion) -> Iterator[str]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from bisectbot.job.bench import BuildBench
 from bisectbot.job.boundary import Boundary
+from bisectbot.job.trail import Trail
 from bisectbot.probe.run import Run
 from bisectbot.search.evidence import Outcome
 from bisectbot.search.finding import Ending, Finding
@@ -19,6 +20,7 @@ class Conclusion:
     meter: MetricBench | None
     finding: Finding
     boundary: Boundary | None = None
+    trail: Trail | None = None
 
     @property
     def fix(self) -> bool:

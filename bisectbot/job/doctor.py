@@ -38,6 +38,7 @@ def examine(given: Mapping[str, object]) -> list[Symptom]:
     checks: dict[str, Callable[[], tuple[State, str]]] = {
         "platform": _platform,
         "uv": _uv,
+        "git": lambda: ("ok", "found") if shutil.which("git") else ("warning", "not found; --commits needs it"),
         "GPU": _gpu,
         "Pythons": partial(_pythons, options),
         "stacks": lambda: ("ok", ", ".join(load_stacks(options.envs))),

@@ -46,7 +46,8 @@ def _located(found: Conclusion) -> Answer:
     sides, between = found.sides(), found.finding.between
     assert sides
     before, after = found.name(sides[0]), _lead(found, sides[1])
-    notes = [*_all_changes(found), *(found.boundary.notes if found.boundary else []), *_how_sure(found, *sides)]
+    notes = [*_all_changes(found), *_the_commit(found), *(found.boundary.notes if found.boundary else [])]
+    notes += _how_sure(found, *sides)
     if not between:
         if found.fix:
             return "found", f"Fixed in {after}. The build before it, {before}, fails.", notes
@@ -56,6 +57,16 @@ def _located(found: Conclusion) -> Answer:
         f"after {_lead(found, sides[0])}, up to {found.name(sides[1])}."
     )
     return "range", summary, [*_what_hid_it(found, *sides), *notes]
+
+
+def _the_commit(found: Conclusion) -> Iterator[str]:
+    if trail := found.trail:
+        if trail.shown:
+            commit = trail.commits[0]
+            request = f", pull request {commit.pull_request}" if commit.pull_request else ""
+            yield f"The commit is {commit.sha[:10]} in {commit.package}{request}: {quote(commit.subject)}."
+        yield from trail.notes
+        yield from (f"Compare {package}: {link}" for package, link in trail.compare.items())
 
 
 def _all_changes(found: Conclusion) -> Iterator[str]:

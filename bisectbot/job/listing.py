@@ -10,6 +10,7 @@ from bisectbot.search.line import line_between
 from bisectbot.timeline.builds import Build
 from bisectbot.timeline.catalog import in_parallel
 from bisectbot.timeline.pairing import Pairer
+from bisectbot.words import count
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ def list_builds(repro: str | None, given: Mapping[str, object], listener: Listen
         assert good is not None
         line = sorted(line_between(plan.candidates, good, bad))
         pairer = plan.pairer([good, bad], line, [plan.options.bad, plan.options.good])
+        if unlisted := sum(plan.candidates[index].unlisted_day for index in range(line[0], line[-1])):
+            plan.note(
+                f"No nightly is listed for {count(unlisted, 'day')} of this range. `run` looks for those it needs."
+            )
         builds = in_parallel(lambda index: _listed(plan.builds[index], pairer), line)
         return Listing(plan.stack.lead, tuple(builds), tuple(plan.notes))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from bisectbot.errors import InputError, Untestable
+from bisectbot.job.timeline import Timeline
 from bisectbot.machine.gpu import visible_gpus
 from bisectbot.machine.pythons import Inherited, Python, available_pythons, find_python, inherit_from
 from bisectbot.options import Options, gather
@@ -15,10 +16,10 @@ from bisectbot.progress import Listener, Progress
 from bisectbot.repro.header import Header, read_header
 from bisectbot.repro.script import Script, load_script
 from bisectbot.repro.source import read_source
-from bisectbot.search.line import Candidate
 from bisectbot.timeline import cuda
 from bisectbot.timeline.builds import Build, order_builds
 from bisectbot.timeline.catalog import Catalog
+from bisectbot.timeline.delisted import Delisted
 from bisectbot.timeline.metadata import Metadata
 from bisectbot.timeline.needs import is_held, modules_of, work_out_needs
 from bisectbot.timeline.pairing import Pairer
@@ -77,8 +78,10 @@ class Plan:
         self.stack = stack_for(request.stacks, request.lead)
         self.installed_modules = _modules(request.stacks)
         listener(Progress("index", request.lead))
-        self.builds = self._read_builds()
-        self.candidates = [Candidate(build.day, not build.nightly, build.unlisted) for build in self.builds]
+        self.delisted = Delisted(self.catalog, request.stacks, self.options.torch_url)
+        self.gpus = visible_gpus()
+        self.timeline = Timeline(self._read_builds(), self.stack, self.delisted)
+        self.builds, self.candidates = self.timeline.builds, self.timeline.candidates
 
     def note(self, text: str | None) -> None:
         if text and text not in self.notes:
@@ -90,12 +93,15 @@ class Plan:
         bad = parse_point(self.options.bad) if self.options.bad else NEWEST
         if not self.options.good:
             return None, self.at(bad, earlier=False)
-        ends = locate_pair(parse_point(self.options.good), bad, self.builds, self.stack.lead)
+        good = parse_point(self.options.good)
+        self._look_for(good, bad)
+        ends = locate_pair(good, bad, self.builds, self.stack.lead)
         for end in ends:
             self.note(end.note)
         return ends[0].index, ends[1].index
 
     def at(self, point: Point, earlier: bool) -> int:
+        self._look_for(point)
         located = locate(point, self.builds, self.stack.lead, earlier)
         self.note(located.note)
         return located.index
@@ -110,9 +116,16 @@ class Plan:
         if needs.unknown_modules:
             modules = listing(map(quote, needs.unknown_modules))
             self.note(f"The script imports {modules}, for which no project was found. --with can name one.")
-        preference = cuda.prefer(self._asked_variant(points), visible_gpus(), [build.variants for build in builds])
-        pairer = Pairer(self.stack, request.stacks, needs, self.catalog, Metadata(), preference, [])
+        preference = cuda.prefer(self._asked_variant(points), self.gpus, [build.variants for build in builds])
+        pairer = Pairer(self.stack, request.stacks, needs, self.catalog, self.delisted, Metadata(), preference, [])
         return replace(pairer, pythons=[request.python] if request.python else self._pythons(pairer, ends, builds))
+
+    def _look_for(self, *points: Point) -> None:
+        """A point may name a nightly that is no longer listed."""
+        for point in filter(self.timeline.may_be_unlisted, points):
+            pythons = [self.request.python] if self.request.python else available_pythons(self.options.offline)[:2]
+            preference = cuda.prefer(self._asked_variant([point.text if point.version else None]), self.gpus, [])
+            self.timeline.look_for(point, pythons, preference)
 
     def _read_builds(self) -> list[Build]:
         channels = (False, True) if self.stack.index == "pytorch" else (False,)

@@ -20,7 +20,7 @@ def write_up(found: Conclusion) -> Result:
     bench, finding, sides = found.bench, found.finding, found.sides()
     status, summary, notes = explain(found)
     timeline = found.timeline()
-    boundary = found.boundary
+    boundary, trail = found.boundary, found.trail
     tried = [one for one in timeline if found.verdict(one)]
     scanned = changes(timeline, found.hunt.bench.tallies()) if bench.plan.options.scan else []
     failing = [tally for tally in bench.tallies().values() if tally.fails and not found.meter]
@@ -34,7 +34,11 @@ def write_up(found: Conclusion) -> Result:
         suspects=tuple(map(found.name, (*finding.between, sides[1]))) if sides else (),
         confidence=round(finding.confidence, 4) if sides else 0.0,
         blame=boundary.blame.carriers if boundary and boundary.blame else (),
-        runs=tuple(_record(found, one, run) for one, run in bench.order if not (boundary and one in boundary.mixes)),
+        runs=tuple(_record(found, one, run) for one, run in bench.order if one not in bench.aside),
+        commits=tuple(trail.commits) if trail else (),
+        commit_found=bool(trail and trail.shown),
+        compare=trail.compare if trail else {},
+        overlays=tuple(trail.overlays) if trail else (),
         notes=tuple(notes),
         failures=tuple(_failures(found)),
         failure_rate=sum(one.fails for one in failing) / sum(one.fails + one.passes for one in failing)

@@ -56,6 +56,10 @@ def turn(alone: bool) -> Iterator[None]:
         yield
 
 
+def exclusive(path: Path) -> contextlib.AbstractContextManager[None]:
+    return _locked(path, fcntl.LOCK_EX)
+
+
 @contextlib.contextmanager
 def _locked(path: Path, mode: int) -> Iterator[None]:
     descriptor = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)

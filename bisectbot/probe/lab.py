@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import tenacity
 
@@ -17,7 +18,7 @@ from bisectbot.probe.runlog import Load, RunLog
 from bisectbot.probe.signature import signature_of
 from bisectbot.venvs.lock import Lock
 from bisectbot.venvs.venv import Installer, Venv
-from bisectbot.words import quote
+from bisectbot.words import count, quote
 
 Say = Callable[[str, str], None]
 """Takes a step and a detail."""
@@ -34,13 +35,15 @@ class Lab:
     timed: bool
     reused: int = 0
     _venvs: dict[str, Venv] = field(default_factory=dict)
+    _imported: dict[str, str] = field(default_factory=dict)
     _handed_out: Counter[str] = field(default_factory=Counter)
 
     def load(self, lock: Lock, say: Say) -> Load:
         if lock.key not in self.log.loads:
             started = time.monotonic()
-            run = self._install(lock, say)
-            load = Load(run, round(time.monotonic() - started, 3), self._venvs[lock.key].requires)
+            venv = self._venv(lock, say)
+            run = self._import(venv, lock, say)
+            load = Load(run, round(time.monotonic() - started, 3), venv.requires, venv.origins)
             self.log.add_load(lock.key, {name: pin.version for name, pin in lock.pins.items()}, load)
         return self.log.loads[lock.key]
 
@@ -53,25 +56,39 @@ class Lab:
             if run.stopped != "time" or run.seconds >= timeout - 0.01:
                 self.reused += 1
                 return run
-        if lock.key not in self._venvs:
-            self._install(lock, say)
+        venv = self._venv(lock, say)
+        if self._imported.get(lock.venv_key) != lock.key:
+            self._import(venv, lock, say)
         say("run", "")
-        run = self._trusted(lambda: self.launcher.run(self._venvs[lock.key], timeout), version, alone=self.timed)
+        run = self._trusted(lambda: self.launcher.run(venv, timeout), version, alone=self.timed)
         self.log.add_run(lock.key, version, run)
         self._handed_out[lock.key] += 1
         return run
 
+    def site(self, lock: Lock, say: Say) -> Path:
+        """The environment's site-packages, good until the next call to the lab."""
+        return self._venv(lock, say).site
+
     def discard(self, lock: Lock) -> None:
-        if venv := self._venvs.pop(lock.key, None):
+        self._imported.pop(lock.venv_key, None)
+        if venv := self._venvs.pop(lock.venv_key, None):
             remove_tree(venv.root)
 
-    def _install(self, lock: Lock, say: Say) -> Run:
-        """Make the venv and import its stack, which also spares the repro the cost of compiling it."""
-        say("install", "")
-        with turn(alone=False):
-            venv = self.installer.install(lock, lambda what: say("download", what))
-        arm(venv)
-        self._venvs[lock.key] = venv
+    def _venv(self, lock: Lock, say: Say) -> Venv:
+        if lock.venv_key not in self._venvs:
+            say("install", "")
+            with turn(alone=False):
+                self._venvs[lock.venv_key] = self.installer.install(lock, lambda what: say("download", what))
+            arm(self._venvs[lock.venv_key])
+        venv = self._venvs[lock.venv_key]
+        if venv.canvas.overlay != lock.overlay:
+            say("overlay", count(len(lock.overlay.files), "file") if lock.overlay else "none")
+            venv.canvas.lay(lock.overlay)
+        return venv
+
+    def _import(self, venv: Venv, lock: Lock, say: Say) -> Run:
+        """Import the stack, which also spares the repro the cost of compiling it."""
+        self._imported[lock.venv_key] = lock.key
         say("load", ", ".join(lock.modules))
         return self._trusted(lambda: self.launcher.load(venv, lock.modules), "the import check", alone=False)
 

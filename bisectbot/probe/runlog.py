@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping
@@ -12,7 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from bisectbot.errors import InputError
+from bisectbot.machine.records import append_records, read_records
 from bisectbot.probe.run import Run
+from bisectbot.venvs.contents import Origin
 
 FORMAT = 1
 
@@ -24,6 +25,7 @@ class Load:
     run: Run
     seconds: float
     requires: Mapping[str, list[str]]
+    origins: Mapping[str, Origin]
 
 
 class RunLog:
@@ -38,7 +40,7 @@ class RunLog:
         self.runs: dict[str, list[Run]] = defaultdict(list)
         if fresh:
             self._append({"kind": "fresh"})
-        elif self._file.exists():
+        else:
             self._read()
 
     def keep_output(self, output: bytes) -> str:
@@ -55,19 +57,12 @@ class RunLog:
         self.runs[environment].append(run)
 
     def _append(self, record: Mapping[str, object]) -> None:
-        with self._file.open("a+b") as file:
-            # A kill or a full disk may have cut the last line short; it must not swallow this one.
-            size = file.tell()
-            torn = size > 0 and os.pread(file.fileno(), 1, size - 1) != b"\n"
-            file.write(b"\n" * torn + json.dumps({"format": FORMAT, **record}).encode() + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
+        append_records(self._file, [{"format": FORMAT, **record}])
 
     def _read(self) -> None:
-        with self._file.open("rb") as file:
-            for line in file:
-                with contextlib.suppress(ValueError, KeyError, TypeError):  # That run is simply made again.
-                    self._take(json.loads(line))
+        for record in read_records(self._file):
+            with contextlib.suppress(KeyError, TypeError, AttributeError):  # That run is simply made again.
+                self._take(record)
 
     def _take(self, record: dict[str, Any]) -> None:
         if record["format"] > FORMAT:
@@ -76,8 +71,9 @@ class RunLog:
             self.loads.clear()
             self.runs.clear()
         elif record["kind"] == "load":
+            origins = {name: Origin(**origin) for name, origin in record["origins"].items()}
             self.loads[record["environment"]] = Load(
-                Run.from_json(record["run"]), record["seconds"], record["requires"]
+                Run.from_json(record["run"]), record["seconds"], record["requires"], origins
             )
         elif record["kind"] == "run":
             self.runs[record["environment"]].append(Run.from_json(record["run"]))

@@ -75,6 +75,25 @@ class Swap:
 
 
 @dataclass(frozen=True)
+class CommitRecord:
+    sha: str
+    subject: str
+    package: str
+    pull_request: int | None
+    url: str | None
+    files: tuple[str, ...]
+    cherry_picked_from: str | None
+
+
+@dataclass(frozen=True)
+class OverlayRecord:
+    package: str
+    sha: str
+    wheel: str
+    outcome: str
+
+
+@dataclass(frozen=True)
 class MetricChange:
     before: float
     after: float
@@ -96,7 +115,10 @@ class Result:
     suspects: tuple[str, ...] = ()
     confidence: float = 0.0
     blame: tuple[str, ...] = ()
-    commits: tuple[Mapping[str, object], ...] = ()
+    commits: tuple[CommitRecord, ...] = ()
+    commit_found: bool = False
+    compare: Mapping[str, str] = field(default_factory=dict)
+    overlays: tuple[OverlayRecord, ...] = field(default=(), repr=False)
     runs: tuple[RunRecord, ...] = field(default=(), repr=False)
     notes: tuple[str, ...] = ()
     failures: tuple[Failure, ...] = field(default=(), repr=False)

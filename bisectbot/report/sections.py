@@ -7,6 +7,8 @@ from bisectbot.report import pictures
 from bisectbot.report.result import Result, Side
 from bisectbot.words import count
 
+_FEW = 12
+
 
 @dataclass(frozen=True)
 class Section:
@@ -20,6 +22,12 @@ class Section:
 
 def sections(result: Result) -> Iterator[Section]:
     before, after = result.before, result.after
+    if result.commit_found:
+        commit = result.commits[0]
+        files = [f"  {name}" for name in _first_few(commit.files)]
+        yield Section("The commit", [commit.url or commit.sha, commit.subject, *files])
+    elif result.commits:
+        yield Section("Suspect commits", _first_few([f"{one.sha[:10]} {one.subject}" for one in result.commits]))
     if before and after:
         yield Section("What differs", table=[("package", "before", "after"), *_differences(result, before, after)])
     if result.swaps:
@@ -45,6 +53,10 @@ def sections(result: Result) -> Iterator[Section]:
         yield Section("What the builds showed", table=[("builds", "outcome", ""), *rows])
     if before and after:
         yield Section("To recreate both venvs", [*before.recreate, "", *after.recreate], folded=True)
+
+
+def _first_few(lines: Sequence[str]) -> list[str]:
+    return [*lines[:_FEW], *([f"and {len(lines) - _FEW} more"] if lines[_FEW:] else [])]
 
 
 def footer(result: Result) -> str:

@@ -17,6 +17,9 @@ class Outcome(StrEnum):
     """It cannot be installed, loaded or tested."""
 
 
+DECIDED = (Outcome.PASS, Outcome.FAIL)
+
+
 @dataclass(frozen=True)
 class Tally:
     """How one candidate's runs ended."""

@@ -1,13 +1,14 @@
 """The whole search: both ends, then releases, then nightlies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from bisectbot.search.evidence import UNTRIED, Bench, Outcome, OutOfBudget, Tally
+from bisectbot.search.evidence import DECIDED, UNTRIED, Bench, Outcome, OutOfBudget, Tally
 from bisectbot.search.finding import Ending, Finding
-from bisectbot.search.line import Candidate, line_between, listed, nightlies_from
+from bisectbot.search.ghosts import where_to_look
+from bisectbot.search.line import Candidate, beside, line_between, listed, nightlies_from
 from bisectbot.search.posterior import passes_to_trust
-from bisectbot.search.step import Span, advise, best_so_far
+from bisectbot.search.step import MAX_BLOCKED, Span, advise, best_so_far
 
 # Passes at the bad end before it counts as not reproduced.
 BAD_END_TRIES = 20
@@ -20,6 +21,8 @@ class Hunt:
     candidates: Sequence[Candidate]
     bench: Bench
     steady: bool
+    summon: Callable[[int], bool] = lambda _: False
+    """Looks for an unlisted day's nightly. On success, that candidate is an ordinary one from then on."""
     _line: list[int] = field(default_factory=list)
 
     def search(self, good: int | None, bad: int) -> Finding:
@@ -56,20 +59,24 @@ class Hunt:
 
     def _locate(self, good: int | None, bad: int) -> Finding:
         while True:
-            start = (
-                good
-                if good is not None
-                else self._stride(listed(self.candidates, range(bad - 1, -1, -1)), Outcome.PASS)
-            )
+            start = good if good is not None else self._stride(self._before(bad), Outcome.PASS)
             if start is None:
                 return Finding(Ending.NO_GOOD, None, bad)
-            if finding := self._narrow(line_between(self.candidates, start, bad)):
+            if finding := self._close_in(start, bad):
                 return self._beyond_release(finding)
             if good is not None:
                 return Finding(Ending.GOOD_FAILS, good, bad)
 
+    def _close_in(self, good: int, bad: int, without: Collection[int] = ()) -> Finding | None:
+        """Narrow down among the known builds, then among any others that turn up. None if the good end fails."""
+        while finding := self._narrow([one for one in line_between(self.candidates, good, bad) if one not in without]):
+            assert finding.good is not None and finding.bad is not None
+            days = where_to_look(self.candidates, finding.good, finding.bad, finding.between)
+            if len(finding.between) >= MAX_BLOCKED or not any(map(self.summon, days)):
+                break
+        return finding
+
     def _narrow(self, line: list[int]) -> Finding | None:
-        """None if the good end turns out to fail."""
         self._line = line
         releases = [place for place, one in enumerate(line) if self.candidates[one].branch]
         first = releases if len(releases) < len(line) else []
@@ -80,7 +87,9 @@ class Hunt:
             step = advise(tallies, self.steady, self.bench.install_cost(), first)
             if isinstance(step, Span):
                 return self._located(step) if step.good >= 0 else None
-            self.bench.expect(step.installs_left)
+            near = sorted(line[step.place - 1 : step.place + 2])
+            unlisted = sum(one.unlisted_day for one in self.candidates[near[0] : near[-1]]) if near else 0
+            self.bench.expect(max(step.installs_left, unlisted.bit_length()))
             self.bench.run(line[step.place])
 
     def _located(self, span: Span) -> Finding:
@@ -95,41 +104,53 @@ class Hunt:
             return finding
         release, nightly = (good, bad) if self.candidates[good].branch else (bad, good)
         step = 1 if release > nightly else -1
-        if not (run := nightlies_from(self.candidates, release, step)):
-            return finding
-        earlier = listed(self.candidates, range(run[-1] - 1, -1, -1)) if step < 0 else []
+        # Unlisted nightlies past the cut are worth asking for only if those on this side could be had.
+        run = nightlies_from(self.candidates, release, step, beside(self.candidates[release], self.candidates[nightly]))
         wanted = Outcome.PASS if release == good else Outcome.FAIL
-        passed_over = {one for one in range(*sorted((nightly, run[-1]))) if self.candidates[one].branch}
-        while (anchor := self._stride([*run, *earlier], wanted)) is not None:
+        while True:
+            anchor = self._stride(run, wanted)
+            if not (decided := [one for one in run if self._tally(one).verdict in DECIDED]):
+                return finding
+            if anchor is None and step > 0:
+                return replace(finding, branch_only=True)
+            reach = decided[-1] if anchor is None else anchor
+            if anchor is None and (anchor := self._stride(self._before(reach), wanted)) is None:
+                return Finding(Ending.NO_GOOD, None, bad, overruled=(release,)) if release == good else finding
             ends = (anchor, bad) if release == good else (good, anchor)
-            if wider := self._narrow([one for one in line_between(self.candidates, *ends) if one not in passed_over]):
-                agreed = {wider.good, wider.bad} == {nightly, anchor} and anchor == run[0]
-                return replace(wider, overruled=() if agreed else (release,))
-            if self._tally(ends[0]).verdict is not Outcome.FAIL or release != good:
-                return Finding(Ending.GOOD_FAILS, ends[0], ends[1])
-        if not any(self._tally(one).verdict in (Outcome.PASS, Outcome.FAIL) for one in run):
-            return finding
-        if step > 0:
-            return replace(finding, branch_only=True)
-        return Finding(Ending.NO_GOOD, None, bad, overruled=(release,)) if release == good else finding
+            passed_over = [one for one in range(*sorted((nightly, reach))) if self.candidates[one].branch]
+            if wider := self._close_in(*ends, without=passed_over):
+                return replace(wider, overruled=() if nightly in (wider.good, wider.bad) else (release,))
+            if release != good:
+                return Finding(Ending.GOOD_FAILS, *ends)
 
     def _stride(self, outward: Sequence[int], wanted: Outcome) -> int | None:
         """The first of `outward` found to give `wanted`, looking in doubling strides."""
+
+        def look(place: int) -> tuple[int, Outcome]:
+            there = (
+                one for one in outward[place : place + 2] if not self.candidates[one].unlisted_day or self.summon(one)
+            )
+            one = next(there, None)
+            return (outward[place], Outcome.SKIP) if one is None else (one, self.settle(one))
+
         places = sorted({min(2**power - 1, len(outward)) - 1 for power in range(1, len(outward).bit_length() + 1)})
         furthest = -1
         for place in places:
-            if (verdict := self.settle(outward[place])) is wanted:
-                return outward[place]
-            if verdict in (Outcome.PASS, Outcome.FAIL):
-                furthest = place
+            one, verdict = look(place)
+            if verdict is wanted:
+                return one
+            furthest = place if verdict in DECIDED else furthest
         # Old builds tend to be untestable, and what is wanted may lie just short of them.
         blocked = next((place for place in places if place > furthest), furthest)
         while blocked - furthest > 1:
-            middle = (furthest + blocked) // 2
-            if (verdict := self.settle(outward[middle])) is wanted:
-                return outward[middle]
-            furthest, blocked = (middle, blocked) if verdict in (Outcome.PASS, Outcome.FAIL) else (furthest, middle)
+            one, verdict = look(middle := (furthest + blocked) // 2)
+            if verdict is wanted:
+                return one
+            furthest, blocked = (middle, blocked) if verdict in DECIDED else (furthest, middle)
         return None
+
+    def _before(self, candidate: int) -> list[int]:
+        return listed(self.candidates, range(candidate - 1, -1, -1))
 
     def _tally(self, candidate: int) -> Tally:
         return self.bench.tallies().get(candidate, UNTRIED)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 _BESIDE = timedelta(days=14)
+_LONGEST_GUESS = 127
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Candidate:
     """A release: it lies off the main line, so it cannot speak for its neighbours."""
     hidden: bool = False
     """Searched only as an end."""
+    unlisted_day: bool = False
+    """No nightly of this day is known, but one may be found by asking."""
 
 
 def listed(candidates: Sequence[Candidate], numbers: range) -> list[int]:
@@ -35,14 +38,20 @@ def line_between(candidates: Sequence[Candidate], good: int, bad: int) -> list[i
     return [good, *inner, bad]
 
 
-def nightlies_from(candidates: Sequence[Candidate], release: int, step: int) -> list[int]:
+def nightlies_from(candidates: Sequence[Candidate], release: int, step: int, unlisted: bool = False) -> list[int]:
     """The unbroken run of nightlies that starts beside a release's cut, going forward or back."""
-    run, day = [], candidates[release].day
-    for one in listed(candidates, range(release + step, len(candidates) if step > 0 else -1, step)):
+    run: list[int] = []
+    last = candidates[release]
+    for one in range(release + step, len(candidates) if step > 0 else -1, step):
         candidate = candidates[one]
-        if not candidate.branch:
-            if day is None or candidate.day is None or abs(candidate.day - day) > _BESIDE:
+        guessed = unlisted and candidate.unlisted_day and len(run) < _LONGEST_GUESS
+        if guessed or not (candidate.branch or candidate.hidden):
+            if not beside(candidate, last):
                 break
             run.append(one)
-            day = candidate.day
+            last = candidate
     return run
+
+
+def beside(one: Candidate, other: Candidate) -> bool:
+    return bool(one.day and other.day and abs(one.day - other.day) <= _BESIDE)

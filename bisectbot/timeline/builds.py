@@ -12,6 +12,7 @@ from bisectbot.timeline.wheels import Wheel, nightly_date
 
 # Nightlies keep a release's number for up to this long after its branch is cut.
 _BUMP_LAG = timedelta(days=21)
+_BEFORE_THE_FIRST = timedelta(days=120)
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,22 @@ def order_builds(wheels: Iterable[Wheel], stack: Stack) -> list[Build]:
         floor = max(floor, day or floor)
         placed.append(((floor, 1), Build(version, day, tuple(groups[version]))))
     return [build for _, build in sorted(placed, key=lambda pair: pair[0])]
+
+
+def with_unlisted_days(builds: Sequence[Build], until: date) -> list[Build]:
+    """Add a build without wheels for each day before `until` that has no nightly."""
+    taken = {build.day for build in builds if build.nightly}
+    day = min(build.day for build in builds if build.day) - _BEFORE_THE_FIRST
+    merged = []
+    for build in (*builds, None):
+        # A release comes after the nightly of its cut's day.
+        last = (build.day or date.min) if build else until
+        while day < until and day <= last:
+            if day not in taken:
+                merged.append(Build(Version(f"0.dev{day:%Y%m%d}"), day, ()))
+            day += timedelta(days=1)
+        merged += [build] if build else []
+    return merged
 
 
 def _series(version: Version) -> tuple[int, ...]:

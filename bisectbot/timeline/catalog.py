@@ -12,10 +12,12 @@ import requests
 from pypi_simple import ACCEPT_JSON_PREFERRED, parse_links_stream
 
 from bisectbot.errors import MachineError
+from bisectbot.machine.workspace import cache_root
 from bisectbot.options import Options
 from bisectbot.timeline import http
 from bisectbot.timeline.cuda import KNOWN_VARIANTS
 from bisectbot.timeline.mirrors import configured_pypi
+from bisectbot.timeline.seen import Seen
 from bisectbot.timeline.stacks import Stack
 from bisectbot.timeline.wheels import Source, Wheel, parse_file
 
@@ -52,7 +54,8 @@ class Catalog:
         self.pypi_url = None if options.offline else options.pypi_url or configured_pypi()
         self.vendors = not (options.offline or options.pypi_only)
         """Whether PyTorch's and NVIDIA's indexes may be contacted."""
-        self._page = Once(_read_page)
+        self.seen = Seen(cache_root(options.cache_dir), options.torch_url)
+        self._page = Once(self._read)
         self._variants = Once(self._list_variants)
         self.folders = Once(self._list_folders)
 
@@ -89,6 +92,12 @@ class Catalog:
             return self._page((url, name, source, variant)) if self.vendors else []
         except MachineError as error:
             raise MachineError(f"{error} With --pypi-only, releases can be searched without it.") from None
+
+    def _read(self, request: tuple[str, str, Source, str | None]) -> list[Wheel]:
+        files = _read_page(request)
+        if request[0].startswith(f"{self._options.torch_url}/nightly/"):
+            self.seen.remember(request[1], files)
+        return files
 
     def _list_variants(self, _: None) -> list[str]:
         try:

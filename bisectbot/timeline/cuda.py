@@ -3,11 +3,28 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 from bisectbot.machine.gpu import Gpu
 
-KNOWN_VARIANTS = ("cpu", "cu118", "cu121", "cu124", "cu126", "cu128", "cu129", "cu130", "cu132", "cu134")
+# The first and last night of each variant, for guessing the names of nightlies that are no longer listed.
+_NIGHTS = {
+    "cu118": (date.min, date(2025, 6, 9)),
+    "cu121": (date.min, date(2024, 11, 12)),
+    "cu124": (date(2024, 5, 1), date(2025, 2, 26)),
+    "cu126": (date(2024, 11, 15), date.max),
+    "cu128": (date(2025, 2, 3), date(2026, 4, 7)),
+    "cu129": (date(2025, 6, 16), date(2025, 9, 1)),
+    "cu130": (date(2025, 8, 27), date.max),
+    "cu132": (date(2026, 4, 1), date.max),
+    "cu134": (date(2026, 8, 10), date.max),
+}
+KNOWN_VARIANTS = ("cpu", *_NIGHTS)
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
+
+
+def nightly_variants(day: date) -> list[str]:
+    return [variant for variant, (first, last) in _NIGHTS.items() if first <= day <= last]
 
 
 def number(variant: str) -> int:

@@ -49,6 +49,10 @@ class Needs:
     def of(self, name: str) -> list[Requirement]:
         return [wanted for wanted in self.requirements if wanted.name == name]
 
+    def supplies(self, name: str) -> bool:
+        """Whether the user has provided this package's files, so that there is nothing to choose."""
+        return name in self.inherited or any(wanted.url for wanted in self.of(name))
+
 
 def is_held(wanted: Requirement) -> bool:
     return bool(wanted.url) or any(part.operator in ("==", "===") for part in wanted.specifier)

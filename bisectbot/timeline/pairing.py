@@ -13,6 +13,7 @@ from bisectbot.machine.pythons import Python
 from bisectbot.timeline import cuda, partners
 from bisectbot.timeline.builds import Build, by_version, first_upload
 from bisectbot.timeline.catalog import Catalog
+from bisectbot.timeline.delisted import Delisted
 from bisectbot.timeline.metadata import Metadata
 from bisectbot.timeline.needs import Needs, is_held
 from bisectbot.timeline.stacks import TORCH, Stack, Stacks
@@ -50,6 +51,7 @@ class Pairer:
     stacks: Stacks
     needs: Needs
     catalog: Catalog
+    delisted: Delisted
     metadata: Metadata
     preference: cuda.Preference
     pythons: Sequence[Python]
@@ -102,16 +104,16 @@ class Pairer:
     def _wanted(self, name: str, python: Python) -> list[Requirement]:
         return [one for one in self.needs.of(name) if not one.marker or one.marker.evaluate(python.markers)]
 
-    def _supplied(self, name: str) -> bool:
-        return name in self.needs.inherited or any(wanted.url for wanted in self.needs.of(name))
-
     def _offers(
-        self, name: str, allowed: SpecifierSet, nightly: bool, variant: str | None, python: Python
+        self, name: str, allowed: SpecifierSet, nightly: bool, variant: str | None, python: Python, day: date | None
     ) -> dict[Version, list[Wheel]]:
         """The usable versions of a stack package in one channel, each with its best file first."""
         pinned = any(map(is_held, self._wanted(name, python)))
+        known = self.catalog.files(self.stacks[name], nightly, variant)
+        if nightly and variant and (day := _pinned_night(allowed) or day):
+            known += self.delisted.around(self.stacks[name], day, variant, python, allowed)
         offers = {}
-        for version, files in by_version(self.catalog.files(self.stacks[name], nightly, variant)).items():
+        for version, files in by_version(known).items():
             if bool(nightly_date(version)) != nightly:
                 continue
             if not pinned and (files[0].yanked or (version.is_prerelease and not nightly)):
@@ -130,21 +132,21 @@ class Pairer:
             return [lead]
         declared, wanted = self.metadata.range_for(TORCH, lead, python), self._wanted(TORCH, python)
         implied = self.stack.index != "pypi" or any(map(self.needs.of, self.stack.companions))
-        if self._supplied(TORCH) or (declared is None and not wanted and not implied):
+        if self.needs.supplies(TORCH) or (declared is None and not wanted and not implied):
             return [None]
         allowed = SpecifierSet(",".join([str(declared or ""), *(str(one.specifier) for one in wanted)]))
         held = any(map(is_held, wanted))
         pins_release = any(part.operator == "==" and not part.prereleases for part in allowed)
-        nightly = _pins_nightly(allowed) if held else self._is_vendor_nightly(lead) and not pins_release
+        nightly = bool(_pinned_night(allowed)) if held else self._is_vendor_nightly(lead) and not pins_release
         # A wheel from PyPI may have been built for a variant in which torch was never published.
         variants = [built_for] if lead.variant else list(dict.fromkeys([built_for, None]))
         for variant in variants:
-            if offers := self._offers(TORCH, allowed, nightly, variant, python):
+            if offers := self._offers(TORCH, allowed, nightly, variant, python, lead.day):
                 break
         else:
             kind = "nightly" if nightly else "release"
             limits = [*filter(None, [str(allowed) and f"`{allowed}`", lead.variant]), f"Python {python}"]
-            raise Untestable(f"no listed torch {kind} matches {listing(limits)}")
+            raise Untestable(f"no torch {kind} that can be had matches {listing(limits)}")
         if held:
             versions = [max(offers)]
         elif nightly:
@@ -152,7 +154,7 @@ class Pairer:
         else:
             versions = partners.released_torches(offers, build.built)
         if not versions:
-            raise Untestable(f"the torch nightlies from around {lead.day} are no longer listed")
+            raise Untestable(f"the torch nightlies from around {lead.day} are gone")
         return [offers[version][0] for version in versions]
 
     def _is_vendor_nightly(self, lead: Wheel) -> bool:
@@ -166,7 +168,7 @@ class Pairer:
         wheels = [lead, *([torch] if torch and torch is not lead else [])]
         for name in self.stack.companions:
             declared = self.metadata.range_for(name, lead, python)
-            if not self._supplied(name) and (declared is not None or self._wanted(name, python)):
+            if not self.needs.supplies(name) and (declared is not None or self._wanted(name, python)):
                 wheels.append(self._companion(name, declared, lead, build, torch, python))
         warnings = []
         if torch and built_for and torch_for and built_for != torch_for:
@@ -177,7 +179,7 @@ class Pairer:
         asked = [*self.metadata.requires(lead, python), *self.needs.requirements]
         tensorrt = [one for one in asked if TENSORRT.fullmatch(one.name)]
         lacking: list[str] = []
-        if tensorrt and not any(self._supplied(one.name) for one in tensorrt):
+        if tensorrt and not any(self.needs.supplies(one.name) for one in tensorrt):
             major = cuda.major(variant) if variant else None
             parts, lacking = choose_tensorrt(tensorrt, major, build.built, python, self.catalog)
             wheels += parts
@@ -195,11 +197,12 @@ class Pairer:
         allowed = SpecifierSet(",".join([str(declared or ""), *(str(one.specifier) for one in wanted)]))
         nightly = self.stacks[name].index == "pytorch" and bool(torch and nightly_date(torch.version))
         if any(map(is_held, wanted)):
-            nightly = _pins_nightly(allowed)
-        offers = self._offers(name, allowed, nightly, torch.variant if torch else lead.variant, python)
+            nightly = bool(_pinned_night(allowed))
+        anchor = self._anchor(build, torch, python)
+        offers = self._offers(name, allowed, nightly, torch.variant if torch else lead.variant, python, anchor)
         torch_version = torch.version if torch else self._inherited_torch()
         accepting = []
-        for version in partners.companions_near(offers, self._anchor(build, torch, python))[:_COMPANIONS_READ]:
+        for version in partners.companions_near(offers, anchor)[:_COMPANIONS_READ]:
             wheel = offers[version][0]
             accepted = self.metadata.range_for(TORCH, wheel, python) or SpecifierSet()
             if torch_version is None or accepted.contains(torch_version, prereleases=True):
@@ -228,27 +231,7 @@ class Pairer:
             return uploaded.date() if uploaded else day
         return day
 
-    def with_private_pins(self, pairing: Pairing) -> tuple[Wheel, ...]:
-        """The pairing's wheels, and those that they pin and that PyPI lacks, such as a nightly's triton."""
-        wheels = {wheel.name: wheel for wheel in pairing.wheels}
-        for wheel in pairing.wheels:
-            if wheel.source != "pytorch" or not wheel.variant:
-                continue
-            for needed in self.metadata.requires(wheel, pairing.python):
-                known = needed.name in (*wheels, *pairing.replaced) or self._supplied(needed.name)
-                if known or not is_held(needed):
-                    continue
-                if not self._pinned(needed, self.catalog.pypi(needed.name), pairing.python):
-                    beside = self.catalog.pytorch(needed.name, bool(nightly_date(wheel.version)), wheel.variant)
-                    if found := self._pinned(needed, beside, pairing.python):
-                        wheels[needed.name] = found
-        return tuple(wheels.values())
 
-    @staticmethod
-    def _pinned(needed: Requirement, files: Sequence[Wheel], python: Python) -> Wheel | None:
-        matching = [one for one in files if one.tags and needed.specifier.contains(one.version, prereleases=True)]
-        return best_file(matching, python)
-
-
-def _pins_nightly(allowed: SpecifierSet) -> bool:
-    return any(part.operator in ("==", "===") and ".dev" in part.version for part in allowed)
+def _pinned_night(allowed: SpecifierSet) -> date | None:
+    pins = (part.version for part in allowed if part.operator == "==" and ".dev" in part.version)
+    return next((nightly_date(Version(pin)) for pin in pins), None)

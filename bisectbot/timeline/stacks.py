@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +30,20 @@ class Stack:
     cuda_file: str | None = None
     cuts: Mapping[tuple[int, ...], date] = field(default_factory=dict)
     cuts_from: str | None = None
+    repository: str | None = None
+    source_root: str | None = None
+    nightly_at: time | None = None
 
 
 Stacks = Mapping[str, Stack]
 
 _LISTS = ("imports", "companions", "undeclared", "extras", "family")
 _KINDS: Mapping[str, tuple[type, str]] = {
-    **dict.fromkeys(("lead", "index", "cuda-file", "cuts-from"), (str, "text")),
+    **dict.fromkeys(("lead", "index", "cuda-file", "cuts-from", "repository", "source-root"), (str, "text")),
     **dict.fromkeys(("priority", "torch-lag-days"), (int, "a whole number")),
     **dict.fromkeys(_LISTS, (list, "a list of names")),
     "cuts": (dict, "a table"),
+    "nightly-at": (time, "a time such as 11:30:00"),
 }
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bisectbot.machine.pythons import Python
+from bisectbot.venvs.overlay import Overlay
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,25 @@ class Lock:
     modules: tuple[str, ...]
     """What must import, in this order, for the stack to count as loaded."""
     notes: tuple[str, ...] = field(default=(), compare=False)
+    overlay: Overlay | None = None
+
+    @property
+    def venv_key(self) -> str:
+        pins = sorted([pin.requirement, pin.version, pin.stamp] for pin in self.pins.values())
+        return _digest([[str(self.python), self.python.request], pins, self.modules])
 
     @property
     def key(self) -> str:
-        pins = sorted([pin.requirement, pin.version, pin.stamp] for pin in self.pins.values())
-        python = [str(self.python), self.python.request]
-        return hashlib.sha256(json.dumps([python, pins, self.modules]).encode()).hexdigest()[:20]
+        """Overlays share a venv, but not their runs."""
+        return _digest([self.venv_key, self.overlay.files]) if self.overlay else self.venv_key
 
     @property
     def build_flags(self) -> list[str]:
         return wheels_only([name for name, pin in self.pins.items() if pin.sdist])
+
+
+def _digest(parts: list[object]) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
 
 def wheels_only(except_for: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from bisectbot.errors import Untestable
 from bisectbot.machine.pythons import Python
 from bisectbot.timeline.needs import is_held
 from bisectbot.timeline.pairing import Pairer, Pairing
+from bisectbot.timeline.pins import with_private_pins
 from bisectbot.timeline.stacks import TORCH, stack_for
 from bisectbot.timeline.tensorrt import TENSORRT
 from bisectbot.timeline.wheels import Wheel
@@ -35,7 +36,7 @@ class Resolver:
     def lock(self, pairing: Pairing) -> Lock:
         if pairing.obstacle:
             raise Untestable(pairing.obstacle)
-        wheels = self.pairer.with_private_pins(pairing)
+        wheels = with_private_pins(pairing, self.pairer)
         chosen = {wheel.name: _pin(wheel) for wheel in wheels}
         needs, stacks = self.pairer.needs, self.pairer.stacks
         present = [stack_for(stacks, name) for name in dict.fromkeys([*chosen, *needs.inherited]) if name in stacks]

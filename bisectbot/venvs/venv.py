@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.metadata import distributions
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -13,7 +13,9 @@ from packaging.version import InvalidVersion, Version
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.machine.pythons import Inherited
 from bisectbot.timeline.needs import satisfies
+from bisectbot.venvs.contents import Origin, origin_of
 from bisectbot.venvs.lock import Lock
+from bisectbot.venvs.overlay import Canvas
 from bisectbot.venvs.uv import Uv
 from bisectbot.words import plain
 
@@ -24,6 +26,8 @@ class Venv:
     site: Path
     requires: Mapping[str, list[str]]
     """The names that each installed package depends on."""
+    origins: Mapping[str, Origin]
+    canvas: Canvas
 
     @property
     def python(self) -> Path:
@@ -38,7 +42,7 @@ class Installer:
     """The inherited versions that count."""
 
     def install(self, lock: Lock, on_download: Callable[[str], None]) -> Venv:
-        root = self.uv.work / lock.key
+        root = self.uv.work / lock.venv_key
         self.uv.run(["venv", "--clear", "--no-project", "--python", lock.python.request, str(root)])
 
         def on_line(line: str) -> None:
@@ -49,10 +53,12 @@ class Installer:
         requirements = [pin.requirement for pin in lock.pins.values()]
         self.uv.run([*arguments, *self.uv.index_flags, *lock.build_flags], requirements, on_line)
         site = _site(root, lock)
-        requires = self._check(site, lock)
+        found = {str(canonicalize_name(one.name)): one for one in distributions(path=[str(site)])}
+        requires = self._check(found, lock)
+        origins = {name: origin_of(found[name], site) for name in lock.pins}
         if self.inherited:
             (site / "zz_inherited.pth").write_text(_layering(self.inherited) + "\n")
-        return Venv(root, site, requires)
+        return Venv(root, site, requires, origins, Canvas(site, root / "lifted"))
 
     def recipe(self, lock: Lock, folder: str) -> list[str]:
         """Shell commands that make the same venv in `folder`."""
@@ -69,13 +75,12 @@ class Installer:
             commands.append(f"echo {shlex.quote(_layering(self.inherited))} > {shlex.quote(str(target))}")
         return list(map(plain, commands))
 
-    def _check(self, site: Path, lock: Lock) -> dict[str, list[str]]:
+    def _check(self, found: Mapping[str, Distribution], lock: Lock) -> dict[str, list[str]]:
         """Compare what is there with what was asked for, without starting the venv's interpreter."""
-        found = {str(canonicalize_name(one.name)): one for one in distributions(path=[str(site)])}
         requires: dict[str, list[str]] = {}
         for name, pin in lock.pins.items():
             if name not in found:
-                raise MachineError(f"uv reported success, but {name} is not in {site}.")
+                raise MachineError(f"uv reported success, but {name} is not in the venv.")
             if not _same_version(found[name].version, pin.version):
                 raise Untestable(f"asked for {name} {pin.version}, but {plain(found[name].version)} was installed")
             requires[name] = []

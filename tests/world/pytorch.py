@@ -134,6 +134,11 @@ def _publish_releases(index):
         for variant in [*offered, "cpu", None]:
             folder, full = (f"/whl/{variant}", f"{version}+{variant}") if variant else ("/simple", version)
             index.add(folder, torch(full, cut, its_abi, f"{day}T10:00:00Z"))
+            local = f"+{variant}" if variant else ""
+            vision = module(
+                "torchvision", f"0.{minor + 15}.0{local}", requires=[f"torch=={version}"], uploaded=f"{day}T11:00:00Z"
+            )
+            index.add(folder, vision, module("torchao", f"0.{minor + 4}.0{local}", uploaded=f"{day}T11:00:00Z"))
             if variant != "cpu":
                 cuda = variant or offered[-1]
                 index.add(folder, torch_tensorrt(full, cut, its_abi, f"{day}T20:00:00Z", torch_range, tensorrt, cuda))

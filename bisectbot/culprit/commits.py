@@ -1,0 +1,65 @@
+"""What commit messages and file lists say: reverts, cherry-picks, and who could have changed native code."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from pathlib import PurePosixPath
+
+from bisectbot.culprit.history import Commit, History
+
+_NOT_BUILT = re.compile(
+    r"(^|/)(docs?|docsrc|tests?|examples?|benchmarks?|notebooks?|tutorials?)/|\.(md|rst|ipynb|png|jpg|svg)$"
+    r"|^(LICENSE|CODEOWNERS|\.[\w.-]+$)"
+)
+
+
+def revert_of(commit: Commit, later: Sequence[Commit]) -> Commit | None:
+    """The last of `later` that says that it undoes `commit`."""
+
+    def reverts(other: Commit) -> bool:
+        named = re.findall(r"reverts commit ([0-9a-f]{7,40})", other.body)
+        if any(map(commit.sha.startswith, named)):
+            return True
+        number = commit.pull_request and re.search(rf"#{commit.pull_request}\b", other.subject)
+        return bool(re.search(r"(?i)revert|back out", other.subject) and (number or _title(commit) in other.subject))
+
+    return next(filter(reverts, reversed(later)), None)
+
+
+def original_of(commit: Commit, history: History) -> Commit | None:
+    """For a commit on a release branch, the one on main that it copies."""
+    if (fork := history.merge_base(commit.sha, history.main)) in (commit.sha, None):
+        return None
+    trailer = re.search(r"cherry picked from commit ([0-9a-f]{7,40})", commit.body)
+    if trailer and (sha := history.resolve(trailer[1])):
+        return history.commit(sha)
+    alike = (one for one in history.log(f"{fork}..{history.main}", files=False) if _title(one) == _title(commit))
+    same_files = (one for one in (history.commit(one.sha) for one in alike) if set(one.files) & set(commit.files))
+    return next(same_files, None)
+
+
+def _title(commit: Commit) -> str:
+    return re.sub(r"(?i)^\W*cherry.?pick\W*|(\s*\(#\d+\))+$", "", commit.subject)
+
+
+def native_suspects(
+    commits: Sequence[Commit], is_python: Callable[[str], object], traceback: Collection[str]
+) -> list[Commit]:
+    """Commits that changed something built, other than shipped Python. Those in the traceback's files come first."""
+    return by_traceback(
+        [
+            commit
+            for commit in commits
+            if any(not is_python(path) and not _NOT_BUILT.search(path) for path in commit.files)
+        ],
+        traceback,
+    )
+
+
+def by_traceback(commits: Sequence[Commit], traceback: Collection[str]) -> list[Commit]:
+    def touches(commit: Commit) -> bool:
+        return any(
+            path.endswith(name) or PurePosixPath(path).name == name for path in commit.files for name in traceback
+        )
+
+    # Changes to CI scripts can change a build too, but seldom do.
+    return sorted(commits, key=lambda commit: (not touches(commit), all(path.startswith(".") for path in commit.files)))

@@ -1,0 +1,158 @@
+"""A package's git history: a cached partial clone, or the user's own, which is only read."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from bisectbot.machine.workspace import exclusive, workspace
+from bisectbot.words import plain, quote
+
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # A missing git must cost the commit, not the answer.
+import git
+
+_QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_READ_ONLY = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
+# pytorch/pytorch has a tag for every run of its CI.
+_REFS = ("+HEAD:refs/heads/main", "+refs/heads/nightly*:refs/heads/nightly*", "+refs/tags/*:refs/tags/*")
+_NOT_REFS = ("^refs/tags/ciflow/*", "^refs/tags/trunk/*", "^refs/tags/viable/*")
+_FORMAT = "%x1e%H%x1f%P%x1f%ct%x1f%s%x1f%b%x1f"
+
+
+class NoCommit(Exception):
+    """Why the answer stays at the level of builds."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    sha: str
+    parents: tuple[str, ...]
+    time: datetime
+    subject: str
+    body: str
+    files: tuple[str, ...]
+    """Changed against the first parent."""
+
+    @property
+    def pull_request(self) -> int | None:
+        in_subject = re.search(r"\(#(\d+)\)$|^Merge pull request #(\d+)", self.subject)
+        found = in_subject or re.search(r"Pull Request resolved: \S+/pull/(\d+)", self.body)
+        return int(found[found.lastindex or 1]) if found else None
+
+
+class History:
+    def __init__(self, repo: git.Repo) -> None:
+        self._repo = repo
+        self.main = self.branch("main") or self.branch("master") or self.resolve("HEAD") or ""
+        if not self.main:
+            raise NoCommit("the repository has no commits")
+
+    def resolve(self, name: str) -> str | None:
+        with contextlib.suppress(git.GitCommandError):
+            return str(self._repo.git.rev_parse("--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"))
+        return None
+
+    def branch(self, name: str) -> str | None:
+        """The newest copy of a branch: in a user's clone, a remote's may be ahead of the local one."""
+        refs = (f"refs/heads/{name}", f"refs/remotes/*/{name}")
+        return (
+            str(self._repo.git.for_each_ref("--sort=-committerdate", "--count=1", "--format=%(objectname)", *refs))
+            or None
+        )
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        with contextlib.suppress(git.GitCommandError):
+            return str(self._repo.git.merge_base(one, other))
+        return None
+
+    def log(self, *selection: str, files: bool = True) -> list[Commit]:
+        """Along first parents, oldest first."""
+        listing = ["--name-only", "--no-renames", "--diff-merges=first-parent"] if files else []
+        text = self._repo.git(c=["core.quotePath=false", "log.showSignature=false"]).log(
+            "--first-parent", f"--format={_FORMAT}", *listing, *selection, "--"
+        )
+        commits = []
+        for entry in reversed(text.split("\x1e")[1:]):
+            if len(fields := entry.split("\x1f")) == 6:
+                sha, parents, seconds, subject, body, names = fields
+                time = datetime.fromtimestamp(int(seconds), UTC)
+                commits.append(
+                    Commit(sha, tuple(parents.split()), time, subject, body, tuple(filter(None, names.split("\n"))))
+                )
+        return commits
+
+    def commit(self, sha: str) -> Commit:
+        return self.log("-1", sha)[0]
+
+    def python_files(self, sha: str, paths: Sequence[str] = ()) -> dict[str, str]:
+        """Each regular Python file's blob, by path. No content is fetched for this."""
+        entries = (entry.partition("\t") for entry in self._repo.git.ls_tree("-r", "-z", sha, "--", *paths).split("\0"))
+        return {
+            path: facts.split()[2]
+            for facts, _, path in entries
+            if path.endswith(".py") and facts.startswith("100") and ".." not in path.split("/")
+        }
+
+    def prefetch(self, one: str, other: str, paths: Sequence[str]) -> None:
+        """A diff makes a partial clone fetch the changed files in one request, rather than one each."""
+        self._repo.git.diff("--shortstat", "--no-renames", "--no-ext-diff", one, other, "--", *paths)
+
+    def read(self, blob: str) -> bytes:
+        try:
+            return bytes(self._repo.git.get_object_data(blob)[3])
+        except ValueError:
+            raise NoCommit("the repository lacks the content of some files") from None
+
+
+@contextlib.contextmanager
+def open_history(where: str, cache: Path, offline: bool) -> Iterator[History]:
+    try:
+        with _local(Path(where)) if Path(where).is_absolute() else _cached(where, cache, offline) as repo:
+            yield History(repo)
+    except git.GitCommandNotFound:
+        raise NoCommit("git is not installed") from None
+    except (git.InvalidGitRepositoryError, git.NoSuchPathError):
+        raise NoCommit(f"{quote(where)} is not a git repository") from None
+    except git.GitCommandError as error:
+        said = re.findall(r"(?:fatal|error): (.+)", str(error.stderr))
+        raise NoCommit(f"git cannot read {quote(where)}: {quote(said[0] if said else str(error.stderr))}") from None
+
+
+def _local(path: Path) -> git.Repo:
+    repo = git.Repo(path, expand_vars=False)
+    repo.git.update_environment(**_READ_ONLY)
+    return repo
+
+
+def _cached(url: str, cache: Path, offline: bool) -> git.Repo:
+    folder = cache / "git" / hashlib.sha256(plain(url).encode()).hexdigest()[:16]
+    offline = offline and not url.startswith("file:")
+    if offline and not folder.exists():
+        raise NoCommit(f"--offline forbids cloning {quote(url)}; --repo can name a local clone")
+    if offline:
+        return _local(folder)
+    with workspace(folder.parent) as work, exclusive(folder.with_suffix(".lock")):
+        # A first clone is made aside, so that one cut short is never mistaken for the whole.
+        target = folder if folder.exists() else work / "clone"
+        with git.Repo.init(target, bare=True, expand_vars=False) as repo:
+            for stale in target.rglob("*.lock"):
+                stale.unlink()
+            repo.git.update_environment(**_QUIET)
+            repo.git.config("remote.origin.url", url)
+            repo.git.fetch("--quiet", "--filter=blob:none", "--no-tags", "--no-auto-gc", "origin", *_REFS, *_NOT_REFS)
+        target.rename(folder)
+    repo = git.Repo(folder, expand_vars=False)
+    repo.git.update_environment(**_QUIET)
+    return repo
+
+
+def web_address(repository: str | None) -> str | None:
+    """Where a repository's commits can be browsed, if that can be told."""
+    match = re.fullmatch(
+        r"(?:https://|git@|ssh://git@)(github\.com)[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?", plain(repository or "")
+    )
+    return f"https://{match[1]}/{match[2]}" if match else None

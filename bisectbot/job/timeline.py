@@ -1,0 +1,82 @@
+"""The builds as the search sees them, with a place kept for each day whose nightly may yet be found."""
+
+from collections.abc import Sequence
+from datetime import date, timedelta
+
+from bisectbot.errors import Untestable
+from bisectbot.machine.pythons import Python
+from bisectbot.search.line import Candidate
+from bisectbot.timeline.builds import Build, with_unlisted_days
+from bisectbot.timeline.cuda import Preference
+from bisectbot.timeline.delisted import Delisted, listed_since
+from bisectbot.timeline.pairing import Pairer
+from bisectbot.timeline.pins import with_private_pins
+from bisectbot.timeline.points import Point
+from bisectbot.timeline.stacks import Stack
+from bisectbot.timeline.wheels import Wheel, nightly_date
+
+_DAYS_AROUND_A_POINT = 3
+
+
+class Timeline:
+    def __init__(self, builds: Sequence[Build], stack: Stack, delisted: Delisted) -> None:
+        self._stack, self._delisted = stack, delisted
+        on_index = [one for one in builds if one.nightly and any(wheel.source == "pytorch" for wheel in one.wheels)]
+        since = listed_since([one.day for one in on_index if one.day])
+        self.builds = with_unlisted_days(builds, since) if since else list(builds)
+        self.candidates = list(map(_candidate, self.builds))
+        self.gone: set[int] = set()
+        """The unlisted days that were asked for in vain."""
+        self._by_day = {build.day: index for index, build in enumerate(self.builds) if not build.wheels}
+
+    def summon(self, index: int, pairer: Pairer) -> bool:
+        """Look for an unlisted day's nightly. It counts only if its torch and triton can be had too."""
+        if index in self.gone or (day := self.builds[index].day) is None:
+            return False
+        if wheels := self._delisted.of_day(self._stack, day, pairer.pythons[0], pairer.preference):
+            try:
+                with_private_pins(next(pairer.pairings(_build(wheels))), pairer)
+            except Untestable:
+                pass
+            else:
+                self._admit(index, wheels)
+                return True
+        self.gone.add(index)
+        return False
+
+    def may_be_unlisted(self, point: Point) -> bool:
+        return _day(point) in self._by_day
+
+    def look_for(self, point: Point, pythons: Sequence[Python], preference: Preference) -> None:
+        """The point's own nightly; for a date that has none, the nearest on each side."""
+        day, version = _day(point), point.version
+        assert day
+
+        def found(night: date) -> bool:
+            if (index := self._by_day.get(night)) is None or self.builds[index].wheels:
+                return True
+            series = (version.major, version.minor) if version else None
+            searches = (self._delisted.of_day(self._stack, night, python, preference, series) for python in pythons)
+            if wheels := next(filter(None, searches), None):
+                self._admit(index, wheels)
+            return bool(wheels)
+
+        if not found(day) and point.day:
+            for way in (-1, 1):
+                any(found(day + timedelta(way * days)) for days in range(1, _DAYS_AROUND_A_POINT + 1))
+
+    def _admit(self, index: int, wheels: Sequence[Wheel]) -> None:
+        self.builds[index] = _build(wheels)
+        self.candidates[index] = _candidate(self.builds[index])
+
+
+def _day(point: Point) -> date | None:
+    return point.day or (nightly_date(point.version) if point.version else None)
+
+
+def _build(wheels: Sequence[Wheel]) -> Build:
+    return Build(wheels[0].public, wheels[0].day, tuple(wheels))
+
+
+def _candidate(build: Build) -> Candidate:
+    return Candidate(build.day, not build.nightly, build.unlisted, unlisted_day=not build.wheels)
