@@ -67,6 +67,13 @@ def test_a_python_culprit_is_named_and_nothing_is_disturbed(desk, project, stead
     assert cached == ["def scale():\n    return 1\n", BROKEN["src/lib/core.py"]]
 
 
+def test_a_bare_mirror_without_a_config_file_will_do(desk, project):
+    sha = one_culprit(project)
+    project.git("clone", "-q", "--mirror", ".", "../mirror")
+    (desk.root / "mirror" / "config").unlink()
+    assert culprit(bisect(desk, project, repo=["lib=mirror"])) == sha
+
+
 def test_the_commit_of_a_fix(desk, project):
     project.commit("Break", BROKEN)
     project.release("1.0")

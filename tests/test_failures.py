@@ -55,6 +55,19 @@ DIFFERENT = {
         RELAY.format("unimplemented('call_method __mro__')"),
         RELAY.format("unimplemented('dynamic shape')"),
     ),
+    "one raise about two operators": (
+        go(
+            "for op in ['relu']:\n        raise NotImplementedError(f'Conversion of function {op} not currently supported')"
+        ),
+        go(
+            "for op in ['scatter']:\n        raise NotImplementedError(f'Conversion of function {op} not currently supported')"
+        ),
+    ),
+    "two raised exits": (go("raise SystemExit('cannot build the model')"), go("raise SystemExit('outputs differ')")),
+    "two aborts": (
+        go("print('free(): invalid pointer'); os.abort()"),
+        go("print('  what():  bad engine'); os.abort()"),
+    ),
     "two signals": (go("os.abort()"), go("os.kill(os.getpid(), 11)")),
     "two exit messages": (go("sys.exit('accuracy is off')"), go("sys.exit('could not open dataset')")),
     "one short message in two places": (go("[][0]"), "def other(rows):\n    return rows[5]\n" + go("other([])")),
@@ -82,6 +95,8 @@ WAYS_TO_RUN = {
     "a pool": "import lib, multiprocessing as mp\nif __name__ == '__main__':\n    mp.get_context('spawn').Pool(1).apply(lib.go)",
     "a child": "import subprocess, sys\nsys.exit(subprocess.call([sys.executable, '-c', 'import lib; lib.go()']))",
     "a handler": "import lib, sys\ntry:\n    lib.go()\nexcept Exception:\n    print('FAILED')\n    sys.exit(1)",
+    "a checked child": "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import lib; lib.go()'], check=True)",
+    "a worker": "import lib, multiprocessing as mp\none = mp.get_context('fork').Process(target=lib.go)\none.start(); one.join()\nassert one.exitcode == 0",
     "noise at exit": "import atexit\natexit.register(print, 'error: nothing\\n' * 50)\n" + CALL,
 }
 
@@ -261,3 +276,36 @@ def test_a_metric_that_matches_several_lines_shows_them(desk):
     desk.releases("", "")
     with pytest.raises(bisectbot.InputError, match=r"warm-up ms: 9\n.*final ms: 2"):
         desk.bisect("print('warm-up ms: 9\\nfinal ms: 2')", metric=r"ms: (\d+)")
+
+
+@pytest.mark.parametrize("elsewhere", ["import os; os.kill(os.getpid(), 11)", "def setup(): go(True)"])
+def test_a_crash_at_import_or_on_another_line_is_not_the_bug(desk, elsewhere):
+    lib = "import os\ndef setup(): pass\ndef go(crash=N == 3): crash and os.kill(os.getpid(), 11)\n"
+    desk.releases(lib, lib + elsewhere, lib)
+    assert desk.bisect("import lib\nlib.setup()\nlib.go()", steady=True).suspects == ("2.0", "3.0")
+
+
+def test_a_failure_that_never_recurs_blames_no_build(desk):
+    desk.releases("", "", "")
+    result = desk.bisect(counting(desk) + "if turn == 0: raise ConnectionResetError")
+    assert (result.status, result.suspects) == ("not-reproduced", ())
+
+
+def test_fail_on_ignores_the_source_that_a_traceback_quotes(desk):
+    desk.releases("def log(): return ''", "def log(): raise OSError", "def log(): return 'graph break'")
+    code = "import lib\nif 'graph break' in lib.log(): print('    graph break')"
+    assert desk.bisect(code, fail_on="graph break", steady=True).suspects == ("2.0", "3.0")
+
+
+@pytest.mark.parametrize("odd", ["MS = 20; OK = False", "MS = 900; OK = True"])
+def test_a_number_from_a_crashed_run_or_far_past_the_ends_blames_no_build(desk, odd):
+    desk.releases("MS = 10; OK = True", odd, "MS = 20; OK = True")
+    result = desk.bisect("import lib\nprint('ms:', lib.MS)\nassert lib.OK", metric=r"ms: (\d+)", steady=True)
+    assert result.suspects == ("2.0", "3.0")
+
+
+def test_a_scan_between_passing_ends_reports_every_kind_of_failure(desk):
+    desk.releases(go("pass"), go("raise OSError"), go("pass"), go("raise ValueError"), go("pass"))
+    result = desk.bisect(CALL, scan=True, steady=True)
+    assert [change.after for change in result.changes] == ["2.0", "3.0", "4.0", "5.0"]
+    assert [one.detail for one in result.stretches if one.outcome == "fail"] == ["OSError", "ValueError"]

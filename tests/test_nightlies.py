@@ -98,7 +98,7 @@ def test_mixes_that_do_not_load_prove_nothing(desk, world):
 
 
 def test_two_packages_that_fail_only_together(desk, world):
-    result = bisect(desk, world, "min(torch.NIGHT, torch_tensorrt.NIGHT) < '2025-10-25'", "2025-10-24", "2025-10-25")
+    result = bisect(desk, world, "min(torch.NIGHT, torch_tensorrt.NIGHT) < '2025-10-19'", "2025-10-18", "2025-10-19")
     assert result.blame == ("torch", "torch-tensorrt")
 
 
@@ -194,3 +194,24 @@ def test_pypi_only_contacts_no_other_index(desk, world, ranges):
     assert [build["cuda"] for build in listed.values()] == ["cu126", "cu128", "cu128", "cu130"]
     assert "NVIDIA's index" in listed["2.9.0"]["skip"]
     assert all(path.startswith("/simple/") for path in world.requests)
+
+
+@pytest.mark.parametrize(("needed", "blame"), [("min", ("torch", "torch-tensorrt")), ("max", ())])
+def test_a_fix_is_credited_to_what_it_needs(desk, world, needed, blame):
+    condition = f"{needed}(torch.NIGHT, torch_tensorrt.NIGHT) >= '2025-10-19'"
+    result = bisect(desk, world, condition, "2025-10-19", "2025-10-18")
+    assert (result.direction, result.blame) == ("fix", blame)
+
+
+def test_mixes_that_fail_both_ways_round_blame_nobody(desk, world):
+    result = bisect(desk, world, "torch.NIGHT == torch_tensorrt.NIGHT < '2025-10-19'", "2025-10-18", "2025-10-19")
+    assert (result.status, result.blame) == ("found", ())
+
+
+def test_each_point_runs_in_the_variant_that_it_names(desk, world):
+    script = desk.script(f"{IMPORTS}assert tensorrt.CUDA == 12")
+    points = [word for variant in ("cu128", "cu130") for word in ("--at", nightly("2025-10-05", variant))]
+    done = desk.cli("check", script, *points, "--steady", *world.flags)
+    assert [line.split()[2] for line in done.stdout.splitlines()[:2]] == ["pass", "fail"]
+    result = bisect(desk, world, "tensorrt.CUDA == 12", nightly("2025-10-05", "cu128"), nightly("2025-10-06", "cu130"))
+    assert (result.status, result.runs[1].outcome) == ("inconclusive", "pass")

@@ -53,7 +53,7 @@ def test_the_same_command_goes_on_without_repeating_finished_runs(desk, stop, st
 def test_whatever_could_change_a_verdict_prevents_reuse(desk, monkeypatch):
     desk.releases(*[""] * 6)
     desk.script("", "helper.py")
-    code = recorded(desk, "import helper; os.environ.get('SWITCH')")
+    code = recorded(desk, "import helper; os.environ.get('SWITCH'); 'data.txt'")
 
     def new_runs(text=code, **options):
         before = len(ran(desk))
@@ -65,6 +65,7 @@ def test_whatever_could_change_a_verdict_prevents_reuse(desk, monkeypatch):
     assert [new_runs(code + "\n#"), new_runs(timeout=99), new_runs(args=["-v"])] == [2, 2, 2]
     changes = [
         lambda: desk.script("EDITED = 1", "helper.py"),
+        lambda: desk.script("new", "data.txt"),
         lambda: desk.gpu("NVIDIA H100, 580.65.06, 9.0"),
         lambda: desk.gpu("NVIDIA H100, 590.44.01, 9.0"),
         lambda: monkeypatch.setenv("SWITCH", "on"),

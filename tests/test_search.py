@@ -173,3 +173,30 @@ def test_passes_among_failures_are_a_contradiction_only_beyond_luck():
     flaky = {**steady, 1: Tally(passes=20, fails=4), 3: Tally(passes=20, fails=5)}
     assert contradictions(range(4), steady, steady=False) == [2]
     assert contradictions(range(4), flaky, steady=False) == []
+
+
+def test_stepping_back_looks_past_one_broken_build():
+    finding = History("?????++xsx").hunt(steady=True).search(None, 9)
+    assert (finding.good, finding.bad) == (6, 7)
+
+
+def test_a_backported_bug_is_followed_from_the_patch_release_to_the_nightly():
+    history = History("+++x+++xxx")
+    days = [1, 2, 2, 2, 3, 4, 5, 6, 7, 8]
+    candidates = [Candidate(date(2025, 1, day), number in (2, 3)) for number, day in enumerate(days)]
+    finding = Hunt(candidates, history, steady=True).search(2, 9)
+    assert (finding.good, finding.bad, finding.overruled) == (6, 7, (3,))
+    assert Hunt(candidates, history, steady=True).search(2, 3).bad == 3
+
+
+def test_no_fix_is_invented_for_a_bug_that_main_never_had():
+    assert History("+++x+++").hunt(steady=True, releases={3}).search(6, 3).ending is Ending.BRANCH_ONLY
+
+
+def test_an_untestable_release_is_no_suspect_between_two_nightlies():
+    finding = History("+++?xx").search(steady=True, releases={0, 3})
+    assert (finding.good, finding.between, finding.bad) == (2, (), 4)
+
+
+def test_a_budget_that_covers_only_the_ends_gives_the_whole_range():
+    assert History("+++xx", budget=3).search().between == (1, 2, 3)

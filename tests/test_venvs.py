@@ -162,3 +162,21 @@ def test_a_lasting_fault_stops_the_job_and_is_no_verdict(desk, pypi, fault, monk
         bisect(desk, pypi, "")
     pypi.fault = lambda path: None
     assert [run.outcome for run in bisect(desk, pypi, "").runs] == ["fail", "pass", "pass", "fail"]
+
+
+def test_what_a_run_saves_beside_the_script_reaches_no_other_run(desk):
+    desk.releases("", "")
+    (desk.root / "out").mkdir()
+    code = """
+        import lib, pathlib
+        engine = pathlib.Path(__file__).parent / "out" / "engine"
+        engine.exists() or engine.write_text(str(lib.N))
+        assert engine.read_text() == "1"
+    """
+    assert desk.bisect(code, steady=True).status == "found"
+    assert not list((desk.root / "out").iterdir())
+
+
+def test_a_pin_that_nothing_satisfies_is_bad_input(desk, pypi):
+    with pytest.raises(bisectbot.InputError, match=r"numpy==9\. The newest versions are 1\.0 and 2\.0"):
+        bisect(desk, pypi, "", with_=["numpy==9"])

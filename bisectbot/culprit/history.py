@@ -124,7 +124,7 @@ def open_history(where: str, cache: Path, offline: bool) -> Iterator[History]:
 
 def _local(path: Path) -> git.Repo:
     repo = git.Repo(path, expand_vars=False)
-    repo.git.update_environment(**_READ_ONLY)
+    repo.git.update_environment(GIT_DIR=str(repo.git_dir), **_READ_ONLY)
     return repo
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
-from bisectbot.search.evidence import Outcome
 from bisectbot.timeline.stacks import TORCH, Stacks
 from bisectbot.timeline.tensorrt import TENSORRT
 from bisectbot.venvs.lock import Lock
@@ -25,13 +24,15 @@ class Blame:
     carriers: tuple[str, ...]
     """One package, or several that carry the change only together."""
     unseparated: tuple[str, ...] = ()
-    """Those that could be neither blamed nor cleared, since the mixes did not load."""
+    """Those that could be neither blamed nor cleared."""
+    either_way: bool = False
+    """A swap showed the change, but so did the opposite swap."""
 
 
-def units(good: Lock, bad: Lock, lead: str, stacks: Stacks) -> list[Unit]:
+def units(earlier: Lock, later: Lock, lead: str, stacks: Stacks) -> list[Unit]:
     """What differs, in the order of swapping."""
-    names = {name for name in (*good.pins, *bad.pins) if _version(good, name) != _version(bad, name)}
-    tensorrt = sorted(filter(TENSORRT.fullmatch, names), key=lambda name: (name not in bad.pins, len(name)))
+    names = {name for name in (*earlier.pins, *later.pins) if _version(earlier, name) != _version(later, name)}
+    tensorrt = sorted(filter(TENSORRT.fullmatch, names), key=lambda name: (name not in later.pins, len(name)))
     heads = dict.fromkeys([TORCH, lead, *tensorrt[:1], *sorted(stacks, key=lambda name: stacks[name].priority or 99)])
     found, left = [], set(names)
     for head in filter(names.__contains__, heads):
@@ -48,43 +49,49 @@ def _version(lock: Lock, name: str) -> str | None:
 
 
 def mix(
-    good: Lock, bad: Lock, taken: Collection[str], requires: tuple[Mapping[str, list[str]], Mapping[str, list[str]]]
+    earlier: Lock,
+    later: Lock,
+    taken: Collection[str],
+    requires: tuple[Mapping[str, list[str]], Mapping[str, list[str]]],
 ) -> Lock:
-    """The good side, with the packages in `taken` as the bad side has them, and whatever those need."""
-    pins = {name: pin for name, pin in good.pins.items() if name not in taken}
-    pins |= {name: pin for name, pin in bad.pins.items() if name in taken}
+    """The earlier side, with the packages in `taken` as the later side has them, and whatever those need."""
+    pins = {name: pin for name, pin in earlier.pins.items() if name not in taken}
+    pins |= {name: pin for name, pin in later.pins.items() if name in taken}
     pending = list(pins)
     while pending:
         name = pending.pop()
-        side, needs = (good, requires[0]) if pins[name] == good.pins.get(name) else (bad, requires[1])
+        side, needs = (earlier, requires[0]) if pins[name] == earlier.pins.get(name) else (later, requires[1])
         for needed in needs.get(name, ()):
             if needed not in pins and needed in side.pins and not TENSORRT.fullmatch(needed):
                 pins[needed] = side.pins[needed]
                 pending.append(needed)
-    return replace(good, pins=pins)
+    return replace(earlier, pins=pins)
 
 
-def assign_blame(differing: Sequence[Unit], outcome: Callable[[frozenset[Unit]], Outcome]) -> Blame:
-    """`outcome` runs the good side with some units taken from the bad side."""
+def assign_blame(differing: Sequence[Unit], changed: Callable[[frozenset[Unit]], bool | None]) -> Blame:
+    """`changed` runs the earlier build with some units from the later one. None means that the mix proves nothing."""
     everything = frozenset(differing)
 
     @functools.cache
-    def test(taken: frozenset[Unit]) -> Outcome:
-        return Outcome.FAIL if taken == everything else outcome(taken) if taken else Outcome.PASS
+    def test(taken: frozenset[Unit]) -> bool | None:
+        return taken == everything or (bool(taken) and changed(taken))
 
-    def alone(candidates: Sequence[Unit]) -> Blame | None:
-        return next((Blame((one.name,)) for one in candidates if test(frozenset([one])) is Outcome.FAIL), None)
+    def alone(candidates: Sequence[Unit]) -> Unit | None:
+        return next((one for one in candidates if test(frozenset([one]))), None)
 
     stack, rest = [one for one in differing if one.in_stack], [one for one in differing if not one.in_stack]
-    if blame := alone(stack):
-        return blame
+    if carrier := alone(stack):
+        # Two halves of the stack that merely dislike each other fail whichever way they are mixed.
+        if len(stack) > 1 and test(everything - {carrier}):
+            return Blame((), tuple(one.name for one in stack), either_way=True)
+        return Blame((carrier.name,))
     # One swap clears all the bystanders, and usually does.
-    suspects = frozenset(stack) if test(frozenset(stack)) is Outcome.FAIL else everything
-    if suspects == everything and (blame := alone(rest)):
-        return blame
+    suspects = frozenset(stack) if test(frozenset(stack)) else everything
+    if suspects == everything and (carrier := alone(rest)):
+        return Blame((carrier.name,))
     for one in reversed(differing):
-        if one in suspects and test(suspects - {one}) is Outcome.FAIL:
+        if one in suspects and test(suspects - {one}):
             suspects -= {one}
-    needed = [one for one in differing if one in suspects and test(suspects - {one}) is Outcome.PASS]
+    needed = [one for one in differing if one in suspects and test(suspects - {one}) is False]
     unsure = [one for one in differing if one in suspects and one not in needed]
     return Blame(tuple(one.name for one in needed), tuple(one.name for one in unsure))

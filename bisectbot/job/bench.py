@@ -5,21 +5,18 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bisectbot.errors import InputError
 from bisectbot.job.plan import Plan
 from bisectbot.job.trials import Trial, Workshop
+from bisectbot.probe import patience
 from bisectbot.probe.lab import Say
-from bisectbot.probe.outcome import Bug, distinct_failures, untestable, value_of
+from bisectbot.probe.outcome import Bug, value_of
 from bisectbot.probe.run import Run
 from bisectbot.progress import Listener, Progress
 from bisectbot.search.evidence import Outcome, OutOfBudget, Tally
 from bisectbot.timeline.pairing import Pairer
-from bisectbot.words import quote, shorten
+from bisectbot.words import shorten
 
 DEFAULT_MAX_RUNS = 400
-_FIRST_PATIENCE = 20.0
-_BLIND_PATIENCE = 600.0
-_GOOD_END_PATIENCE = 3600.0
 _FAILURES_TO_LEARN = 10
 
 
@@ -43,18 +40,12 @@ class BuildBench:
     _outcomes: dict[tuple[int, int, int], Outcome] = field(default_factory=dict)
 
     @property
-    def teacher(self) -> Trial | None:
-        """The build whose failures define the bug: the bad end, or in a scan the first that fails."""
-        bad = None if self.bad is None else self.trials.get(self.bad)
-        if not self.plan.options.scan or (bad and distinct_failures(bad.runs)):
-            return bad
-        return next((one for one in self.trials.values() if one.loaded and distinct_failures(one.runs)), None)
-
-    @property
     def bug(self) -> Bug:
-        options, teacher = self.plan.options, self.teacher
-        signatures = distinct_failures(teacher.runs) if teacher and not options.metric else ()
-        return Bug(signatures, bool(options.fail_on), options.any_failure or self.bad is None)
+        """Learned from the bad end. With none that fails, as in `check` or some scans, every failure counts."""
+        options, bad = self.plan.options, None if self.bad is None else self.trials.get(self.bad)
+        runs = bad.runs if bad else []
+        unguided = self.bad is None or (options.scan and all(run.clean for run in runs))
+        return Bug.learned(runs, not bad or bad.loaded, bool(options.fail_on), options.any_failure or unguided)
 
     def outcome(self, candidate: int, run: Run | None, bug: Bug) -> Outcome:
         if run is None:
@@ -77,6 +68,10 @@ class BuildBench:
             self.aside.add(candidate)
         return candidate
 
+    def prepare(self, build: int, variant: str | None) -> Trial:
+        pairer = self.pairer.preferring(variant) if variant else self.pairer
+        return self.workshop.prepare(self.plan.builds[build], pairer, self.voice)
+
     def summon(self, candidate: int) -> bool:
         self.check_budget()
         if candidate not in self.plan.timeline.gone:
@@ -87,18 +82,18 @@ class BuildBench:
         return lambda step, detail: self.listener(Progress(step, version, detail, self._steps_left))
 
     def run(self, candidate: int) -> None:
-        self._run_once(candidate)
+        self.run_once(candidate)
         if self.plan.options.steady or self.plan.options.scan or self.bad is None or self.bad not in self.trials:
             return
         # An unknown failure may be another face of the bug, if the bad end has shown that it varies.
         ends = self.trials[self.bad].runs
         while (
             self.tallies()[candidate].others
-            and len(distinct_failures(ends)) + any(run.clean for run in ends) > 1
+            and self.bug.erratic
             and sum(not run.clean for run in ends) < _FAILURES_TO_LEARN
             and len(ends) < 3 * _FAILURES_TO_LEARN
         ):
-            self._run_once(self.bad)
+            self.run_once(self.bad)
 
     def tallies(self) -> dict[int, Tally]:
         outcomes: dict[int, list[Outcome]] = {}
@@ -122,34 +117,13 @@ class BuildBench:
         if late or len(self.order) >= (options.max_runs or max(DEFAULT_MAX_RUNS, 3 * len(self.trials))):
             raise OutOfBudget
 
-    def measure(self, candidate: int) -> None:
-        self._run_once(candidate)
-        run = self.order[-1][1]
-        if candidate in (self.good, self.bad) and run and value_of(run) is None and (run.clean or run.matches):
-            raise InputError(_metric_complaint(self.trials[candidate].version, run))
-
-    def values(self, candidate: int) -> list[float]:
-        runs = self.trials[candidate].runs if candidate in self.trials else []
-        values = [value for value in map(value_of, runs) if value is not None]
-        return values if self.plan.options.steady else values[1:]  # A venv's first run is slow.
-
-    def obstacle(self, candidate: int) -> Outcome | None:
-        if (trial := self.trials.get(candidate)) is None:
-            return None
-        lost = [run for run in trial.runs if value_of(run) is None]
-        if (trial.obstacle and (candidate, None) in self.order) or any(map(untestable, lost)):
-            return Outcome.SKIP
-        if len(lost) > (0 if self.plan.options.steady else 1 + len(trial.runs) // 4):
-            return Outcome.OTHER if trial.loaded else Outcome.SKIP
-        return None
-
     def _runs(self) -> Iterator[Run]:
         return (run for _, run in self.order if run)
 
-    def _run_once(self, candidate: int) -> None:
+    def run_once(self, candidate: int) -> None:
         self.check_budget()
         if candidate not in self.trials:
-            self.trials[candidate] = self.workshop.prepare(self.plan.builds[candidate], self.pairer, self.voice)
+            self.trials[candidate] = self.prepare(candidate, self.plan.named_variants.get(candidate))
         trial = self.trials[candidate]
         reused = self.workshop.lab.reused
         run = None if trial.obstacle else self._launch(candidate, trial)
@@ -168,29 +142,15 @@ class BuildBench:
         if self.order or candidate != self.bad or self.good is None or self.plan.options.timeout:
             return launch(self._patience(candidate))
         # Nothing says yet how long a run should take. If this one is slow, ask the good end.
-        run = launch(_FIRST_PATIENCE)
+        run = launch(patience.FIRST_RUN)
         if run.stopped != "time":
             return run
         self.voice(trial.version)("note", "The bad end is slow or hangs. Timing the good end first.")
-        self._run_once(self.good)
+        self.run_once(self.good)
         return run if run.seconds >= self._patience(candidate) else launch(self._patience(candidate))
 
     def _patience(self, candidate: int) -> float:
-        """How long a run may take before it counts as a hang. The factor covers a venv's slow first run."""
-        if self.plan.options.timeout:
-            return self.plan.options.timeout
-        ended = [run for run in self._runs() if not run.stopped]
-        slowest = max((run.seconds for run in ended), default=0)
-        # A slowdown is to be measured, not cut off.
-        if any(run.clean for run in ended) and self.bad is not None and not self.plan.options.metric:
-            return 10 + 10 * slowest
-        return max(_GOOD_END_PATIENCE if candidate == self.good else _BLIND_PATIENCE, 10 * slowest)
-
-
-def _metric_complaint(version: str, run: Run) -> str:
-    if len(run.matches) > 1:
-        lines = "".join(f"\n  {shorten(line, 200)}" for line, _ in run.matches)
-        return f"--metric must match one line, but on {version} it matches several:{lines}"
-    if run.matches:
-        return f"On {version}, --metric captured {quote(run.matches[0][1])}, which is not a finite number."
-    return f"--metric matches nothing on {version}, whose output ends: {quote(run.tail[-200:])}"
+        options = self.plan.options
+        unjudged = patience.GOOD_END if candidate == self.good else patience.UNJUDGED
+        # A slowdown is to be measured, not cut off; and `check` has no ends to compare.
+        return options.timeout or patience.patience(self._runs(), unjudged, self.bad is not None and not options.metric)

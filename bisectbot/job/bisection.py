@@ -4,14 +4,16 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from bisectbot.errors import InputError, machine_faults
+from bisectbot.errors import InputError, MachineError, machine_faults
 from bisectbot.job.bench import BuildBench
 from bisectbot.job.boundary import Boundary
 from bisectbot.job.conclusion import Conclusion
+from bisectbot.job.gauge import BuildGauge
 from bisectbot.job.plan import Plan, read_request
 from bisectbot.job.trail import Trail
 from bisectbot.job.trials import open_workshop
 from bisectbot.job.writeup import write_up
+from bisectbot.probe import wants
 from bisectbot.progress import Listener
 from bisectbot.report.result import Result
 from bisectbot.search.evidence import OutOfBudget
@@ -20,6 +22,7 @@ from bisectbot.search.hunt import Hunt
 from bisectbot.search.line import line_between, listed
 from bisectbot.search.metric import MetricBench
 from bisectbot.search.scan import scan
+from bisectbot.words import quote
 
 # With no good end, the Python and the CUDA variant are chosen to suit this many builds before the bad one.
 _LOOK_BACK = 16
@@ -41,12 +44,26 @@ def run_bisection(repro: str | os.PathLike[str], given: Mapping[str, object], li
             line = line_between(plan.candidates, good, bad)
         pairer = plan.pairer([bad] if good is None else [good, bad], line, [options.bad, options.good])
         with open_workshop(plan, pairer) as workshop:
-            return write_up(_investigate(BuildBench(plan, pairer, workshop, listener, good, bad), line))
+            conclusion = _investigate(BuildBench(plan, pairer, workshop, listener, good, bad), line)
+            _insist_on_a_gpu(conclusion)
+            return write_up(conclusion)
+
+
+def _insist_on_a_gpu(conclusion: Conclusion) -> None:
+    """When nothing passed and both ends asked for a GPU, the machine has failed and not the builds."""
+    bench = conclusion.bench
+    ends = [bench.trials[end].runs for end in (bench.good, bench.bad) if end is not None and end in bench.trials]
+    lacking = [runs[-1] for runs in ends if runs and wants.lacks_gpu(runs[-1])]
+    if lacking and len(lacking) == len(ends) and not any(run and run.clean for _, run in bench.order):
+        raise MachineError(
+            f"The repro needs a GPU, and none can be used here: {quote(bench.bug.describe(lacking[0]))}. "
+            "`bisectbot doctor` shows what was found."
+        )
 
 
 def _investigate(bench: BuildBench, line: list[int]) -> Conclusion:
     options, bad = bench.plan.options, line[-1]
-    meter = MetricBench(bench, options.steady) if options.metric else None
+    meter = MetricBench(BuildGauge(bench), options.steady) if options.metric else None
     hunt = Hunt(bench.plan.candidates, meter or bench, options.steady or bool(meter), bench.summon)
     conclusion = Conclusion(bench, hunt, meter, Finding(Ending.OUT_OF_BUDGET, bench.good, bad, cut_short=True))
     try:
@@ -62,12 +79,12 @@ def _investigate(bench: BuildBench, line: list[int]) -> Conclusion:
         conclusion.finding = replace(finding, ending=Ending.UNCONFIRMED)
         if meter and not meter.confirm(finding.good, finding.bad):
             return conclusion
-        boundary = conclusion.boundary = Boundary(bench, hunt, finding.good, finding.bad)
+        boundary = conclusion.boundary = Boundary(bench, hunt, finding.good, finding.bad, conclusion.fix)
         if boundary.holds_on_shared_ground():
             conclusion.finding = finding
             if not finding.between:
                 boundary.swap_packages()
-            trail = conclusion.trail = Trail(boundary, conclusion.fix)
+            trail = conclusion.trail = Trail(boundary)
             trail.link()
             if options.commits:
                 trail.descend()

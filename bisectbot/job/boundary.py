@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from bisectbot.culprit.swaps import Blame, Unit, assign_blame, mix, units
 from bisectbot.errors import Untestable
 from bisectbot.job.bench import BuildBench
+from bisectbot.probe.outcome import Bug, distinct_failures
 from bisectbot.report.result import Swap
-from bisectbot.search.evidence import Outcome
+from bisectbot.search.evidence import DECIDED, Outcome
 from bisectbot.search.hunt import Hunt
 from bisectbot.timeline import cuda
 from bisectbot.timeline.pairing import Pairer, Pairing
@@ -20,11 +21,12 @@ class Boundary:
     hunt: Hunt
     good: int
     bad: int
+    fix: bool
     notes: list[str] = field(default_factory=list)
     blame: Blame | None = None
     swaps: list[Swap] = field(default_factory=list)
-    failing_mixes: dict[str, int] = field(default_factory=dict)
-    """By package, the candidate in which it alone was swapped, if that failed."""
+    changed_mixes: dict[str, int] = field(default_factory=dict)
+    """By package, the candidate in which it alone was swapped, if that showed the change."""
 
     def holds_on_shared_ground(self) -> bool:
         """If the CUDA variant or the Python differs across the change, run both sides on one that they share."""
@@ -43,7 +45,7 @@ class Boundary:
                 for known, trial in zip((self.good, self.bad), again, strict=True)
             )
             outcomes = self.hunt.settle(good), self.hunt.settle(bad)
-            if not set(outcomes) <= {Outcome.PASS, Outcome.FAIL}:
+            if not set(outcomes) <= set(DECIDED):
                 break
             ground = listing(filter(None, [first.variant, f"Python {first.python}"]))
             if outcomes == (Outcome.PASS, Outcome.FAIL):
@@ -67,7 +69,7 @@ class Boundary:
         variants = pairer.preference.order(one for one in known if one != "cpu" or pairer.preference.variant == one)
         for python in pairer.pythons:
             for variant in variants:
-                narrowed = replace(pairer, pythons=[python], preference=replace(pairer.preference, variant=variant))
+                narrowed = replace(pairer.preferring(variant), pythons=[python])
                 try:
                     first, second = (next(narrowed.pairings(build)) for build in builds)
                 except Untestable:
@@ -76,35 +78,47 @@ class Boundary:
                     seen.add((first.variant, python))
                     yield narrowed
 
+    @property
+    def sides(self) -> tuple[int, int]:
+        """In time order."""
+        return (self.bad, self.good) if self.fix else (self.good, self.bad)
+
     def swap_packages(self) -> None:
-        good, bad = (self.bench.trials[one] for one in (self.good, self.bad))
-        assert good.lock and bad.lock and good.load and bad.load
-        locks, requires = (good.lock, bad.lock), (good.load.requires, bad.load.requires)
-        if good.lock.python != bad.lock.python:
+        earlier, later = (self.bench.trials[one] for one in self.sides)
+        assert earlier.lock and later.lock and earlier.load and later.load
+        locks, requires = (earlier.lock, later.lock), (earlier.load.requires, later.load.requires)
+        if earlier.lock.python != later.lock.python:
             return
         differing = units(*locks, self.bench.plan.stack.lead, self.bench.pairer.stacks)
 
-        def outcome(taken: frozenset[Unit]) -> Outcome:
+        def changed(taken: frozenset[Unit]) -> bool | None:
             self.bench.check_budget()
             names = tuple(unit.name for unit in differing if unit in taken)
-            label = f"{good.version} with {listing(names)} from {bad.version}"
+            label = f"{earlier.version} with {listing(names)} from {later.version}"
             lock = mix(*locks, {member for unit in taken for member in unit.members}, requires)
             trial = self.bench.workshop.prepare_lock(label, lock, self.bench.voice(label))
-            candidate = self.bench.add(trial, aside=True)
-            verdict = self.hunt.settle(candidate)
-            if bad.loaded and not trial.loaded:
-                verdict = Outcome.SKIP
-            if verdict is Outcome.FAIL and len(names) == 1:
-                self.failing_mixes[names[0]] = candidate
-            last = trial.runs[-1] if trial.runs else None
-            self.swaps.append(Swap(names, verdict, self.bench.describe(candidate, last)))
-            return verdict
+            verdict = self._verdict_of_mix(candidate := self.bench.add(trial, aside=True))
+            self.swaps.append(
+                Swap(names, verdict, self.bench.describe(candidate, trial.runs[-1] if trial.runs else None))
+            )
+            if verdict not in DECIDED:
+                return None
+            if (moved := (verdict is Outcome.PASS) == self.fix) and len(names) == 1:
+                self.changed_mixes[names[0]] = candidate
+            return moved
 
-        self.blame = assign_blame(differing, outcome)
-        if len(differing) == 1:
-            self.notes.insert(0, f"{differing[0].name} carries the change: nothing else differs.")
-        else:
-            self.notes.insert(0, _blame_note(self.blame))
+        self.blame = assign_blame(differing, changed)
+        self.notes.insert(0, _blame_note(self.blame, self.fix, only=len(differing) == 1))
+
+    def _verdict_of_mix(self, candidate: int) -> Outcome:
+        """A mix has new ways to break, so even with `--any-failure` it must fail as the failing side does."""
+        verdict, trial, bad = self.hunt.settle(candidate), self.bench.trials[candidate], self.bench.trials[self.bad]
+        if bad.loaded and not trial.loaded:
+            return Outcome.SKIP
+        if verdict is Outcome.FAIL and self.bench.bug.any_failure:
+            strict = Bug.learned(bad.runs, bad.loaded, in_output=False, any_failure=False)
+            return verdict if any(map(strict.is_like, distinct_failures(trial.runs))) else Outcome.OTHER
+        return verdict
 
 
 def _differences(one: Pairing, other: Pairing) -> str:
@@ -116,15 +130,22 @@ def _differences(one: Pairing, other: Pairing) -> str:
     return f"The two sides differ in {listing(parts)}" if parts else ""
 
 
-def _blame_note(blame: Blame) -> str:
+def _blame_note(blame: Blame, fix: bool, only: bool) -> str:
+    what = "the fix" if fix else "the change"
     if not blame.carriers:
-        return f"Could not separate {listing(blame.unseparated)}: their mixes do not load, or fail in another way."
+        why = "their mixes do not load, or fail in another way"
+        why = f"mixed either way, they show {what}" if blame.either_way else why
+        return f"Could not separate {listing(blame.unseparated)}: {why}."
     carriers = listing(blame.carriers)
+    if only:
+        return f"{carriers} carries {what}: no other package differs."
     if blame.unseparated:
         return (
-            f"The change needs {carriers}: swapping back from the failing side makes it pass. "
-            f"Could not separate {listing(blame.unseparated)} from that, since the mixes do not work."
+            f"Putting back the earlier {carriers} undoes {what}. "
+            f"Could not separate {listing(blame.unseparated)} from that, since the other mixes do not work."
         )
     if len(blame.carriers) > 1:
-        return f"{carriers} carry the change together; none does alone."
-    return f"{carriers} carries the change: swapping it alone into the passing side makes that fail."
+        return f"{carriers} carry {what} together; none does alone."
+    return (
+        f"{carriers} carries {what}: swapping it alone into the earlier build makes that {'pass' if fix else 'fail'}."
+    )

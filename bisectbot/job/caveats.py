@@ -66,7 +66,10 @@ def _of_releases(found: Conclusion) -> Iterator[str]:
 def _of_contradictions(found: Conclusion) -> Iterator[str]:
     if found.bench.plan.options.scan:
         return
-    line = [one for one in found.timeline() if one not in found.finding.overruled]
+    builds, finding = found.bench.plan.builds, found.finding
+    # Once the answer is on main, the releases have had their own note.
+    on_main = all(builds[one].nightly for one in (finding.good, finding.bad) if one is not None)
+    line = [one for one in found.timeline() if builds[one].nightly or not (on_main or finding.overruled)]
     if found.finding.branch_only or not found.sides():
         return
     if odd := contradictions(line[::-1] if found.fix else line, found.hunt.bench.tallies(), found.hunt.steady):
@@ -77,13 +80,14 @@ def _of_contradictions(found: Conclusion) -> Iterator[str]:
 
 
 def _of_the_failure(found: Conclusion) -> Iterator[str]:
-    teacher, options = found.bench.teacher, found.bench.plan.options
-    signatures = found.bench.bug.signatures
-    if options.fail_on or not teacher or not signatures:
+    bug, options = found.bench.bug, found.bench.plan.options
+    if options.scan and bug.any_failure and not options.any_failure and not options.fail_on and found.sides():
+        yield "The bad point passes, so every failure counted. The table shows which error each stretch has."
+    if options.fail_on or not (signatures := bug.signatures):
         return
-    if not teacher.loaded and found.sides():
+    if bug.at_import and found.sides():
         yield (
-            f"On {teacher.version} the stack does not even import, and that error was taken to be the bug. "
+            "At the bad point the stack does not even import, and that error was taken to be the bug. "
             "If yours is another, choose a --bad that imports."
         )
     if len(signatures) > 1:
@@ -94,12 +98,12 @@ def _of_the_failure(found: Conclusion) -> Iterator[str]:
 
 def _of_fallbacks(found: Conclusion) -> Iterator[str]:
     pairer = found.bench.pairer
-    wanted = pairer.preference.variant
     stated = found.bench.plan.options.cuda != "auto"
     lacking: dict[tuple[str, str], list[str]] = defaultdict(list)
     for candidate in found.timeline():
         if (trial := found.bench.trials.get(candidate)) and (pairing := trial.pairing):
             had_choice = stated or any(wheel.source == "pytorch" for wheel in pairing.wheels)
+            wanted = found.bench.plan.named_variants.get(candidate, pairer.preference.variant)
             if had_choice and pairing.variant not in (None, wanted):
                 lacking[wanted, str(pairing.variant)].append(trial.version)
             if pairing.python != pairer.pythons[0]:

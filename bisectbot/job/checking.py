@@ -44,7 +44,9 @@ def run_check(repro: str, at: Sequence[str], given: Mapping[str, object], listen
         pairer = plan.pairer(chosen, chosen, at)
         with open_workshop(plan, pairer) as workshop:
             bench = BuildBench(plan, pairer, workshop, listener)
-            checked = tuple(_check(bench, text, candidate) for text, candidate in zip(at, chosen, strict=True))
+            # Two points may be one build in two variants, so each is a candidate of its own.
+            trials = (bench.prepare(build, point.variant) for build, point in zip(chosen, points, strict=True))
+            checked = tuple(_check(bench, text, bench.add(trial)) for text, trial in zip(at, trials, strict=True))
             notes = dict.fromkeys([*plan.notes, *(note for trial in bench.trials.values() for note in trial.notes)])
             return Check(plan.stack.lead, checked, tuple(notes), str(workshop.lab.log.folder))
 

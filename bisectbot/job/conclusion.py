@@ -29,7 +29,7 @@ class Conclusion:
 
     def verdict(self, candidate: int) -> Outcome | None:
         tally = self.hunt.bench.tallies().get(candidate)
-        return tally.verdict if tally else self.bench.obstacle(candidate) if self.meter else None
+        return tally.verdict if tally else self.meter.gauge.obstacle(candidate) if self.meter else None
 
     def name(self, candidate: int) -> str:
         """A build's version, with the variant that it was run in or would be."""
@@ -46,7 +46,7 @@ class Conclusion:
     def detail(self, candidate: int) -> str:
         said = self.bench.describe(candidate, self.telling_run(candidate))
         if not said and self.meter and self.verdict(candidate) is Outcome.OTHER:
-            return "measures between the two ends" if self.bench.values(candidate) else "gave no single number"
+            return "measures like neither end" if self.meter.gauge.values(candidate) else "gave no single number"
         return said
 
     def timeline(self) -> list[int]:

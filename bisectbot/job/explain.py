@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from bisectbot.errors import MachineError
 from bisectbot.job.caveats import caveats
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.probe import wants
@@ -25,6 +24,8 @@ def explain(found: Conclusion) -> Answer:
         Ending.GOOD_FAILS: _good_fails,
         Ending.NO_GOOD: _no_good,
         Ending.OUT_OF_BUDGET: _out_of_budget,
+        Ending.FLUKE: _fluke,
+        Ending.BRANCH_ONLY: _branch_only,
         Ending.NO_CHANGE: _no_change,
         Ending.LEVELS_ALIKE: _levels_alike,
         Ending.UNCONFIRMED: _unconfirmed,
@@ -133,6 +134,21 @@ def _not_reproduced(found: Conclusion) -> Answer:
     return "not-reproduced", f"Not reproduced: {_lead(found, bad)} passed {count(passes, 'run')}.", notes
 
 
+def _fluke(found: Conclusion) -> Answer:
+    candidate, tally = next(pair for pair in found.bench.tallies().items() if pair[1].fails)
+    summary = f"Not reproduced: {_lead(found, candidate)} failed once in {tally.runs} runs, and no other build did."
+    return (
+        "not-reproduced",
+        summary,
+        ["A failure that never recurs may have been the machine's, so it blames no build."],
+    )
+
+
+def _branch_only(found: Conclusion) -> Answer:
+    summary = f"No fix was found: {_lead(found, found.finding.bad)} fails, but none of the nightlies tried does."
+    return "inconclusive", summary, ["The bug seems to have come in on the release branch, so main had nothing to fix."]
+
+
 def _untestable_end(found: Conclusion) -> Answer:
     bad = found.finding.ending is Ending.BAD_UNTESTABLE
     end = found.finding.bad if bad else found.finding.good
@@ -160,12 +176,6 @@ def _what_is_missing(found: Conclusion, candidates: list[int | None]) -> Iterato
     runs = [found.telling_run(one) for one in candidates if one is not None]
     if not runs or not all(runs):
         return
-    if all(run and wants.lacks_gpu(run) for run in runs):
-        assert runs[0]
-        raise MachineError(
-            f"The repro needs a GPU, and this machine has none that it can use: "
-            f"{quote(found.bench.bug.describe(runs[0]))}. `bisectbot doctor` shows what was found."
-        )
     if all(lacking := [run and wants.missing(run) for run in runs]):
         yield from (f"Missing: {thing}." for thing in dict.fromkeys(lacking))
 
@@ -208,7 +218,7 @@ def _no_change(found: Conclusion) -> Answer:
 def _levels_alike(found: Conclusion) -> Answer:
     assert found.meter and found.finding.good is not None and found.finding.bad is not None
     for end in (found.finding.bad, found.finding.good):
-        if found.bench.obstacle(end):
+        if found.meter.gauge.obstacle(end):
             notes = [f"The reason: {_shown(found, end)}.", *_what_is_missing(found, [end])]
             return "inconclusive", f"No answer: {_lead(found, end)} cannot be measured.", notes
     shift = found.meter.shift(found.finding.good, found.finding.bad)

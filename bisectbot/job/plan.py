@@ -21,9 +21,9 @@ from bisectbot.timeline.builds import Build, order_builds
 from bisectbot.timeline.catalog import Catalog
 from bisectbot.timeline.delisted import Delisted
 from bisectbot.timeline.metadata import Metadata
-from bisectbot.timeline.needs import is_held, modules_of, work_out_needs
+from bisectbot.timeline.needs import check_held, is_held, modules_of, work_out_needs
 from bisectbot.timeline.pairing import Pairer
-from bisectbot.timeline.points import NEWEST, Point, locate, locate_pair, parse_point
+from bisectbot.timeline.points import NEWEST, Located, Point, locate, locate_pair, parse_point
 from bisectbot.timeline.stacks import Stack, Stacks, default_lead, load_stacks, stack_for
 from bisectbot.words import listing, quote
 
@@ -73,6 +73,8 @@ class Plan:
         self.options = request.options
         self.script = request.script
         self.notes: list[str] = []
+        self.named_variants: dict[int, str] = {}
+        """For each end whose point has a `+cuNNN`, that variant."""
         self._listener = listener
         self.catalog = Catalog(self.options)
         self.stack = stack_for(request.stacks, request.lead)
@@ -96,14 +98,16 @@ class Plan:
         good = parse_point(self.options.good)
         self._look_for(good, bad)
         ends = locate_pair(good, bad, self.builds, self.stack.lead)
-        for end in ends:
-            self.note(end.note)
-        return ends[0].index, ends[1].index
+        return self._accept(good, ends[0]), self._accept(bad, ends[1])
 
     def at(self, point: Point, earlier: bool) -> int:
         self._look_for(point)
-        located = locate(point, self.builds, self.stack.lead, earlier)
+        return self._accept(point, locate(point, self.builds, self.stack.lead, earlier))
+
+    def _accept(self, point: Point, located: Located) -> int:
         self.note(located.note)
+        if point.variant:
+            self.named_variants[located.index] = point.variant
         return located.index
 
     def pairer(self, ends: Sequence[int], in_range: Sequence[int], points: Sequence[str | None]) -> Pairer:
@@ -113,6 +117,7 @@ class Plan:
             self.stack = self._with_modules(self.builds[ends[-1]])
         imports = self.script.imports if self.script else {}
         needs = work_out_needs(imports, self._stated(), self.stack, request.stacks, self.catalog, request.inherited)
+        check_held(needs, request.stacks, self.catalog)
         if needs.unknown_modules:
             modules = listing(map(quote, needs.unknown_modules))
             self.note(f"The script imports {modules}, for which no project was found. --with can name one.")

@@ -25,7 +25,6 @@ _FILES_NAMED = 50
 @dataclass
 class Trail:
     boundary: Boundary
-    fix: bool
     compare: dict[str, str] = field(default_factory=dict)
     commits: list[CommitRecord] = field(default_factory=list)
     shown: bool = False
@@ -58,10 +57,7 @@ class Trail:
 
     def _trials(self) -> list[Trial]:
         """The two sides in time order."""
-        return [self.boundary.bench.trials[one] for one in self._in_order(self.boundary.good, self.boundary.bad)]
-
-    def _in_order(self, good: int, bad: int) -> tuple[int, int]:
-        return (bad, good) if self.fix else (good, bad)
+        return [self.boundary.bench.trials[one] for one in self.boundary.sides]
 
     def _packages(self) -> list[str]:
         blame, lead = self.boundary.blame, self.boundary.bench.plan.stack.lead
@@ -96,10 +92,10 @@ class Trail:
         commits = history.log(f"{fork}..{later}")
         if not commits:
             raise NoCommit(f"the later build ({later[:10]}) adds no commit, so the cause is the build or a dependency")
-        # Where a swap has shown this package alone to fail, that mix leaves all else as on the passing side.
-        hosts = self._in_order(boundary.good, boundary.failing_mixes.get(package, boundary.bad))
+        # Where a swap has shown this package alone to carry the change, that mix holds all else still.
+        hosts = boundary.sides[0], boundary.changed_mixes.get(package, boundary.sides[1])
         overlays = Overlays(bench, boundary.hunt, history, sources, package, hosts)
-        descent = Descent(overlays, Outcome.FAIL if self.fix else Outcome.PASS)
+        descent = Descent(overlays, Outcome.FAIL if self.boundary.fix else Outcome.PASS)
         try:
             self._follow(descent, fork, commits)
         finally:
@@ -144,7 +140,7 @@ class Trail:
         self.shown = len(reached.suspects) == 1
         original = original_of(last, overlays.history) if self.shown else None
         self.commits = [self._record(package, commit, original) for commit in reached.suspects]
-        was, now = ("fails", "passes") if self.fix else ("passes", "fails")
+        was, now = ("fails", "passes") if self.boundary.fix else ("passes", "fails")
         among = "" if self.shown else f" The {len(reached.suspects) - 1} between them could not be tested."
         self.notes += [
             f"Laid over {package} {sources.wheels[reached.side or 0].version}, the Python of {reached.before[:10]} "

@@ -6,7 +6,8 @@ from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.explain import explain
 from bisectbot.probe.outcome import failure_of, value_of
 from bisectbot.probe.run import Run
-from bisectbot.probe.signature import Signature, same_failure
+from bisectbot.probe.sameness import same_failure
+from bisectbot.probe.signature import Signature
 from bisectbot.report.result import Change, Failure, Mark, MetricChange, Result, RunRecord, Side, Stretch
 from bisectbot.search.evidence import Outcome
 from bisectbot.search.metric import Level
@@ -75,7 +76,9 @@ def _record(found: Conclusion, candidate: int, run: Run | None) -> RunRecord:
     outcome, value = bench.outcome(candidate, run, bench.bug), None
     if found.meter and run:
         value = value_of(run)
-        outcome = (found.verdict(candidate) if value is not None else bench.obstacle(candidate)) or Outcome.OTHER
+        outcome = (
+            found.verdict(candidate) if value is not None else found.meter.gauge.obstacle(candidate)
+        ) or Outcome.OTHER
     seconds, log = (run.seconds, run.log) if run else (0.0, None)
     return RunRecord(found.name(candidate), outcome, seconds, bench.describe(candidate, run), value, log)
 
@@ -107,7 +110,7 @@ def _stretches(found: Conclusion, tried: list[int]) -> list[Stretch]:
 
     def ending(candidate: int) -> tuple[Outcome | None, int]:
         run, verdict = found.telling_run(candidate), found.verdict(candidate)
-        if verdict in (Outcome.PASS, Outcome.FAIL) or not run or not (failure := failure_of(run)):
+        if (verdict is Outcome.FAIL and not found.bench.bug.any_failure) or not run or not (failure := failure_of(run)):
             return verdict, hash(found.bench.trials[candidate].obstacle)
         kinds.append(failure)
         return verdict, next(place for place, kind in enumerate(kinds) if same_failure(kind, failure))
@@ -120,7 +123,7 @@ def _stretches(found: Conclusion, tried: list[int]) -> list[Stretch]:
 
 
 def _level(found: Conclusion, candidate: int) -> float | None:
-    values = found.bench.values(candidate) if found.meter else []
+    values = found.meter.gauge.values(candidate) if found.meter else []
     return Level.of(values).centre if values else None
 
 

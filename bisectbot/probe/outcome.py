@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from bisectbot.probe import wants
 from bisectbot.probe.run import Run
-from bisectbot.probe.signature import Signature, same_failure, signature_of
+from bisectbot.probe.sameness import same_failure
+from bisectbot.probe.signature import Signature, signature_of
 from bisectbot.search.evidence import Outcome
 from bisectbot.words import shorten
 
@@ -22,6 +23,21 @@ class Bug:
     """The failures seen at the bad point."""
     in_output: bool = False
     any_failure: bool = False
+    at_import: bool = False
+    """The stack does not load at the bad point."""
+    erratic: bool = False
+    """The bad point's runs vary, as they do when memory is corrupted, so a crash may fall anywhere."""
+
+    @staticmethod
+    def learned(runs: list[Run], loaded: bool, in_output: bool, any_failure: bool) -> "Bug":
+        failures = distinct_failures(runs)
+        erratic = len(failures) + any(run.clean for run in runs) > 1
+        return Bug(failures, in_output, any_failure, not loaded, erratic)
+
+    def is_like(self, failure: Signature) -> bool:
+        crashes = {known.code for known in self.signatures if known.kind == "signal" and self.erratic}
+        crashed = failure.kind == "signal" and failure.code in crashes
+        return crashed or any(same_failure(failure, known) for known in self.signatures)
 
     def outcome(self, run: Run, loaded: bool) -> Outcome:
         if self.in_output and run.matches:
@@ -30,11 +46,12 @@ class Bug:
             return Outcome.PASS
         if untestable(run):
             return Outcome.SKIP
-        if not self.in_output and any(same_failure(failure, known) for known in self.signatures):
+        # A crash or a hang says too little to be recognised in a build that does not even load.
+        if not self.in_output and (loaded or self.at_import or failure.kind == "exception") and self.is_like(failure):
             return Outcome.FAIL
         if not loaded:
             return Outcome.SKIP
-        return Outcome.FAIL if self.any_failure else Outcome.OTHER
+        return Outcome.FAIL if self.any_failure and not self.in_output else Outcome.OTHER
 
     def describe(self, run: Run) -> str:
         if self.in_output and run.matches:

@@ -6,6 +6,7 @@ _HEAD = 256 * 1024
 _TAIL = 768 * 1024
 _LONGEST_LINE = 64 * 1024
 _MATCHES_KEPT = 6
+_QUOTES_SOURCE = re.compile(r'\s+File ".+", line \d+, in |\S+\.py:\d+: \w*Warning: ')
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -51,6 +52,18 @@ class Output:
         for match in self._pattern.finditer(text) if self._pattern else ():
             if len(self._matches) == _MATCHES_KEPT:
                 return
+            if _is_echo(text, match.start()):
+                continue
             start = max(text.rfind("\n", 0, match.start()) + 1, match.start() - 200)
             line = text[start : match.start() + 400].partition("\n")[0]
             self._matches.append((line, (match.re.groups and match[1]) or ""))
+
+
+def _is_echo(text: str, position: int) -> bool:
+    """Whether this is source code quoted by a traceback or a warning, which may well spell the pattern."""
+    *above, line = text[max(position - 2000, 0) : position + 1].split("\n")
+    if not line.startswith(" ") or not above:
+        return False
+    while above[1:] and above[-1].startswith("    ") and line.startswith("    "):
+        above.pop()
+    return bool(_QUOTES_SOURCE.match(above[-1])) and not line.lstrip().startswith("File")

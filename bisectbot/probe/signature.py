@@ -1,10 +1,9 @@
-"""What a failure is, and when two failures are the same one."""
+"""What a failure is, without what varies from run to run."""
 
 import contextlib
 import re
 import signal
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 from typing import Literal
 
 from bisectbot.probe.run import SCRIPT, Frame, Raised, Run
@@ -26,7 +25,8 @@ _BOILERPLATE = re.compile(
     re.DOTALL,
 )
 _ASSERTING = ("torch/testing/", "numpy/testing/", "unittest/")
-_ABOUT_A_NAME = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "KeyError", "TypeError")
+_CHATTER = re.compile(r"(?i:warn)|^\s|^\[?[IW]\d{4}|^\[?INFO|^Skipping ")
+_HEAP = re.compile(r"free\(\)|malloc|double free|corrupted|munmap_chunk")
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Signature:
     """Wrappers first, the root cause last."""
     script_line: int | None = None
     wrapper: str | None = None
+    last_words: str = ""
+    """For an exit or an abort, what it printed last, without the volatile parts."""
 
     @property
     def where(self) -> str | None:
@@ -67,42 +69,39 @@ def signature_of(run: Run) -> Signature | None:
     if run.status is None:
         return Signature("memory", "grew past the memory limit")
     if run.status < 0:
-        return _killed(-run.status, run.tail)
+        return _killed(-run.status, run)
     chain = _unwrapped(run.chain)
-    if not chain:
-        return Signature("exit", f"exit status {run.status}", run.status)
+    if not chain or chain[-1].type == "SystemExit":
+        said = (chain and chain[-1].message) or _last_words(run.tail)
+        summary = shorten(f"exit status {run.status}: {said}" if said else f"exit status {run.status}", 300)
+        causes, line = tuple(map(_cause, chain)), _script_line(chain[-1]) if chain else None
+        return Signature("exit", summary, run.status, causes, line, last_words=_steady(said))
     root, causes = chain[-1], tuple(map(_cause, chain))
     first_line = next((line for line in root.message.split("\n") if line.strip()), "")
-    if root.type == "SystemExit":
-        summary = f"exit status {run.status}" + (f": {first_line}" if first_line else "")
-        return Signature("exit", shorten(summary, 300), run.status, causes, _script_line(root))
     summary = f"{root.type}: {_without_folders(first_line)}" if first_line else root.type
     wrapper = chain[0].type if chain[0].type != root.type else None
     return Signature("exception", shorten(summary, 300), 0, causes, _script_line(chain[0]), wrapper)
 
 
-def same_failure(one: Signature, other: Signature) -> bool:
-    if (one.kind, one.code) != (other.kind, other.code):
-        return False
-    if not one.causes or not other.causes:
-        return True
-    same_line = one.script_line == other.script_line
-    # Wrappers come and go between versions, so either root may be found anywhere in the other's chain.
-    return _same_cause(one.causes[-1], other.causes[-1], same_line) or any(
-        root == wrapper and root.message
-        for root, wrappers in ((one.causes[-1], other.causes), (other.causes[-1], one.causes))
-        for wrapper in wrappers
-    )
-
-
-def _killed(number: int, tail: str) -> Signature:
+def _killed(number: int, run: Run) -> Signature:
     name = f"signal {number}"
     with contextlib.suppress(ValueError):
         name = signal.Signals(number).name
-    if number == signal.SIGABRT and (said := re.findall(r"what\(\):\s*(.+)", tail)):
-        cause = Cause(name, _steady(said[-1]), None, deliberate=False)
-        return Signature("signal", shorten(f"killed by {name}: {said[-1]}", 300), number, (cause,))
-    return Signature("signal", f"killed by {name}", number)
+    before, dumped, dump = run.tail.rpartition("Fatal Python error:")
+    # faulthandler lists the innermost frame first, and the tail gives the script's name without a folder.
+    lines = re.findall(r'File "[^/"<]+", line (\d+) in <module>', dump) if dumped else []
+    said = _last_words(before if dumped else run.tail) if number == signal.SIGABRT else ""
+    summary = shorten(f"killed by {name}: {said}" if said else f"killed by {name}", 300)
+    words = "heap corruption" if _HEAP.search(said) else _steady(said)
+    return Signature("signal", summary, number, (), int(lines[-1]) if lines else None, last_words=words)
+
+
+def _last_words(output: str) -> str:
+    """The last thing printed that is not a warning. It is all there is to go by when no exception is."""
+    lines = [line for line in output.split("\n") if line.strip()]
+    if said := [line for line in lines if "what():" in line]:
+        return said[-1].partition("what():")[2].strip()
+    return next((line for line in reversed(lines[-5:]) if not _CHATTER.search(line)), "")
 
 
 def _unwrapped(chain: tuple[Raised, ...]) -> list[Raised]:
@@ -146,50 +145,3 @@ def _steady(message: str) -> str:
     for pattern, token in _VOLATILE:
         text = re.sub(pattern, token, text)
     return " ".join(text.split())[:600]
-
-
-def _same_cause(one: Cause, other: Cause, same_script_line: bool) -> bool:
-    if one.type != other.type:
-        return False
-    here, there = one.site, other.site
-    if here is None or there is None:
-        return _likeness(one.message, other.message) >= 0.85
-    if here.in_script and there.in_script and (here.file, here.line) != (there.file, there.line):
-        return False
-    same_function = here.function == there.function and (here.file == there.file or here.function != "<module>")
-    same_code = bool(here.code) and here.code == there.code
-    if one.message and one.message == other.message:
-        # Code moves. A short message such as "list index out of range" is not enough to follow it by.
-        return same_function or same_code or (same_script_line and len(one.message.split()) > 5)
-    if not same_script_line or not same_function:
-        return False
-    if one.deliberate and other.deliberate:
-        if same_code and (here.guard == there.guard or one.message):
-            return True
-        if here.guard and here.guard == there.guard:
-            return True
-        if not one.message and not other.message:
-            return bool(here.guard) and _likeness(here.guard, there.guard) >= 0.8
-        both_guarded = bool(here.guard and there.guard)
-        return _likeness(one.message, other.message) >= (0.85 if both_guarded else 0.7)
-    if not one.message and not other.message:
-        return same_code or (not here.code and here.line == there.line)
-    if one.type in _ABOUT_A_NAME and _names(one.message) != _names(other.message):
-        return False
-    return _likeness(one.message, other.message) >= 0.85 and _symbols(one.message) == _symbols(other.message)
-
-
-def _likeness(one: str, other: str) -> float:
-    """The share of words in common. A message that only gained a sentence is wholly alike."""
-    words, others = sorted((re.findall(r"\w+", one), re.findall(r"\w+", other)), key=len)
-    if len(words) >= 4 and others[: len(words)] == words:
-        return 1.0
-    return SequenceMatcher(None, words, others, autojunk=False).ratio()
-
-
-def _names(message: str) -> list[str]:
-    return re.findall(r"'([^' ]+)'", message)[:2]
-
-
-def _symbols(message: str) -> list[str]:
-    return re.findall(r"\b_Z\w+|\baten(?:\.|::)\w+", message)[:1]

@@ -38,7 +38,15 @@ def ending_chain(report: Path, pid: int | None, output: str, sources: Sources) -
         links += _printed(output, _LINES_AFTER)
     if links and _START in links[-1]["message"]:  # A worker's exception arrives as text inside another.
         links += _printed(links[-1]["message"], len(output))
-    return tuple(_raised(link, sources) for link in links)
+    chain = [_raised(link, sources) for link in links]
+    if chain and _about_a_child(chain[-1]):  # All that the parent knows is a status; the child printed the rest.
+        chain += (_raised(link, sources) for link in _printed(output.rpartition(_START)[0], _LINES_AFTER))
+    return tuple(chain)
+
+
+def _about_a_child(raised: Raised) -> bool:
+    checks = raised.frames and re.search(r"exitcode|returncode", raised.frames[-1].guard)
+    return bool(checks) or raised.type in ("CalledProcessError", "ProcessExitedException", "ChildFailedError")
 
 
 def _noted(report: Path, pid: int | None) -> list[Link]:

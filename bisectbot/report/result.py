@@ -69,7 +69,7 @@ class Change:
 @dataclass(frozen=True)
 class Swap:
     packages: tuple[str, ...]
-    """Taken from the failing side into the passing one."""
+    """Taken from the later build into the earlier one."""
     outcome: str
     detail: str
 

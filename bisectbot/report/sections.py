@@ -32,7 +32,7 @@ def sections(result: Result) -> Iterator[Section]:
         yield Section("What differs", table=[("package", "before", "after"), *_differences(result, before, after)])
     if result.swaps:
         rows = [(" + ".join(swap.packages), swap.outcome, swap.detail) for swap in result.swaps]
-        yield Section("Swaps into the passing side", table=[("swapped", "outcome", ""), *rows], folded=True)
+        yield Section("Swaps into the earlier build", table=[("swapped", "outcome", ""), *rows], folded=True)
     for failure in result.failures:
         lines = [failure.summary]
         lines += [f"  at {failure.where}"] if failure.where else []

@@ -3,15 +3,21 @@
 import hashlib
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from bisectbot.errors import InputError
 from bisectbot.repro import imports
 from bisectbot.words import quote
+
+_MOST_FILES = 2000
+_NAME = re.compile(r"""(?:["']|["']\./|}/)([\w.-]+)(?=["'/])|/([\w.-]+\.(?:py|sh))["']""")
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,21 @@ class Script:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps([self.source, sorted(self.siblings.items())]).encode()).hexdigest()
+        named = [
+            (str(file.relative_to(self.path.parent)), file.stat().st_size, file.stat().st_mtime_ns)
+            for entry in self._named_neighbours()
+            for file in _few_files(entry) or ()
+        ]
+        return hashlib.sha256(json.dumps([self.source, sorted(self.siblings.items()), named]).encode()).hexdigest()
+
+    def _named_neighbours(self) -> list[Path]:
+        """Files and folders beside the script that it names: workers, data, a folder for output.
+
+        What it reaches by an absolute path is left alone, unless that is code: it may be keeping notes there.
+        """
+        texts = (self.source, *self.siblings.values())
+        words = {match[match.lastindex or 1] for text in texts for match in _NAME.finditer(text)}
+        return sorted(entry for entry in self.path.parent.iterdir() if entry.name in words and entry != self.path)
 
     def mentions(self, word: str) -> bool:
         texts = (self.source, *self.siblings.values())
@@ -40,15 +60,33 @@ class Script:
         folder.mkdir()
         copy = folder / (f"{self.path.stem}_repro.py" if self.path.stem in installed else self.path.name)
         copy.write_text(self.source, encoding="utf-8")
+        written_to = {*self._named_neighbours(), *(self.path.parent / name.partition("/")[0] for name in self.siblings)}
         for entry in self.path.parent.iterdir():
             hidden = entry.name.removesuffix(".py") in (*installed, "__pycache__")
             if hidden or entry.name in (self.path.name, copy.name):
                 continue
             if entry.name in self.siblings:
                 (folder / entry.name).write_text(self.siblings[entry.name], "utf-8", "surrogateescape")
+            elif entry.is_dir() and entry in written_to and _few_files(entry) is not None:
+                # Real folders, so that what a run saves there is gone before the next.
+                shutil.copytree(
+                    entry,
+                    folder / entry.name,
+                    symlinks=False,
+                    copy_function=os.symlink,
+                    ignore_dangling_symlinks=True,
+                    ignore=shutil.ignore_patterns("__pycache__"),
+                )
             else:
                 (folder / entry.name).symlink_to(entry)
         return copy
+
+
+def _few_files(entry: Path) -> list[Path] | None:
+    """The files at or under `entry`; None for a data set too large to walk before every run."""
+    inside = list(islice(entry.rglob("*"), _MOST_FILES)) if entry.is_dir() else [entry]
+    files = sorted(path for path in inside if path.is_file() and "__pycache__" not in path.parts)
+    return files if len(inside) < _MOST_FILES else None
 
 
 def load_script(path: Path, source: str, installed: Collection[str], python: Path | None) -> Script:

@@ -13,6 +13,10 @@ class Ending(Enum):
     NO_GOOD = auto()
     """No build passed, as far back as the search could look."""
     OUT_OF_BUDGET = auto()
+    FLUKE = auto()
+    """The failure was seen once and never again."""
+    BRANCH_ONLY = auto()
+    """A fix was asked for, but the bug is in a release and in no nightly around it."""
     NO_CHANGE = auto()
     """A scan found no passing build beside a failing one."""
     LEVELS_ALIKE = auto()

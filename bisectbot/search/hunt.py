@@ -9,6 +9,7 @@ from bisectbot.search.ghosts import where_to_look
 from bisectbot.search.line import Candidate, beside, line_between, listed, nightlies_from
 from bisectbot.search.posterior import passes_to_trust
 from bisectbot.search.step import MAX_BLOCKED, Span, advise, best_so_far
+from bisectbot.search.strides import places_to_look
 
 # Passes at the bad end before it counts as not reproduced.
 BAD_END_TRIES = 20
@@ -26,17 +27,29 @@ class Hunt:
     _line: list[int] = field(default_factory=list)
 
     def search(self, good: int | None, bad: int) -> Finding:
+        self._line = [] if good is None else line_between(self.candidates, good, bad)
         try:
-            if (refusal := self.check_ends(good, bad)) is not None:
-                return refusal
-            return self._locate(good, bad)
+            finding = self._check_ends(good, bad) or self._locate(good, bad)
+            return (
+                finding if finding.ending is not Ending.LOCATED or self._recurs() else Finding(Ending.FLUKE, good, bad)
+            )
         except OutOfBudget:
             line = self._tallies(self._line)
             if any(tally.fails for tally in line) and (span := best_so_far(line, self.steady)).good >= 0:
                 return replace(self._located(span), cut_short=True)
             return Finding(Ending.OUT_OF_BUDGET, good, bad, cut_short=True)
 
-    def check_ends(self, good: int | None, bad: int) -> Finding | None:
+    def _recurs(self) -> bool:
+        """One failure alone may be a passing fault of the machine's that no rule recognised."""
+        while (
+            not self.steady and len(failing := [one for one, tally in self.bench.tallies().items() if tally.fails]) == 1
+        ):
+            if (tally := self._tally(failing[0])).fails > 1 or tally.runs > 2 * BAD_END_TRIES:
+                return tally.fails > 1
+            self.bench.run(failing[0])
+        return True
+
+    def _check_ends(self, good: int | None, bad: int) -> Finding | None:
         verdict = self.settle(bad, passes=BAD_END_TRIES)
         if verdict is not Outcome.FAIL:
             if verdict is Outcome.PASS and good is not None:
@@ -63,7 +76,7 @@ class Hunt:
             if start is None:
                 return Finding(Ending.NO_GOOD, None, bad)
             if finding := self._close_in(start, bad):
-                return self._beyond_release(finding)
+                return self._past_backport(start, bad, finding) or self._beyond_release(finding)
             if good is not None:
                 return Finding(Ending.GOOD_FAILS, good, bad)
 
@@ -74,6 +87,8 @@ class Hunt:
             days = where_to_look(self.candidates, finding.good, finding.bad, finding.between)
             if len(finding.between) >= MAX_BLOCKED or not any(map(self.summon, days)):
                 break
+        if finding and not any(self.candidates[one].branch for one in (finding.good or 0, finding.bad or 0)):
+            return replace(finding, between=tuple(one for one in finding.between if not self.candidates[one].branch))
         return finding
 
     def _narrow(self, line: list[int]) -> Finding | None:
@@ -96,6 +111,26 @@ class Hunt:
         between = tuple(sorted(self._line[span.good + 1 : span.bad]))
         return Finding(Ending.LOCATED, self._line[span.good], self._line[span.bad], between, span.confidence)
 
+    def _past_backport(self, good: int, bad: int, finding: Finding) -> Finding | None:
+        """A change between two patches of one release was most likely copied from a later nightly."""
+        first, second = sorted((finding.good or 0, finding.bad or 0))
+        branch = [
+            one
+            for one in range(first, max(good, bad) + 1)
+            if self.candidates[one].shares_branch(self.candidates[first])
+        ]
+        if second not in branch or max(good, bad) in branch:
+            return None
+        on_main = self._close_in(good, bad, without=branch[1:])
+        on_main = on_main and self._beyond_release(on_main)
+        if (
+            on_main
+            and on_main.ending is Ending.LOCATED
+            and not self.candidates[max(on_main.good or 0, on_main.bad or 0)].branch
+        ):
+            return replace(on_main, overruled=(*on_main.overruled, second))
+        return None
+
     def _beyond_release(self, finding: Finding) -> Finding:
         """A release carries cherry-picks. Where it borders the change, ask the nightlies past its cut."""
         assert finding.good is not None and finding.bad is not None
@@ -115,7 +150,9 @@ class Hunt:
                 return replace(finding, branch_only=True)
             reach = decided[-1] if anchor is None else anchor
             if anchor is None and (anchor := self._stride(self._before(reach), wanted)) is None:
-                return Finding(Ending.NO_GOOD, None, bad, overruled=(release,)) if release == good else finding
+                if release == good:
+                    return Finding(Ending.NO_GOOD, None, bad, overruled=(release,))
+                return Finding(Ending.BRANCH_ONLY, good, bad)
             ends = (anchor, bad) if release == good else (good, anchor)
             passed_over = [one for one in range(*sorted((nightly, reach))) if self.candidates[one].branch]
             if wider := self._close_in(*ends, without=passed_over):
@@ -133,20 +170,11 @@ class Hunt:
             one = next(there, None)
             return (outward[place], Outcome.SKIP) if one is None else (one, self.settle(one))
 
-        places = sorted({min(2**power - 1, len(outward)) - 1 for power in range(1, len(outward).bit_length() + 1)})
-        furthest = -1
-        for place in places:
-            one, verdict = look(place)
-            if verdict is wanted:
+        seen: dict[int, Outcome] = {}
+        for place in places_to_look(len(outward), seen, lambda at: self.candidates[outward[at]].unlisted_day):
+            one, seen[place] = look(place)
+            if seen[place] is wanted:
                 return one
-            furthest = place if verdict in DECIDED else furthest
-        # Old builds tend to be untestable, and what is wanted may lie just short of them.
-        blocked = next((place for place in places if place > furthest), furthest)
-        while blocked - furthest > 1:
-            one, verdict = look(middle := (furthest + blocked) // 2)
-            if verdict is wanted:
-                return one
-            furthest, blocked = (middle, blocked) if verdict in DECIDED else (furthest, middle)
         return None
 
     def _before(self, candidate: int) -> list[int]:

@@ -20,6 +20,9 @@ class Candidate:
     unlisted_day: bool = False
     """No nightly of this day is known, but one may be found by asking."""
 
+    def shares_branch(self, other: "Candidate") -> bool:
+        return self.branch and other.branch and self.day is not None and self.day == other.day
+
 
 def listed(candidates: Sequence[Candidate], numbers: range) -> list[int]:
     return [one for one in numbers if not candidates[one].hidden]

@@ -151,7 +151,7 @@ class MetricBench:
         return True
 
     def _judge(self, values: Sequence[float]) -> Outcome | None:
-        """A sequential test between the two ends' levels. A level between them is `other`."""
+        """A sequential test between the two ends' levels. A level between them, or far past either, is `other`."""
         assert self.ends
         shares = [(value - self.ends.start.centre) / self.ends.size for value in values]
         noise = max(self.ends.spread / abs(self.ends.size), 0.02)
@@ -159,7 +159,7 @@ class MetricBench:
         if len(shares) < (1 if self.steady or not self.ends.spread else 2):
             return None
         unsure = 2 * noise / math.sqrt(len(shares))
-        if abs(middle - 0.5) + unsure < 0.25:
+        if abs(middle - 0.5) + unsure < 0.25 or abs(middle - 0.5) - unsure > 4:
             return Outcome.OTHER
         odds = sum(_fit((share - 1) / noise) - _fit(share / noise) for share in shares)
         # Far past either end, both fit badly and the odds say little; the side is plain all the same.

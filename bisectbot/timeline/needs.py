@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
-from bisectbot.errors import Untestable
+from bisectbot.errors import InputError, Untestable
 from bisectbot.machine.pythons import Inherited
 from bisectbot.timeline.catalog import Catalog
 from bisectbot.timeline.metadata import top_level_modules
 from bisectbot.timeline.stacks import TORCH, Stack, Stacks
 from bisectbot.timeline.wheels import Wheel
+from bisectbot.words import listing
 
 # Modules whose project has another name.
 _PROJECTS = {
@@ -91,6 +92,20 @@ def work_out_needs(
         else:
             unknown.append(module)
     return Needs(tuple(requirements), extras, held, tuple(unknown))
+
+
+def check_held(needs: Needs, stacks: Stacks, catalog: Catalog) -> None:
+    """A pin that nothing satisfies would make every build untestable. A nightly may yet be found unlisted."""
+    for wanted in filter(is_held, needs.requirements):
+        if needs.supplies(wanted.name) or wanted.marker or wanted.specifier.prereleases:
+            continue
+        name = wanted.name
+        files = catalog.files(stacks[name], False) if name in stacks else [*catalog.folders(name), *catalog.pypi(name)]
+        if name.startswith("tensorrt") or any(wanted.specifier.contains(file.version, True) for file in files):
+            continue
+        versions = [str(version) for version in sorted({file.public for file in files})[-3:]]
+        have = f" The newest versions are {listing(versions)}." if versions else ""
+        raise InputError(f"Nothing matches the requirement {wanted}.{have}")
 
 
 def _project(module: str) -> str | None:

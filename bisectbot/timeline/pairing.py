@@ -1,7 +1,7 @@
 """For each build, the exact wheels of the stack to install beside it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 
 from packaging.requirements import Requirement
@@ -68,6 +68,9 @@ class Pairer:
                 if paired:
                     return
         raise Untestable(reasons[0] if reasons else self._why_no_wheel(build))
+
+    def preferring(self, variant: str) -> "Pairer":
+        return replace(self, preference=replace(self.preference, variant=variant))
 
     def spelling(self, build: Build) -> str:
         """The build's version as the index spells it, in the variant that would be run."""
