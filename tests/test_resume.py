@@ -12,6 +12,7 @@ import pytest
 
 from bisectbot.probe.runlog import RunLog
 from bisectbot.probe.signature import signature_of
+from bisectbot.timeline.seen import Seen
 
 
 def recorded(desk, extra=""):
@@ -93,6 +94,15 @@ def test_a_log_of_format_1_opens_whole(tmp_path):
     runs = [run for runs in log.runs.values() for run in runs]
     assert len(runs) + len(log.loads) == sum(json.loads(line)["kind"] != "fresh" for line in stored.open())
     assert [signature_of(run) and signature_of(run).summary for run in runs] == ["ValueError: no scale", None]
+
+
+def test_remembered_urls_of_format_1_open_whole(tmp_path):
+    folder = tmp_path / "seen" / "05f7413ff7a07a14"
+    folder.mkdir(parents=True)
+    shutil.copy(Path(__file__).parent / "data" / "seen-format-1.jsonl", folder / "torch.jsonl")
+    (wheel,) = Seen(tmp_path, "https://download.pytorch.org/whl").wheels("torch")
+    assert wheel.url.startswith("https://download.pytorch.org/whl/nightly/cu128/torch-2.9.0.dev20250706%2Bcu128")
+    assert (wheel.variant, wheel.uploaded.hour) == ("cu128", 9)
 
 
 def test_a_full_disk_is_status_3_and_no_verdict(desk):
