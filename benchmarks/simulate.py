@@ -110,7 +110,7 @@ def bayesect(history):
     from git_bayesect import Bisector
 
     # It numbers commits from the newest, and its change is the last commit with the new behaviour.
-    bisector = Bisector(numpy.ones(CANDIDATES))
+    bisector = Bisector(numpy.array([1.0] * CANDIDATES + [0.0]))  # It may run the good end, but not blame it.
     try:
         while bisector.distribution.max() < 0.99:
             index = int(bisector.select())

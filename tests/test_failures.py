@@ -1,5 +1,6 @@
 """Which failures count as the bug, on real processes."""
 
+import subprocess
 import time
 
 import psutil
@@ -309,3 +310,16 @@ def test_a_scan_between_passing_ends_reports_every_kind_of_failure(desk):
     result = desk.bisect(CALL, scan=True, steady=True)
     assert [change.after for change in result.changes] == ["2.0", "3.0", "4.0", "5.0"]
     assert [one.detail for one in result.stretches if one.outcome == "fail"] == ["OSError", "ValueError"]
+
+
+def test_timed_runs_of_two_jobs_never_overlap(desk):
+    desk.releases("", "", "")
+    code = f"""
+        import fcntl, lib, time
+        fcntl.flock(machine := open({str(desk.root / "machine")!r}, "w"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.5)
+        print("ms:", lib.N // 3)
+    """
+    arguments = ["run", desk.script(code), "--good", "1.0", "--metric", r"ms: (\d+)", "--steady", *desk.flags]
+    jobs = [subprocess.Popen(desk.command(*arguments, "--cache-dir", name), stdout=subprocess.PIPE) for name in "ab"]
+    assert [job.communicate()[0][:28] for job in jobs] == [b"First failing build: lib 3.0"] * 2

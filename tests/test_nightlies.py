@@ -215,3 +215,10 @@ def test_each_point_runs_in_the_variant_that_it_names(desk, world):
     assert [line.split()[2] for line in done.stdout.splitlines()[:2]] == ["pass", "fail"]
     result = bisect(desk, world, "tensorrt.CUDA == 12", nightly("2025-10-05", "cu128"), nightly("2025-10-06", "cu130"))
     assert (result.status, result.runs[1].outcome) == ("inconclusive", "pass")
+
+
+def test_tensorrt_s_front_end_may_be_on_nvidia_s_index_alone(desk, world):
+    for page in [page for page in world.pages if page.startswith("/simple/tensorrt")]:
+        world.add("/nvidia", *(dist for _, dist in world.pages.pop(page) if "libs" not in page))
+    result = bisect(desk, world, "torch_tensorrt.NIGHT < '2025-10-19'", "2025-10-18", "2025-10-19")
+    assert result.after.packages["tensorrt-cu13"] == "10.13.3.9"

@@ -21,6 +21,7 @@ from bisectbot.search.finding import Ending, Finding
 from bisectbot.search.hunt import Hunt
 from bisectbot.search.line import line_between, listed
 from bisectbot.search.metric import MetricBench
+from bisectbot.search.posterior import CONFIDENCE
 from bisectbot.search.scan import scan
 from bisectbot.words import quote
 
@@ -79,6 +80,8 @@ def _investigate(bench: BuildBench, line: list[int]) -> Conclusion:
         conclusion.finding = replace(finding, ending=Ending.UNCONFIRMED)
         if meter and not meter.confirm(finding.good, finding.bad):
             return conclusion
+        if meter and not options.steady:
+            finding = replace(finding, confidence=CONFIDENCE)  # The level of the test that confirmed it.
         boundary = conclusion.boundary = Boundary(bench, hunt, finding.good, finding.bad, conclusion.fix)
         if boundary.holds_on_shared_ground():
             conclusion.finding = finding

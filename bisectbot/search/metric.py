@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from bisectbot.search.evidence import Outcome, Tally
+from bisectbot.search.posterior import CONFIDENCE
 
 _FEWEST, _MOST = 6, 30
 _ODDS = math.log(2000)
@@ -115,7 +116,7 @@ class MetricBench:
                 if not self._fill([one], start[one] + count):
                     return False
             fresh = Shift(*(Level.of(self.gauge.values(one)[start[one] :]) for one in (good, bad)))
-            if count >= _FEWEST - 2 and fresh.sure(0.99) and fresh.size * self.ends.size > 0:
+            if count >= _FEWEST - 2 and fresh.sure(CONFIDENCE) and fresh.size * self.ends.size > 0:
                 return True
         return False
 
