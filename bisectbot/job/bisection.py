@@ -80,11 +80,10 @@ def _investigate(bench: BuildBench, line: list[int]) -> Conclusion:
         conclusion.finding = replace(finding, ending=Ending.UNCONFIRMED)
         if meter and not meter.confirm(finding.good, finding.bad):
             return conclusion
-        if meter and not options.steady:
-            finding = replace(finding, confidence=CONFIDENCE)  # The level of the test that confirmed it.
         boundary = conclusion.boundary = Boundary(bench, hunt, finding.good, finding.bad, conclusion.fix)
         if boundary.holds_on_shared_ground():
-            conclusion.finding = finding
+            # A metric's verdicts are as sure as the comparison that confirmed them.
+            conclusion.finding = replace(finding, confidence=CONFIDENCE) if meter and not options.steady else finding
             if not finding.between:
                 boundary.swap_packages()
             trail = conclusion.trail = Trail(boundary)
