@@ -266,3 +266,60 @@ def test_without_a_usable_repository_the_builds_still_stand(desk, project):
         result = bisect(desk, project, repo=[repo])
         assert (result.status, result.suspects, result.commits) == ("found", ("2.0",), ())
         assert reason in result.notes[0]
+
+
+def test_half_of_a_commit_that_moves_work_into_native_code_is_not_the_culprit(desk, project):
+    project.commit(
+        "Old",
+        {
+            "src/lib/core.py": "from lib._native import OLD\ndef scale():\n    return 1\n",
+            "native.txt": "OLD = FACTOR = 1",
+        },
+    )
+    project.release("1.0")
+    project.commit("Innocent", {"src/lib/core.py": "def scale():\n    return 2\n", "native.txt": "FACTOR = 0.5"})
+    project.busywork(2)
+    sha = project.commit("Guilty", {"native.txt": "FACTOR = 7"})
+    project.release("2.0")
+    result = bisect(desk, project)
+    assert not result.commit_found
+    assert sha in [commit.sha for commit in result.commits]
+
+
+def test_a_branch_that_merged_main_is_searched_from_that_merge_on(desk, project):
+    project.git("switch", "-qc", "feature")
+    project.busywork(2, "src/lib/feature.py")
+    project.git("switch", "-q", "main")
+    project.commit("Break", BROKEN)
+    project.release("1.0")
+    project.git("switch", "-q", "feature")
+    project.git("merge", "--no-edit", "main")
+    sha = project.commit("Mend", MENDED)
+    project.git("switch", "-q", "main")
+    project.git("merge", "--no-ff", "--no-edit", "feature")
+    project.release("2.0")
+    assert culprit(bisect(desk, project, good="2.0", bad="1.0")) == sha
+
+
+def test_a_revert_that_came_as_a_merged_pull_request_is_seen(desk, project):
+    project.release("1.0")
+    first = project.commit("Double it", BROKEN)
+    project.busywork(4)
+    project.git("switch", "-qc", "undo")
+    project.git("revert", "--no-edit", first)
+    project.git("switch", "-q", "main")
+    project.git("merge", "--no-ff", "-m", "Merge pull request #12 from org/undo", "undo")
+    second = project.commit("Triple it", {"src/lib/core.py": "def scale():\n    return 3\n"})
+    project.release("2.0")
+    assert culprit(bisect(desk, project)) == second
+
+
+def test_native_suspects_reach_back_as_far_as_a_guessed_commit_may_be_off(desk, project):
+    project.git("branch", "built")
+    sha = project.commit("Faster kernel", {"native.txt": "FACTOR = 2"})
+    project.git("switch", "-q", "built")
+    project.release("1.0", tag=False)
+    project.git("switch", "-q", "main")
+    project.busywork(1)
+    project.release("2.0", tag=False)
+    assert [commit.sha for commit in bisect(desk, project).commits] == [sha]

@@ -44,7 +44,7 @@ def test_with_the_old_wheels_gone_the_answer_falls_back_and_says_so(desk, world,
     result = bisect(desk, world, "torch_tensorrt.NIGHT < '2025-07-19'")
     assert (result.status, result.before.version) == ("found", "2.8.0+cu128")
     assert result.after.version == nightly(oldest, "cu128")
-    assert any("tried are gone" in note for note in result.notes)
+    assert any("seem to be gone" in note for note in result.notes)
     assert len(refused(world)) < 120
 
 
@@ -89,3 +89,14 @@ def test_a_url_once_seen_is_found_again_though_no_guess_would_reach_it(desk, wor
     world.files = {path: dist for path, dist in world.files.items() if "cu128" not in path}
     result = bisect(desk, world, "torch_tensorrt.NIGHT < '2025-09-25'", "2025-09-24", "2025-09-27", cuda="cu130")
     assert result.suspects == (nightly("2025-09-25", "cu130"),)
+
+
+def test_names_are_guessed_across_a_change_of_platform_tag_and_of_version(desk, world):
+    for path, dist in list(world.files.items()):
+        if dist.name == "torch-tensorrt" and not dist.listed:
+            old = dist.version.partition(".dev")[2] < "20250601"
+            dist.tag = f"py3-none-{'linux' if old else 'manylinux_2_28'}_x86_64"
+            world.files[f"{path.rpartition('/')[0]}/{dist.filename}"] = world.files.pop(path)
+    result = bisect(desk, world, "torch_tensorrt.NIGHT < '2025-05-28'")
+    assert result.suspects == (nightly("2025-05-28", "cu128"),)
+    assert "none-linux_x86_64.whl" in result.after.recreate[1]

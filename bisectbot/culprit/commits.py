@@ -12,17 +12,20 @@ _NOT_BUILT = re.compile(
 )
 
 
-def revert_of(commit: Commit, later: Sequence[Commit]) -> Commit | None:
-    """The last of `later` that says that it undoes `commit`."""
+def revert_of(landed: Sequence[Commit], later: Sequence[Commit], history: History) -> Commit | None:
+    """The last of `later` that says that it undoes one of `landed`, or that merges a commit which says so."""
 
-    def reverts(other: Commit) -> bool:
-        named = re.findall(r"reverts commit ([0-9a-f]{7,40})", other.body)
-        if any(map(commit.sha.startswith, named)):
-            return True
-        number = commit.pull_request and re.search(rf"#{commit.pull_request}\b", other.subject)
-        return bool(re.search(r"(?i)revert|back out", other.subject) and (number or _title(commit) in other.subject))
+    def undoes(other: Commit) -> bool:
+        return any(_reverts(one, commit) for one in (other, *history.merged_by(other)) for commit in landed)
 
-    return next(filter(reverts, reversed(later)), None)
+    return next(filter(undoes, reversed(later)), None)
+
+
+def _reverts(other: Commit, commit: Commit) -> bool:
+    if any(map(commit.sha.startswith, re.findall(r"reverts commit ([0-9a-f]{7,40})", other.body))):
+        return True
+    number = commit.pull_request and re.search(rf"#{commit.pull_request}\b", other.subject)
+    return bool(re.search(r"(?i)revert|back out", other.subject) and (number or _title(commit) in other.subject))
 
 
 def original_of(commit: Commit, history: History) -> Commit | None:
@@ -41,18 +44,9 @@ def _title(commit: Commit) -> str:
     return re.sub(r"(?i)^\W*cherry.?pick\W*|(\s*\(#\d+\))+$", "", commit.subject)
 
 
-def native_suspects(
-    commits: Sequence[Commit], is_python: Callable[[str], object], traceback: Collection[str]
-) -> list[Commit]:
-    """Commits that changed something built, other than shipped Python. Those in the traceback's files come first."""
-    return by_traceback(
-        [
-            commit
-            for commit in commits
-            if any(not is_python(path) and not _NOT_BUILT.search(path) for path in commit.files)
-        ],
-        traceback,
-    )
+def changes_native(commit: Commit, is_python: Callable[[str], object]) -> bool:
+    """Whether it changes something that is built or shipped, and that an overlay leaves out."""
+    return any(not is_python(path) and not _NOT_BUILT.search(path) for path in commit.files)
 
 
 def by_traceback(commits: Sequence[Commit], traceback: Collection[str]) -> list[Commit]:

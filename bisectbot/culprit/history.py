@@ -85,6 +85,14 @@ class History:
                 )
         return commits
 
+    def after(self, start: str, end: str) -> list[Commit]:
+        """The first parents of `end` that descend from `start`. Others lack its changes, and can't be compared."""
+        descendants = set(self._repo.git.rev_list("--ancestry-path", f"{start}..{end}", "--").split())
+        return [commit for commit in self.log(f"{start}..{end}") if commit.sha in descendants]
+
+    def merged_by(self, commit: Commit) -> list[Commit]:
+        return [one for tip in commit.parents[1:] for one in self.log(f"{commit.parents[0]}..{tip}", files=False)]
+
     def commit(self, sha: str) -> Commit:
         return self.log("-1", sha)[0]
 

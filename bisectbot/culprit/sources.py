@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
+from itertools import takewhile
 from pathlib import PurePosixPath
 
 from packaging.version import Version
 
+from bisectbot.culprit.commits import changes_native
 from bisectbot.culprit.history import Commit, History, NoCommit
 from bisectbot.timeline.stacks import Stack
 from bisectbot.timeline.wheels import nightly_date
@@ -34,6 +36,8 @@ class Shipped:
 class Source:
     commit: str
     how: str
+    guessed: bool = False
+    """By date and content, which cannot tell apart commits that change no Python."""
 
 
 def nightly_sources(history: History) -> dict[date, str]:
@@ -65,6 +69,14 @@ class Sources:
 
     def changes_python(self, commit: Commit) -> bool:
         return any(map(self.installed_name, commit.files))
+
+    def changes_native(self, commit: Commit) -> bool:
+        return changes_native(commit, self.installed_name)
+
+    def maybe_not_in_earlier(self) -> list[Commit]:
+        """Where the earlier wheel's commit is a guess, the ones just before it that it may lack."""
+        recent = self._history.log("-50", self.ends[0].commit) if self.ends[0].guessed else []
+        return list(takewhile(lambda commit: not self.changes_python(commit), reversed(recent)))[::-1]
 
     def difference(self, side: int, sha: str) -> dict[str, str | None]:
         """What turns one wheel's Python files into a commit's. Generated files stay as they are."""
@@ -112,7 +124,7 @@ class Sources:
                     votes.update("".join(f"{part}/" for part in parts[:depth]) for depth in depths)
             stated = self._stack.source_root and f"{self._stack.source_root.strip('/')}/".removeprefix("./")
             if not votes:
-                raise NoCommit("the repository holds none of the wheel's Python files; is --repo right?")
+                raise NoCommit("the repository holds none of the wheel's Python files; check --repo")
             roots.append(stated if stated in votes else min(votes, key=lambda root: (-votes[root], len(root))))
         return [root for root in dict.fromkeys(roots) if root is not None]
 
@@ -124,14 +136,18 @@ class Sources:
         # The fewest differences win; among equals, the commit nearest to the build.
         dated = min(self._by_date(wheel), key=lambda sha: self._misfit(wheel, sha), default=None)
         if dated and self._misfit(wheel, dated)[0] == 0:
-            return Source(dated, "its date and its Python files")
+            if wheel.recorded and not named and dated == self._history.main:
+                raise NoCommit(
+                    f"{wheel.version} records the commit {wheel.recorded[:10]}, which the repository lacks; fetch it"
+                )
+            return Source(dated, "its date and its Python files", guessed=True)
         for source in named:  # A build may patch a file or two.
             if self._misfit(wheel, source.commit)[0] <= min(len(wheel.files) // 50, 5):
                 return source
         untagged = not named and not nightly_date(wheel.version)
         reason = f"there is no tag v{wheel.version.public}, and " if untagged else ""
         raise NoCommit(
-            f"{reason}no commit has the Python files of {wheel.version}; is the repository right, and up to date?"
+            f"{reason}no commit has the Python files of {wheel.version}; the repository may be wrong or behind"
         )
 
     def _misfit(self, wheel: Shipped, sha: str) -> tuple[int, int]:

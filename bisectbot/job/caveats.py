@@ -32,11 +32,11 @@ def caveats(found: Conclusion) -> Iterator[str]:
 
 def _of_releases(found: Conclusion) -> Iterator[str]:
     finding, plan = found.finding, found.bench.plan
+    why = "presumably a cherry-pick" + ("" if plan.stack.cuts else ", or its branch was cut well before it shipped")
     for release in finding.overruled:
         yield (
             f"The release {found.name(release)} {'passes' if found.verdict(release) is Outcome.PASS else 'fails'}, "
-            "but the nightlies at its branch cut do not, presumably through a cherry-pick. "
-            "The search followed the nightlies."
+            f"but the nightlies beside it do not: {why}. The search followed the nightlies."
         )
     if not found.sides() or finding.good is None or finding.bad is None:
         return
@@ -46,14 +46,14 @@ def _of_releases(found: Conclusion) -> Iterator[str]:
         return
     inside = range(min(finding.good, finding.bad) + 1, max(finding.good, finding.bad))
     asked = sum(one in plan.timeline.gone for one in inside)
-    tried = f"{count(asked, 'day')} tried are gone"
+    tried = f"{count(asked, 'day')} tried seem to be gone"
     if first.nightly and last.nightly and first.day and last.day:
         missing = (last.day - first.day).days - 1 - len(finding.between)
         if missing > 0 and asked < sum(plan.candidates[one].unlisted_day for one in inside):
             yield f"The nightlies between these two are not listed, and those of {tried}."
         elif missing > 0:
             yield f"There is no nightly for {count(missing, 'day')} between these two."
-    elif plan.stack.index == "pytorch" and first.version.release[:2] != last.version.release[:2]:
+    elif plan.stack.index == "pytorch" and (asked or first.version.release[:2] != last.version.release[:2]):
         which = "These are releases" if not first.nightly and not last.nightly else "One of these is a release"
         if not plan.catalog.vendors:
             yield f"{which}: the nightlies between them are on PyTorch's index, which was not consulted."

@@ -1,98 +1,31 @@
-"""The search over commits, each laid over one of the two wheels beside the change."""
+"""The search over commits, and the checks that keep it from naming an innocent one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from bisectbot.culprit.commits import revert_of
-from bisectbot.culprit.history import Commit, History
-from bisectbot.culprit.sources import Sources
-from bisectbot.job.bench import BuildBench
-from bisectbot.search.evidence import DECIDED, UNTRIED, Outcome, OutOfBudget, Tally
+from bisectbot.culprit.history import Commit
+from bisectbot.job.overlays import CommitBench, Overlays
+from bisectbot.search.evidence import DECIDED, Outcome, OutOfBudget
 from bisectbot.search.finding import Ending
 from bisectbot.search.hunt import Hunt
 from bisectbot.search.line import Candidate
-from bisectbot.venvs.overlay import Overlay
 
 _LOOK_BACK = 511
 
 
-@dataclass
-class Overlays:
-    """Commits as candidates of the bench. A side is 0 for the earlier wheel and 1 for the later."""
+class Ends(Enum):
+    """What happened when each wheel's Python was laid over the other wheel."""
 
-    bench: BuildBench
-    hunt: Hunt
-    history: History
-    sources: Sources
-    package: str
-    hosts: tuple[int, int]
-    tried: dict[tuple[int, frozenset[tuple[str, str | None]]], tuple[str, int]] = field(default_factory=dict)
-    """The commit and the candidate, by side and content."""
-
-    def candidate(self, sha: str, side: int, make: bool = True) -> int | None:
-        files = self.sources.difference(side, sha)
-        if not files:
-            return self.hosts[side]
-        key = (side, frozenset(files.items()))
-        if make and key not in self.tried:
-            self.bench.check_budget()
-            lock = self.bench.trials[self.hosts[side]].lock
-            assert lock
-            self.history.prefetch(self.sources.ends[side].commit, sha, self.sources.paths)
-            label = f"{self.package} at {sha[:10]} over {self.sources.wheels[side].version}"
-            laid = replace(lock, overlay=Overlay(files, self.history.read))
-            trial = self.bench.workshop.prepare_lock(label, laid, self.bench.voice(label))
-            self.tried[key] = sha, self.bench.add(trial, aside=True)
-        return self.tried[key][1] if key in self.tried else None
-
-    def verdict(self, sha: str, side: int) -> Outcome:
-        candidate = self.candidate(sha, side)
-        assert candidate is not None
-        return self.hunt.settle(candidate)
-
-
-@dataclass
-class CommitBench:
-    """A line of commits for the search. One that will not run on the first wheel is tried on the second."""
-
-    overlays: Overlays
-    shas: Sequence[str]
-    sides: tuple[int, int]
-    _chosen: dict[int, tuple[int, int]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for place in (0, len(self.shas) - 1):
-            for side in self.sides:
-                candidate = self.overlays.candidate(self.shas[place], side, make=False)
-                if candidate is not None and self._tally(candidate).verdict in DECIDED:
-                    self._chosen.setdefault(place, (side, candidate))
-
-    def run(self, place: int) -> None:
-        inner = self.overlays.hunt.bench
-        if place in self._chosen:
-            inner.run(self._chosen[place][1])
-            return
-        for side in self.sides:
-            candidate = self.overlays.candidate(self.shas[place], side)
-            assert candidate is not None
-            if not self._tally(candidate).runs:
-                inner.run(candidate)
-            self._chosen[place] = side, candidate
-            if self._tally(candidate).verdict in DECIDED:
-                return
-
-    def tallies(self) -> dict[int, Tally]:
-        known = self.overlays.hunt.bench.tallies()
-        return {place: known.get(candidate, UNTRIED) for place, (_, candidate) in self._chosen.items()}
-
-    def install_cost(self) -> float:
-        return 2.0
-
-    def expect(self, installs: int) -> None:
-        self.overlays.bench.expect(installs)
-
-    def _tally(self, candidate: int) -> Tally:
-        return self.overlays.hunt.bench.tallies().get(candidate, UNTRIED)
+    CARRIED = auto()
+    """The behaviour went with the Python, both ways."""
+    STAYED = auto()
+    """It stayed with the wheel, as far as could be seen."""
+    MIXED = auto()
+    """It went with the Python one way only."""
+    UNCHECKED = auto()
+    """An overlay did not run, and none that did spoke against the Python."""
 
 
 @dataclass(frozen=True)
@@ -100,8 +33,8 @@ class Reached:
     suspects: Sequence[Commit]
     before: str
     """The last commit that behaves the old way."""
-    side: int | None
-    """The wheel over which `before` and the last suspect differ; None if no one wheel runs both."""
+    side: int
+    """The wheel over which `before` and the last suspect differ."""
 
 
 @dataclass
@@ -109,6 +42,7 @@ class Descent:
     overlays: Overlays
     was: Outcome
     """How the earlier wheel behaves."""
+    ends: Ends = Ends.STAYED
     sides: tuple[int, int] = (0, 1)
     notes: list[str] = field(default_factory=list)
 
@@ -116,34 +50,65 @@ class Descent:
     def now(self) -> Outcome:
         return Outcome.FAIL if self.was is Outcome.PASS else Outcome.PASS
 
-    def check_ends(self) -> int:
-        """Lay each wheel's Python over the other. Returns on how many of them the old result stayed."""
+    def find(self, commits: Sequence[Commit]) -> Reached | None:
+        """None unless the Python of some of `commits` is shown to make the change."""
+        sources = self.overlays.sources
+        if not sources.difference(0, sources.ends[1].commit):
+            return None
+        self._check_ends()
+        if self.ends not in (Ends.CARRIED, Ends.UNCHECKED):
+            return None
+        reached = self._search(sources.ends[0].commit, commits)
+        return reached if reached and not self._may_be_an_artefact(reached) else None
+
+    def _check_ends(self) -> None:
         earlier, later = (end.commit for end in self.overlays.sources.ends)
         forward, backward = self.overlays.verdict(later, 0), self.overlays.verdict(earlier, 1)
-        if forward is not self.now and backward is self.was:
-            self.sides = (1, 0)
-        return (forward is self.was) + (backward is self.now)
+        moved, stayed = (forward is self.now, backward is self.was), (forward is self.was, backward is self.now)
+        if any(stayed):
+            self.ends = Ends.MIXED if any(moved) else Ends.STAYED
+        else:
+            self.ends = Ends.CARRIED if all(moved) else Ends.UNCHECKED
+        self.sides = (1, 0) if moved == (False, True) else (0, 1)
 
-    def search(self, start: str, commits: Sequence[Commit]) -> Reached | None:
+    def _may_be_an_artefact(self, reached: Reached) -> bool:
+        """Half of a commit that moves work between Python and native code breaks things that the whole does not."""
+        native = any(map(self.overlays.sources.changes_native, reached.suspects))
+        if self.ends is Ends.CARRIED and not native:
+            return False
+        if native and self.ends is not Ends.CARRIED:
+            return True
+        if reached.side == 0:
+            return self.overlays.verdict(reached.suspects[-1].sha, 1) is self.was
+        return self.overlays.verdict(reached.before, 0) is self.now
+
+    def _search(self, start: str, commits: Sequence[Commit], inner: bool = False) -> Reached | None:
         """`start` behaves the old way, and the last of `commits` the new way."""
         line = list(filter(self.overlays.sources.changes_python, commits))
-        if (reached := self._narrow(start, line)) is None or reached.side is None or len(reached.suspects) > 1:
+        if (reached := self._narrow(start, line)) is None or len(reached.suspects) > 1:
             return reached
         (culprit,) = reached.suspects
+        # `start` may lie on a branch. Elsewhere this is an overlay that has been run.
+        if (parent := self.overlays.verdict(culprit.parents[0], reached.side)) is not self.was:
+            return self._further_back(culprit.parents[0]) if parent is self.now and not inner else None
+        merged = self._inside_merge(culprit)
         later = line[line.index(culprit) + 1 :]
-        if (revert := revert_of(culprit, later)) and self._verdict(revert.sha) is self.was:
-            self.notes.append(f"The change first came with {culprit.sha[:10]}, which {revert.sha[:10]} reverted.")
-            return self.search(revert.sha, later[later.index(revert) + 1 :])
-        return self._inside_merge(culprit) or reached
+        revert = revert_of([culprit, *(merged.suspects if merged else ())], later, self.overlays.history)
+        if revert and self._verdict(revert.sha) is self.was:
+            self.notes = [f"The change first came with {culprit.sha[:10]}, which {revert.sha[:10]} reverted."]
+            return self._search(revert.sha, later[later.index(revert) + 1 :], inner)
+        return merged or reached
 
-    def before_the_fork(self, fork: str) -> Reached | None:
-        """The earlier wheel's cherry-picks hid a change that main had at its branch point: look further back."""
+    def _further_back(self, fork: str) -> Reached | None:
+        """The earlier wheel's cherry-picks hid a change that main already had."""
+        earlier = self.overlays.sources.wheels[0].version
+        self.notes.append(f"Main had the change at {fork[:10]}; {earlier} differs through its own cherry-picks.")
         commits = self.overlays.history.log(f"-{_LOOK_BACK}", fork)
         line = list(filter(self.overlays.sources.changes_python, commits))
         stride = 1
         while stride < len(line):
             if self._verdict(line[-1 - stride].sha) is self.was:
-                return self.search(line[-1 - stride].sha, line[-stride:])
+                return self._search(line[-1 - stride].sha, line[-stride:], inner=True)
             stride = len(line) if stride == len(line) - 1 else min(2 * stride + 1, len(line) - 1)
         return None
 
@@ -168,15 +133,15 @@ class Descent:
             if self.overlays.verdict(shas[after], side) is self.now
             and self.overlays.verdict(shas[before], side) is self.was
         )
-        return Reached(line[before:after], shas[before], next(flips, None))
+        side = next(flips, None)
+        return None if side is None else Reached(line[before:after], shas[before], side)
 
     def _inside_merge(self, merge: Commit) -> Reached | None:
         history = self.overlays.history
         if len(merge.parents) != 2 or not (fork := history.merge_base(*merge.parents)):
             return None
-        inner = self.search(fork, history.log(f"{fork}..{merge.parents[1]}"))
-        if inner is None or inner.side is None:
-            self.notes.append("It is a merge, and the merged branch does not show the change by itself.")
-            return None
-        self.notes.append(f"It came in with the merge {merge.sha[:10]}.")
+        if inner := self._search(fork, history.after(fork, merge.parents[1]), inner=True):
+            self.notes.append(f"It came in with the merge {merge.sha[:10]}.")
+        else:
+            self.notes.append(f"{merge.sha[:10]} is a merge whose branch does not show the change by itself.")
         return inner

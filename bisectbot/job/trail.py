@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from bisectbot.culprit.commits import by_traceback, native_suspects, original_of
+from bisectbot.culprit.commits import by_traceback, original_of
 from bisectbot.culprit.history import Commit, History, NoCommit, open_history, web_address
 from bisectbot.culprit.sources import Shipped, Sources
 from bisectbot.job.boundary import Boundary
-from bisectbot.job.descent import Descent, Overlays, Reached
+from bisectbot.job.descent import Descent, Ends, Reached
+from bisectbot.job.overlays import Overlays
 from bisectbot.job.trials import Trial
 from bisectbot.machine.workspace import cache_root
 from bisectbot.report.result import CommitRecord, OverlayRecord
@@ -20,6 +21,12 @@ from bisectbot.venvs.contents import Origin, python_files
 from bisectbot.words import count, plain, shorten
 
 _FILES_NAMED = 50
+_WHY_NO_COMMIT = {
+    Ends.STAYED: "The Python files of {} alone do not carry the change, so the cause is native code or a dependency.",
+    Ends.MIXED: "The Python files of {} carry the change on one wheel only, so native code or a dependency has a part.",
+    Ends.UNCHECKED: "The Python of {} does not run over the other wheel, and no commit was shown to be the cause.",
+    Ends.CARRIED: "The Python files of {} carry the change, but no commit was shown to do so by itself.",
+}
 
 
 @dataclass
@@ -87,17 +94,22 @@ class Trail:
         sources = Sources(history, stack_for(bench.pairer.stacks, package), (first, last))
         earlier, later = (end.commit for end in sources.ends)
         if not (fork := history.merge_base(earlier, later)):
-            raise NoCommit("the two builds' commits share no history; is the clone shallow?")
+            raise NoCommit("the two builds' commits share no history; the clone may be shallow")
         self._link(package, fork, later)
-        commits = history.log(f"{fork}..{later}")
-        if not commits:
-            raise NoCommit(f"the later build ({later[:10]}) adds no commit, so the cause is the build or a dependency")
         # Where a swap has shown this package alone to carry the change, that mix holds all else still.
         hosts = boundary.sides[0], boundary.changed_mixes.get(package, boundary.sides[1])
         overlays = Overlays(bench, boundary.hunt, history, sources, package, hosts)
         descent = Descent(overlays, Outcome.FAIL if self.boundary.fix else Outcome.PASS)
         try:
-            self._follow(descent, fork, commits)
+            commits = history.after(fork, later)
+            if reached := descent.find(commits):
+                self._name(descent, reached, sum(map(sources.changes_python, commits)))
+            else:
+                unshared = [*history.log(f"{fork}..{earlier}"), *history.log(f"{fork}..{later}")]
+                self._list_suspects(descent, [*sources.maybe_not_in_earlier(), *unshared])
+            self.notes.append(
+                f"The earlier wheel was matched by {sources.ends[0].how}, the later by {sources.ends[1].how}."
+            )
         finally:
             verdicts = boundary.hunt.bench.tallies()
             self.overlays += [
@@ -106,33 +118,15 @@ class Trail:
                 if candidate in verdicts
             ]
 
-    def _follow(self, descent: Descent, fork: str, commits: Sequence[Commit]) -> None:
-        overlays = descent.overlays
-        sources, package = overlays.sources, overlays.package
-        earlier = sources.ends[0].commit
-        python = list(filter(sources.changes_python, commits))
-        unmoved = descent.check_ends() if python else 2
-        reached = None if unmoved else descent.search(earlier, commits)
-        forked = reached and reached.before == earlier != fork and reached.side is not None
-        if reached and forked and overlays.verdict(fork, reached.side or 0) is not descent.was:
-            self.notes.append(f"{sources.wheels[0].version} behaves as it does only through its own cherry-picks.")
-            if not (reached := descent.before_the_fork(fork)):
-                raise NoCommit(f"main had the change before that branch was cut, at {fork[:10]}")
-        if reached and reached.side is not None:
-            self._name(descent, reached, len(python))
-            return
-        traceback = self._traceback_files()
-        suspects = native_suspects(commits, sources.installed_name, traceback)
-        # Unless both wheels kept their behaviour under the other's Python, that may play a part too.
-        if unmoved < 2:
-            involved = reached.suspects if reached else python
-            suspects = by_traceback([one for one in commits if one in suspects or one in involved], traceback)
-        self.commits += [self._record(package, commit) for commit in suspects]
-        listed = f"That leaves {count(len(suspects), 'suspect')} of {count(len(commits), 'commit')}"
-        self.notes.append(
-            f"The Python files of {package} alone do not carry the change, so the cause is native code or a "
-            f"dependency. {listed}, none of them tested."
-        )
+    def _list_suspects(self, descent: Descent, commits: Sequence[Commit]) -> None:
+        sources, package = descent.overlays.sources, descent.overlays.package
+        cleared = descent.ends is Ends.STAYED
+        suspects = [
+            one for one in commits if sources.changes_native(one) or (not cleared and sources.changes_python(one))
+        ]
+        self.commits += [self._record(package, commit) for commit in by_traceback(suspects, self._traceback_files())]
+        left = f"That leaves {count(len(suspects), 'suspect')} among {count(len(commits), 'commit')}."
+        self.notes += [f"{_WHY_NO_COMMIT[descent.ends].format(package)} {left}", *descent.notes]
 
     def _name(self, descent: Descent, reached: Reached, searched: int) -> None:
         overlays = descent.overlays
@@ -141,14 +135,13 @@ class Trail:
         original = original_of(last, overlays.history) if self.shown else None
         self.commits = [self._record(package, commit, original) for commit in reached.suspects]
         was, now = ("fails", "passes") if self.boundary.fix else ("passes", "fails")
-        among = "" if self.shown else f" The {len(reached.suspects) - 1} between them could not be tested."
+        among = "" if self.shown else f" The {len(reached.suspects) - 1} between them gave no verdict."
         self.notes += [
-            f"Laid over {package} {sources.wheels[reached.side or 0].version}, the Python of {reached.before[:10]} "
+            f"Laid over {package} {sources.wheels[reached.side].version}, the Python of {reached.before[:10]} "
             f"{was} and that of {last.sha[:10]} {now}.{among}",
             *descent.notes,
             *([f"It is a cherry-pick of {original.sha[:10]} on main."] if original else []),
-            f"{count(len(overlays.tried), 'overlay')} searched {count(searched, 'commit')} to shipped Python. The "
-            f"earlier wheel was matched by {sources.ends[0].how}, the later by {sources.ends[1].how}.",
+            f"{count(len(overlays.tried), 'overlay')} searched {count(searched, 'commit')} to shipped Python.",
         ]
 
     def _shipped(self, trial: Trial, package: str) -> Shipped:

@@ -20,5 +20,5 @@ def where_to_look(candidates: Sequence[Candidate], good: int, bad: int, blocked:
             places = sorted(range(len(days)), key=lambda place: abs(place - middle))
         else:
             # Past a missing night, lean to the newer end: old wheels are the first to be deleted.
-            places = [middle, middle + 1, last * 3 // 4, last * 7 // 8, last - 1, last, last // 4, 1]
+            places = [middle, middle + 1, last * 3 // 4, last * 7 // 8, last - 1, last, last // 4, 0, 1, 2]
         yield from (days[place] for place in places)

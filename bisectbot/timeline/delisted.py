@@ -17,7 +17,7 @@ from bisectbot.timeline.builds import Build, order_builds
 from bisectbot.timeline.catalog import Catalog, Once
 from bisectbot.timeline.guesses import Series
 from bisectbot.timeline.stacks import Stack, Stacks
-from bisectbot.timeline.wheels import Wheel, nightly_date, parse_file
+from bisectbot.timeline.wheels import Wheel, best_file, nightly_date, parse_file
 
 _LONGEST_GAP = timedelta(days=14)
 _VARIANTS_TRIED = 3
@@ -112,7 +112,8 @@ class Delisted:
         if fitting := [wheel for wheel in remembered if wheel.fits(python)]:
             return self._first(fitting, python)
         builds = self._releases(name)
-        releases = [wheel for build in builds for wheel in build.wheels if wheel.source == "pytorch"]
+        by_build = ([one for one in build.wheels if one.source == "pytorch"] or build.wheels for build in builds)
+        releases = [wheel for wheels in by_build if (wheel := best_file(wheels, python))]
 
         def candidates() -> Iterator[Wheel | None]:
             for series in among or guesses.likely_series(day, builds, known):

@@ -46,8 +46,14 @@ def likely_tags(day: date, python: Python, known: Sequence[Wheel], releases: Seq
     if len(near) == 2 and len(tags) == 1:
         return tags
     platforms = ["manylinux_2_28"] * (day >= _MANYLINUX_SINCE) + ["linux"] * (day <= _PLAIN_LINUX_UNTIL)
-    usual = [f"{interpreter_tag(python)}-{name}_{platform.machine()}" for name in platforms]
-    return list(dict.fromkeys([*tags, *tags_like(_nearest(day, releases), python), *usual]))
+    shipped = _nearest(day, releases)
+    # PyPI's platform tags are not the nightlies', but its abi3 floor is.
+    interpreters = dict.fromkeys(tag.rpartition("-")[0] for tag in tags_like(shipped, python)) or [
+        interpreter_tag(python)
+    ]
+    usual = [f"{interpreter}-{name}_{platform.machine()}" for interpreter in interpreters for name in platforms]
+    on_index = [wheel for wheel in shipped if wheel.source == "pytorch"]
+    return list(dict.fromkeys([*tags, *tags_like(on_index, python), *usual]))
 
 
 def tags_like(wheels: Iterable[Wheel], python: Python) -> list[str]:
