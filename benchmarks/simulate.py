@@ -21,6 +21,7 @@ CANDIDATES = 60
 GOOD, BAD = 0, CANDIDATES
 INSTALL_COST = 10
 MAX_RUNS = 400
+FIRST_SEED = 1000  # The prior was tuned on the seeds below this.
 
 
 @dataclass
@@ -109,6 +110,7 @@ def bayesect(history):
     import numpy
     from git_bayesect import Bisector
 
+    numpy.seterr(all="ignore")  # It takes the log of the zero weight below.
     # It numbers commits from the newest, and its change is the last commit with the new behaviour.
     bisector = Bisector(numpy.array([1.0] * CANDIDATES + [0.0]))  # It may run the good end, but not blame it.
     try:
@@ -141,7 +143,7 @@ def measure(tool, kind, histories):
     """Shares of right, range, wrong and no answer; then mean installs and runs."""
     grades, installs, runs = [], [], []
     for seed in range(histories):
-        history = History(random.Random(seed), **kind)
+        history = History(random.Random(FIRST_SEED + seed), **kind)
         suspects = tool(history)
         held = "right" if len(suspects) == 1 else "range"
         grades.append("none" if not suspects else held if history.culprit in suspects else "wrong")

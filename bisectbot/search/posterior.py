@@ -1,8 +1,8 @@
 """A belief about where the bug begins, and how often it shows.
 
 Along a line that runs from the good end to the bad one, the bug begins at one position. Before it no run
-fails; from it on, each run fails at one unknown rate. The rate is exactly 1, or else drawn from a Beta
-distribution, so it integrates out in closed form.
+fails; from it on, each run fails at one unknown rate. The rate is exactly 1, or else drawn from a mixture of
+Beta distributions, so it integrates out in closed form.
 """
 
 import functools
@@ -15,14 +15,16 @@ from bisectbot.search.evidence import Tally
 
 CONFIDENCE = 0.99
 _STEADY_SHARE = 0.3
-_ALPHA, _BETA = 1.5, 1.5
+# Weight, alpha, beta. The second keeps a few early failures from hiding that a bug is rare.
+_FLAKY = ((0.6, 2.0, 2.0), (0.1, 2.0, 16.0))
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def _log_chance(fails: int, passes: int) -> float:
     """The chance of one sequence of runs on builds that all have the bug."""
-    flaky = math.log(1 - _STEADY_SHARE) + _log_beta(_ALPHA + fails, _BETA + passes) - _log_beta(_ALPHA, _BETA)
-    return flaky if passes else math.log(_STEADY_SHARE + math.exp(flaky))
+    logs = [math.log(weight) + _log_beta(a + fails, b + passes) - _log_beta(a, b) for weight, a, b in _FLAKY]
+    logs += [] if passes else [math.log(_STEADY_SHARE)]
+    return max(logs) + math.log(sum(math.exp(log - max(logs)) for log in logs))
 
 
 def _log_beta(a: float, b: float) -> float:
