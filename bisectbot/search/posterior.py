@@ -16,7 +16,7 @@ from bisectbot.search.evidence import Tally
 CONFIDENCE = 0.99
 _STEADY_SHARE = 0.3
 # Weight, alpha, beta. The second keeps a few early failures from hiding that a bug is rare.
-_FLAKY = ((0.6, 2.0, 2.0), (0.1, 2.0, 16.0))
+_FLAKY = ((0.63, 2.0, 2.0), (0.07, 2.0, 16.0))
 
 
 @functools.lru_cache(maxsize=1 << 14)
