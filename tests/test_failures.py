@@ -219,6 +219,11 @@ def test_a_spent_budget_gives_a_range_and_a_larger_one_goes_on(desk):
     assert desk.bisect("import lib\nassert lib.N < 7", steady=True).suspects == ("7.0",)
 
 
+def test_neighbours_that_the_budget_left_unconfirmed_are_not_called_found(desk):
+    desk.releases("", "")
+    assert desk.bisect("import lib\nassert lib.N < 2", max_runs=2).status == "range"
+
+
 def test_without_a_good_point_the_search_steps_back(desk):
     desk.releases("raise OSError('too old')", *[""] * 5)
     assert desk.bisect("import lib\nassert lib.N < 4", good=None, steady=True).suspects == ("4.0",)

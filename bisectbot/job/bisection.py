@@ -74,13 +74,12 @@ def _investigate(bench: BuildBench, line: list[int]) -> Conclusion:
         finding = conclusion.finding = scan(hunt, line) if options.scan else hunt.search(bench.good, bad)
         if finding.ending is not Ending.LOCATED or finding.cut_short or options.scan:
             return conclusion
-        assert finding.good is not None and finding.bad is not None
         bench.expect(0)
         # Until these checks pass, the finding is not an answer.
         conclusion.finding = replace(finding, ending=Ending.UNCONFIRMED)
-        if meter and not meter.confirm(finding.good, finding.bad):
+        if meter and not meter.confirm(*finding.ends):
             return conclusion
-        boundary = conclusion.boundary = Boundary(bench, hunt, finding.good, finding.bad, conclusion.fix)
+        boundary = conclusion.boundary = Boundary(bench, hunt, *finding.ends, conclusion.fix)
         if boundary.holds_on_shared_ground():
             # A metric's verdicts are as sure as the comparison that confirmed them.
             conclusion.finding = replace(finding, confidence=CONFIDENCE) if meter and not options.steady else finding

@@ -124,9 +124,9 @@ class Descent:
         finding = hunt.search(*((0, len(line)) if self.was is Outcome.PASS else (len(line), 0)))
         if finding.cut_short:
             raise OutOfBudget
-        if finding.ending is not Ending.LOCATED or finding.good is None or finding.bad is None:
+        if finding.ending is not Ending.LOCATED:
             return None
-        before, after = sorted((finding.good, finding.bad))
+        before, after = sorted(finding.ends)
         flips = (
             side
             for side in self.sides

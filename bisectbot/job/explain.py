@@ -49,6 +49,12 @@ def _located(found: Conclusion) -> Answer:
     before, after = found.name(sides[0]), _lead(found, sides[1])
     notes = [*_all_changes(found), *_the_commit(found), *(found.boundary.notes if found.boundary else [])]
     notes += _how_sure(found, *sides)
+    if not between and found.finding.cut_short and not found.boundary and not found.bench.plan.options.scan:
+        return (
+            "range",
+            f"The change seems to lie after {before}, up to {after}, but the search was not finished.",
+            notes,
+        )
     if not between:
         if found.fix:
             return "found", f"Fixed in {after}. The build before it, {before}, fails.", notes

@@ -40,3 +40,9 @@ class Finding:
     """Releases whose verdict the nightlies at their cut did not share."""
     branch_only: bool = False
     """The change is in a release, and in none of the nightlies that follow its cut."""
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """Good and bad, for a finding that has both."""
+        assert self.good is not None and self.bad is not None
+        return self.good, self.bad

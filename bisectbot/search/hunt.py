@@ -30,9 +30,9 @@ class Hunt:
         self._line = [] if good is None else line_between(self.candidates, good, bad)
         try:
             finding = self._check_ends(good, bad) or self._locate(good, bad)
-            return (
-                finding if finding.ending is not Ending.LOCATED or self._recurs() else Finding(Ending.FLUKE, good, bad)
-            )
+            if finding.ending is Ending.LOCATED and not self._recurs():
+                return Finding(Ending.FLUKE, good, bad)
+            return finding
         except OutOfBudget:
             line = self._tallies(self._line)
             if any(tally.fails for tally in line) and (span := best_so_far(line, self.steady)).good >= 0:
@@ -41,13 +41,12 @@ class Hunt:
 
     def _recurs(self) -> bool:
         """One failure alone may be a passing fault of the machine's that no rule recognised."""
-        while (
-            not self.steady and len(failing := [one for one, tally in self.bench.tallies().items() if tally.fails]) == 1
-        ):
-            if (tally := self._tally(failing[0])).fails > 1 or tally.runs > 2 * BAD_END_TRIES:
-                return tally.fails > 1
+        failing = [one for one, tally in self.bench.tallies().items() if tally.fails]
+        if self.steady or len(failing) > 1:
+            return True
+        while (tally := self._tally(failing[0])).fails < 2 and tally.runs <= 2 * BAD_END_TRIES:
             self.bench.run(failing[0])
-        return True
+        return tally.fails > 1
 
     def _check_ends(self, good: int | None, bad: int) -> Finding | None:
         verdict = self.settle(bad, passes=BAD_END_TRIES)
@@ -83,11 +82,10 @@ class Hunt:
     def _close_in(self, good: int, bad: int, without: Collection[int] = ()) -> Finding | None:
         """Narrow down among the known builds, then among any others that turn up. None if the good end fails."""
         while finding := self._narrow([one for one in line_between(self.candidates, good, bad) if one not in without]):
-            assert finding.good is not None and finding.bad is not None
-            days = where_to_look(self.candidates, finding.good, finding.bad, finding.between)
+            days = where_to_look(self.candidates, *finding.ends, finding.between)
             if len(finding.between) >= MAX_BLOCKED or not any(map(self.summon, days)):
                 break
-        if finding and not any(self.candidates[one].branch for one in (finding.good or 0, finding.bad or 0)):
+        if finding and not any(self.candidates[one].branch for one in finding.ends):
             return replace(finding, between=tuple(one for one in finding.between if not self.candidates[one].branch))
         return finding
 
@@ -113,7 +111,7 @@ class Hunt:
 
     def _past_backport(self, good: int, bad: int, finding: Finding) -> Finding | None:
         """A change between two patches of one release was most likely copied from a later nightly."""
-        first, second = sorted((finding.good or 0, finding.bad or 0))
+        first, second = sorted(finding.ends)
         branch = [
             one
             for one in range(first, max(good, bad) + 1)
@@ -123,18 +121,13 @@ class Hunt:
             return None
         on_main = self._close_in(good, bad, without=branch[1:])
         on_main = on_main and self._beyond_release(on_main)
-        if (
-            on_main
-            and on_main.ending is Ending.LOCATED
-            and not self.candidates[max(on_main.good or 0, on_main.bad or 0)].branch
-        ):
+        if on_main and on_main.ending is Ending.LOCATED and not self.candidates[max(on_main.ends)].branch:
             return replace(on_main, overruled=(*on_main.overruled, second))
         return None
 
     def _beyond_release(self, finding: Finding) -> Finding:
         """A release carries cherry-picks. Where it borders the change, ask the nightlies past its cut."""
-        assert finding.good is not None and finding.bad is not None
-        good, bad = finding.good, finding.bad
+        good, bad = finding.ends
         if self.candidates[good].branch == self.candidates[bad].branch:
             return finding
         release, nightly = (good, bad) if self.candidates[good].branch else (bad, good)
@@ -156,7 +149,7 @@ class Hunt:
             ends = (anchor, bad) if release == good else (good, anchor)
             passed_over = [one for one in range(*sorted((nightly, reach))) if self.candidates[one].branch]
             if wider := self._close_in(*ends, without=passed_over):
-                return replace(wider, overruled=() if nightly in (wider.good, wider.bad) else (release,))
+                return replace(wider, overruled=() if nightly in wider.ends else (release,))
             if release != good:
                 return Finding(Ending.GOOD_FAILS, *ends)
 
