@@ -38,13 +38,14 @@ def _of_releases(found: Conclusion) -> Iterator[str]:
             f"The release {found.name(release)} {'passes' if found.verdict(release) is Outcome.PASS else 'fails'}, "
             f"but the nightlies beside it do not: {why}. The search followed the nightlies."
         )
-    if not found.sides() or finding.good is None or finding.bad is None:
+    if not found.sides():
         return
-    first, last = (plan.builds[one] for one in sorted((finding.good, finding.bad)))
+    earlier, later = sorted(finding.ends)
+    first, last = plan.builds[earlier], plan.builds[later]
     if finding.branch_only:
         yield "The change is on the release branch alone: the nightlies after its cut that were run do not show it."
         return
-    inside = range(min(finding.good, finding.bad) + 1, max(finding.good, finding.bad))
+    inside = range(earlier + 1, later)
     asked = sum(one in plan.timeline.gone for one in inside)
     tried = f"{count(asked, 'day')} tried seem to be gone"
     if first.nightly and last.nightly and first.day and last.day:
@@ -64,14 +65,12 @@ def _of_releases(found: Conclusion) -> Iterator[str]:
 
 
 def _of_contradictions(found: Conclusion) -> Iterator[str]:
-    if found.bench.plan.options.scan:
-        return
     builds, finding = found.bench.plan.builds, found.finding
-    # Once the answer is on main, the releases have had their own note.
-    on_main = all(builds[one].nightly for one in (finding.good, finding.bad) if one is not None)
-    line = [one for one in found.timeline() if builds[one].nightly or not (on_main or finding.overruled)]
-    if found.finding.branch_only or not found.sides():
+    if found.bench.plan.options.scan or finding.branch_only or not found.sides():
         return
+    # Once the answer is on main, the releases have had their own note.
+    on_main = all(builds[one].nightly for one in finding.ends)
+    line = [one for one in found.timeline() if builds[one].nightly or not (on_main or finding.overruled)]
     if odd := contradictions(line[::-1] if found.fix else line, found.hunt.bench.tallies(), found.hunt.steady):
         yield (
             f"Not everything fits one change: {listing(map(found.name, sorted(odd)))} passed, among builds that "

@@ -59,7 +59,6 @@ class Conclusion:
 
     def sides(self) -> tuple[int, int] | None:
         """The two sides of the change in time order, as they were last compared."""
-        ends = self.boundary or self.finding
-        if self.finding.ending is not Ending.LOCATED or ends.good is None or ends.bad is None:
+        if self.finding.ending is not Ending.LOCATED:
             return None
-        return (ends.bad, ends.good) if self.fix else (ends.good, ends.bad)
+        return self.boundary.sides if self.boundary else (min(self.finding.ends), max(self.finding.ends))

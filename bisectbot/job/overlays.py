@@ -53,32 +53,32 @@ class CommitBench:
     overlays: Overlays
     shas: Sequence[str]
     sides: tuple[int, int]
-    _chosen: dict[int, tuple[int, int]] = field(default_factory=dict)
+    _chosen: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for place in (0, len(self.shas) - 1):
             for side in self.sides:
                 candidate = self.overlays.candidate(self.shas[place], side, make=False)
                 if candidate is not None and self._tally(candidate).verdict in DECIDED:
-                    self._chosen.setdefault(place, (side, candidate))
+                    self._chosen.setdefault(place, candidate)
 
     def run(self, place: int) -> None:
         inner = self.overlays.hunt.bench
         if place in self._chosen:
-            inner.run(self._chosen[place][1])
+            inner.run(self._chosen[place])
             return
         for side in self.sides:
             candidate = self.overlays.candidate(self.shas[place], side)
             assert candidate is not None
             if not self._tally(candidate).runs:
                 inner.run(candidate)
-            self._chosen[place] = side, candidate
+            self._chosen[place] = candidate
             if self._tally(candidate).verdict in DECIDED:
                 return
 
     def tallies(self) -> dict[int, Tally]:
         known = self.overlays.hunt.bench.tallies()
-        return {place: known.get(candidate, UNTRIED) for place, (_, candidate) in self._chosen.items()}
+        return {place: known.get(candidate, UNTRIED) for place, candidate in self._chosen.items()}
 
     def install_cost(self) -> float:
         return 2.0

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
 
-from bisectbot.search.evidence import Outcome, OutOfBudget, Tally
+from bisectbot.search.evidence import DECIDED, OutOfBudget, Tally
 from bisectbot.search.finding import Ending, Finding
 from bisectbot.search.hunt import Hunt
 from bisectbot.search.posterior import chance_of_luck, passes_to_trust
@@ -50,7 +50,7 @@ def _run_all(hunt: Hunt, line: Sequence[int]) -> None:
 
 def changes(line: Sequence[int], tallies: Mapping[int, Tally]) -> list[tuple[int, int]]:
     """Each pair of neighbours among the testable builds of which one passes and the other fails."""
-    decided = [one for one in line if one in tallies and tallies[one].verdict in (Outcome.PASS, Outcome.FAIL)]
+    decided = [one for one in line if one in tallies and tallies[one].verdict in DECIDED]
     return [(one, other) for one, other in pairwise(decided) if tallies[one].verdict != tallies[other].verdict]
 
 
