@@ -16,6 +16,10 @@ class InputError(BisectbotError):
     exit_status = 2
 
 
+class Unmet(InputError):
+    """The repro asks for something that this machine lacks, such as more GPUs."""
+
+
 class MachineError(BisectbotError):
     """The machine or the network failed. This says nothing about any build."""
 

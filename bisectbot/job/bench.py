@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from bisectbot.job.plan import Plan
 from bisectbot.job.trials import Trial, Workshop
 from bisectbot.probe import patience
-from bisectbot.probe.lab import Say
 from bisectbot.probe.outcome import Bug, value_of
 from bisectbot.probe.run import Run
 from bisectbot.progress import Listener, Progress
 from bisectbot.search.evidence import Outcome, OutOfBudget, Tally
 from bisectbot.timeline.pairing import Pairer
+from bisectbot.venvs.stock import Say
 from bisectbot.words import shorten
 
 DEFAULT_MAX_RUNS = 400

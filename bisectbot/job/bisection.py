@@ -7,9 +7,11 @@ from dataclasses import replace
 from bisectbot.errors import InputError, MachineError, machine_faults
 from bisectbot.job.bench import BuildBench
 from bisectbot.job.boundary import Boundary
+from bisectbot.job.commons import Commons, borrowed
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.gauge import BuildGauge
-from bisectbot.job.plan import Plan, read_request
+from bisectbot.job.plan import Plan
+from bisectbot.job.request import read_request
 from bisectbot.job.trail import Trail
 from bisectbot.job.trials import open_workshop
 from bisectbot.job.writeup import write_up
@@ -29,15 +31,17 @@ from bisectbot.words import quote
 _LOOK_BACK = 16
 
 
-def run_bisection(repro: str | os.PathLike[str], given: Mapping[str, object], listener: Listener) -> Result:
-    with machine_faults():
+def run_bisection(
+    repro: str | os.PathLike[str], given: Mapping[str, object], listener: Listener, shared: Commons | None = None
+) -> Result:
+    with machine_faults(), borrowed(shared) as commons:
         request = read_request(repro, given)
         options = request.options
         if not options.good and (options.scan or options.metric):
             raise InputError(f"--{'scan' if options.scan else 'metric'} needs both ends: add --good.")
         if options.scan and options.commits:
             raise InputError("--commits follows one change. Scan first, then give the two builds beside it.")
-        plan = Plan(request, listener)
+        plan = Plan(request, listener, commons)
         good, bad = plan.ends()
         if good is None:
             line = [*listed(plan.candidates, range(bad))[-_LOOK_BACK:], bad]

@@ -1,11 +1,13 @@
 """`bisectbot check`: does the repro pass at these points?"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bisectbot.errors import machine_faults
 from bisectbot.job.bench import BuildBench
-from bisectbot.job.plan import Plan, read_request
+from bisectbot.job.commons import Commons, borrowed
+from bisectbot.job.plan import Plan
+from bisectbot.job.request import read_request
 from bisectbot.job.trials import open_workshop
 from bisectbot.probe import wants
 from bisectbot.probe.outcome import value_of
@@ -25,6 +27,12 @@ class Checked:
     runs: int
     detail: str
     packages: Mapping[str, str]
+    output: str
+    """The end of the last run's output."""
+    loaded: bool
+    """The build could be installed, and the stack imports."""
+    tests: Mapping[str, Outcome] = field(default_factory=dict)
+    """Under pytest, each test's outcome."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +43,13 @@ class Check:
     logs: str
 
 
-def run_check(repro: str, at: Sequence[str], given: Mapping[str, object], listener: Listener) -> Check:
-    with machine_faults():
+def run_check(
+    repro: str, at: Sequence[str], given: Mapping[str, object], listener: Listener, shared: Commons | None = None
+) -> Check:
+    with machine_faults(), borrowed(shared) as commons:
         request = read_request(repro, {**given, "scan": False})
         points = list(map(parse_point, at))
-        plan = Plan(request, listener)
+        plan = Plan(request, listener, commons)
         chosen = [plan.at(point, earlier=True) for point in points]
         pairer = plan.pairer(chosen, chosen, at)
         with open_workshop(plan, pairer) as workshop:
@@ -62,4 +72,6 @@ def _check(bench: BuildBench, point: str, candidate: int) -> Checked:
         detail = f"metric {value:g} {detail}".strip()
     pins = trial.lock.pins.values() if trial.lock else ()
     packages = bench.workshop.inherited_versions | {pin.name: pin.version for pin in pins}
-    return Checked(point, trial.version, outcome, len(trial.runs), detail, packages)
+    return Checked(
+        point, trial.version, outcome, len(trial.runs), detail, packages, last.tail if last else "", trial.loaded
+    )

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bisectbot.errors import InputError, Untestable, machine_faults
-from bisectbot.job.plan import Plan, read_request
+from bisectbot.job.commons import Commons
+from bisectbot.job.plan import Plan
+from bisectbot.job.request import read_request
 from bisectbot.progress import Listener
 from bisectbot.search.line import line_between
 from bisectbot.timeline.builds import Build
@@ -32,11 +34,11 @@ class Listing:
 
 
 def list_builds(repro: str | None, given: Mapping[str, object], listener: Listener) -> Listing:
-    with machine_faults():
+    with machine_faults(), Commons() as commons:
         request = read_request(repro, given)
         if not request.options.good:
             raise InputError("Listing builds needs the start of a range: add --good.")
-        plan = Plan(request, listener)
+        plan = Plan(request, listener, commons)
         good, bad = plan.ends()
         assert good is not None
         line = sorted(line_between(plan.candidates, good, bad))

@@ -1,74 +1,30 @@
 """From what the user gave to a timeline and a way of pairing its builds. Installs nothing."""
 
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-
-from packaging.requirements import Requirement
+from collections.abc import Sequence
+from dataclasses import replace
 
 from bisectbot.errors import InputError, Untestable
+from bisectbot.job.commons import Commons
+from bisectbot.job.request import Request, stack_modules
 from bisectbot.job.timeline import Timeline
 from bisectbot.machine.gpu import visible_gpus
-from bisectbot.machine.pythons import Inherited, Python, available_pythons, find_python, inherit_from
-from bisectbot.options import Options, gather
+from bisectbot.machine.pythons import Python, available_pythons
 from bisectbot.progress import Listener, Progress
-from bisectbot.repro.header import Header, read_header
-from bisectbot.repro.script import Script, load_script
-from bisectbot.repro.source import read_source
 from bisectbot.timeline import cuda
 from bisectbot.timeline.builds import Build, order_builds
 from bisectbot.timeline.catalog import Catalog
 from bisectbot.timeline.delisted import Delisted
 from bisectbot.timeline.metadata import Metadata
-from bisectbot.timeline.needs import check_held, is_held, modules_of, work_out_needs
+from bisectbot.timeline.needs import check_held, modules_of, work_out_needs
 from bisectbot.timeline.pairing import Pairer
 from bisectbot.timeline.points import NEWEST, Located, Point, locate, locate_pair, parse_point
-from bisectbot.timeline.stacks import Stack, Stacks, default_lead, load_stacks, stack_for
+from bisectbot.timeline.stacks import Stack, stack_for
 from bisectbot.words import listing, quote
 
 
-@dataclass(frozen=True)
-class Request:
-    """The user's input, checked as far as it can be without the network."""
-
-    options: Options
-    header: Header
-    script: Script | None
-    stacks: Stacks
-    lead: str
-    python: Python | None
-    inherited: Inherited | None
-
-
-def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, object]) -> Request:
-    path = None if repro is None else Path(repro)
-    source = read_source(path) if path else ""
-    header = read_header(source, str(path))
-    options = gather(given, header.options)
-    for text in filter(None, (options.good, options.bad)):
-        parse_point(text)
-    stacks = load_stacks(options.envs)
-    python = find_python(options.python, options.offline) if options.python else None
-    base = inherit_from(options.inherit).python if options.inherit else None
-    if base and python and str(base) != str(python):
-        raise InputError(f"Python {python} was asked for, but the interpreter to inherit from is {base}.")
-    python = base or python
-    script = load_script(path, source, _modules(stacks), python.path if python else None) if path else None
-    imports = script.imports if script else {}
-    lead = options.package or default_lead(stacks, imports)
-    if any(wanted.name == lead and is_held(wanted) for wanted in options.with_):
-        raise InputError(f"{lead} is the package being searched, so it cannot be held. Name another with --package.")
-    inherited = inherit_from(options.inherit, imports) if options.inherit else None
-    return Request(options, header, script, stacks, lead, python, inherited)
-
-
-def _modules(stacks: Stacks) -> set[str]:
-    return {module for stack in stacks.values() for module in stack.imports}
-
-
 class Plan:
-    def __init__(self, request: Request, listener: Listener) -> None:
+    def __init__(self, request: Request, listener: Listener, commons: Commons) -> None:
+        self.commons = commons
         self.request = request
         self.options = request.options
         self.script = request.script
@@ -78,7 +34,7 @@ class Plan:
         self._listener = listener
         self.catalog = Catalog(self.options)
         self.stack = stack_for(request.stacks, request.lead)
-        self.installed_modules = _modules(request.stacks)
+        self.installed_modules = stack_modules(request.stacks)
         listener(Progress("index", request.lead))
         self.delisted = Delisted(self.catalog, request.stacks, self.options.torch_url)
         self.gpus = visible_gpus()
@@ -116,7 +72,9 @@ class Plan:
         if not self.stack.imports:
             self.stack = self._with_modules(self.builds[ends[-1]])
         imports = self.script.imports if self.script else {}
-        needs = work_out_needs(imports, self._stated(), self.stack, request.stacks, self.catalog, request.inherited)
+        needs = work_out_needs(
+            imports, self.request.stated, self.stack, request.stacks, self.catalog, request.inherited
+        )
         check_held(needs, request.stacks, self.catalog)
         if needs.unknown_modules:
             modules = listing(map(quote, needs.unknown_modules))
@@ -149,19 +107,13 @@ class Plan:
         """For a project without a stack file, read its import names from a wheel."""
         own, strays = modules_of(build.wheels[0])
         self.installed_modules |= set(own)
-        if self.script and self.script.siblings:
-            python = self.request.python.path if self.request.python else None
-            self.script = load_script(self.script.path, self.script.source, self.installed_modules, python)
+        self.script = self.request.with_modules(self.installed_modules)
         imported = [module for module in (*own, *strays) if self.script and module in self.script.imports]
         return replace(self.stack, imports=tuple(dict.fromkeys([*imported, *own])))
 
-    def _stated(self) -> list[Requirement]:
-        given = {wanted.name for wanted in self.options.with_}
-        return [*self.options.with_, *(one for one in self.request.header.dependencies if one.name not in given)]
-
     def _asked_variant(self, points: Sequence[str | None]) -> str:
         """`--cuda`, or else the variant in the name of a point or of a held package."""
-        held = [part.version for wanted in self._stated() for part in wanted.specifier if "+" in part.version]
+        held = [part.version for wanted in self.request.stated for part in wanted.specifier if "+" in part.version]
         named = (parse_point(text).variant for text in (*held, *points) if text)
         return next(filter(None, named), "auto") if self.options.cuda == "auto" else self.options.cuda
 

@@ -146,11 +146,12 @@ class Trail:
 
     def _shipped(self, trial: Trial, package: str) -> Shipped:
         assert trial.lock and trial.pairing
-        site = self.boundary.bench.workshop.lab.site(trial.lock, self.boundary.bench.voice(trial.version))
+        with self.boundary.bench.workshop.lab.stock.lend(trial.lock, self.boundary.bench.voice(trial.version)) as venv:
+            files = python_files(venv.site, package)
         wheel = trial.pairing.wheel(package)
         built = wheel.built if wheel else trial.pairing.built
         version = Version(trial.lock.pins[package].version)
-        return Shipped(version, python_files(site, package), _origin(trial, package).commit, built)
+        return Shipped(version, files, _origin(trial, package).commit, built)
 
     def _traceback_files(self) -> set[str]:
         runs = self.boundary.bench.trials[self.boundary.bad].runs

@@ -11,8 +11,8 @@ from bisectbot.job.plan import Plan
 from bisectbot.machine.process import free_memory
 from bisectbot.machine.workspace import cache_root, workspace
 from bisectbot.probe import wants
-from bisectbot.probe.lab import Lab, Say
-from bisectbot.probe.launcher import Launcher, telling_variables
+from bisectbot.probe.lab import Lab
+from bisectbot.probe.launcher import Launcher, site_files, telling_variables
 from bisectbot.probe.outcome import failure_of
 from bisectbot.probe.run import Run
 from bisectbot.probe.runlog import Load, RunLog
@@ -21,8 +21,7 @@ from bisectbot.timeline.pairing import Pairer, Pairing
 from bisectbot.timeline.stacks import TORCH
 from bisectbot.venvs.lock import Lock
 from bisectbot.venvs.resolve import Resolver
-from bisectbot.venvs.uv import Uv
-from bisectbot.venvs.venv import Installer
+from bisectbot.venvs.stock import Say, open_stock
 from bisectbot.words import quote
 
 _MEMORY_SHARE = 0.8
@@ -61,12 +60,9 @@ class Workshop:
                 if trial.loaded:
                     if first:
                         trial.notes.append(_neighbour_note(first, trial))
-                        self._discard(first)
                     return trial
                 if first is None or (trial.load and not first.load):
                     first = trial
-                else:
-                    self._discard(trial)
                 if trial.load and _no_torch_would_help(trial.load.run):
                     break
         except Untestable as error:
@@ -89,10 +85,6 @@ class Workshop:
         trial.pairing = pairing
         trial.notes += pairing.warnings
         return trial
-
-    def _discard(self, trial: Trial) -> None:
-        if trial.lock:
-            self.lab.discard(trial.lock)
 
 
 def _no_torch_would_help(run: Run) -> bool:
@@ -126,13 +118,14 @@ def open_workshop(plan: Plan, pairer: Pairer) -> Iterator[Workshop]:
         "inherited": inherited and [inherited.sites, inherited.packages],
     }
     log = RunLog(cache / "runs", experiment, options.fresh)
-    # Venvs lie beside uv's cache so that they can be hard links into it.
-    with workspace(cache / "venvs") as work, workspace(Path(tempfile.gettempdir())) as scratch:
-        uv = Uv(cache / "uv", work, plan.catalog.pypi_url, options.find_links)
+    with (
+        open_stock(options, plan.catalog.pypi_url, inherited, site_files()) as stock,
+        workspace(Path(tempfile.gettempdir())) as scratch,
+    ):
         sites = inherited.sites if inherited else ()
         memory = options.memory_limit or _MEMORY_SHARE * free_memory()
         launcher = Launcher(
             script, options.args, plan.installed_modules, sites, pattern, memory, scratch, log.keep_output
         )
-        lab = Lab(Installer(uv, inherited, pairer.needs.inherited), launcher, log, gpus, timed=bool(options.metric))
-        yield Workshop(lab, Resolver(uv, pairer), dict(pairer.needs.inherited))
+        lab = Lab(stock, launcher, log, gpus, timed=bool(options.metric))
+        yield Workshop(lab, Resolver(stock.uv, pairer), dict(pairer.needs.inherited))

@@ -67,7 +67,7 @@ def _side(found: Conclusion, candidate: int, folder: str) -> Side:
         dict(sorted(packages.items())),
         str(trial.lock.python),
         trial.pairing.variant,
-        tuple(workshop.lab.installer.recipe(trial.lock, folder)),
+        tuple(workshop.lab.stock.recipe(trial.lock, folder)),
     )
 
 

@@ -4,45 +4,41 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import tenacity
 
 from bisectbot.errors import MachineError
 from bisectbot.machine import gpu
-from bisectbot.machine.workspace import remove_tree, turn
+from bisectbot.machine.workspace import turn
 from bisectbot.probe import wants
-from bisectbot.probe.launcher import Launcher, arm
+from bisectbot.probe.launcher import Launcher
 from bisectbot.probe.run import Run
 from bisectbot.probe.runlog import Load, RunLog
 from bisectbot.probe.signature import signature_of
 from bisectbot.venvs.lock import Lock
-from bisectbot.venvs.venv import Installer, Venv
-from bisectbot.words import count, quote
-
-Say = Callable[[str, str], None]
-"""Takes a step and a detail."""
+from bisectbot.venvs.stock import Say, Stock
+from bisectbot.venvs.venv import Venv
+from bisectbot.words import quote
 
 _TAKEN_BY_OTHERS = 0.25
 
 
 @dataclass
 class Lab:
-    installer: Installer
+    stock: Stock
     launcher: Launcher
     log: RunLog
     gpus: Sequence[gpu.Gpu]
     timed: bool
     reused: int = 0
-    _venvs: dict[str, Venv] = field(default_factory=dict)
     _imported: dict[str, str] = field(default_factory=dict)
     _handed_out: Counter[str] = field(default_factory=Counter)
 
     def load(self, lock: Lock, say: Say) -> Load:
         if lock.key not in self.log.loads:
             started = time.monotonic()
-            venv = self._venv(lock, say)
-            run = self._import(venv, lock, say)
+            with self.stock.lend(lock, say) as venv:
+                run = self._import(venv, lock, say)
             load = Load(run, round(time.monotonic() - started, 3), venv.requires, venv.origins)
             self.log.add_load(lock.key, {name: pin.version for name, pin in lock.pins.items()}, load)
         return self.log.loads[lock.key]
@@ -56,35 +52,14 @@ class Lab:
             if run.stopped != "time" or run.seconds >= timeout - 0.01:
                 self.reused += 1
                 return run
-        venv = self._venv(lock, say)
-        if self._imported.get(lock.venv_key) != lock.key:
-            self._import(venv, lock, say)
-        say("run", "")
-        run = self._trusted(lambda: self.launcher.run(venv, timeout), version, alone=self.timed)
+        with self.stock.lend(lock, say) as venv:
+            if self._imported.get(lock.venv_key) != lock.key:
+                self._import(venv, lock, say)
+            say("run", "")
+            run = self._trusted(lambda: self.launcher.run(venv, timeout), version, alone=self.timed)
         self.log.add_run(lock.key, version, run)
         self._handed_out[lock.key] += 1
         return run
-
-    def site(self, lock: Lock, say: Say) -> Path:
-        """The environment's site-packages, good until the next call to the lab."""
-        return self._venv(lock, say).site
-
-    def discard(self, lock: Lock) -> None:
-        self._imported.pop(lock.venv_key, None)
-        if venv := self._venvs.pop(lock.venv_key, None):
-            remove_tree(venv.root)
-
-    def _venv(self, lock: Lock, say: Say) -> Venv:
-        if lock.venv_key not in self._venvs:
-            say("install", "")
-            with turn(alone=False):
-                self._venvs[lock.venv_key] = self.installer.install(lock, lambda what: say("download", what))
-            arm(self._venvs[lock.venv_key])
-        venv = self._venvs[lock.venv_key]
-        if venv.canvas.overlay != lock.overlay:
-            say("overlay", count(len(lock.overlay.files), "file") if lock.overlay else "none")
-            venv.canvas.lay(lock.overlay)
-        return venv
 
     def _import(self, venv: Venv, lock: Lock, say: Say) -> Run:
         """Import the stack, which also spares the repro the cost of compiling it."""

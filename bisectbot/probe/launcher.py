@@ -4,7 +4,6 @@ import getpass
 import math
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -50,9 +49,12 @@ def telling_variables(script: Script) -> dict[str, str]:
     return {name: value for name, value in passed_variables().items() if _TELLING.match(name) or script.mentions(name)}
 
 
-def arm(venv: Venv) -> None:
-    shutil.copyfile(hook.__file__, venv.site / "_bisectbot_hook.py")
-    (venv.site / "_bisectbot_hook.pth").write_text("import _bisectbot_hook; _bisectbot_hook.install()\n")
+def site_files() -> dict[str, str]:
+    """What each venv needs in its site-packages."""
+    return {
+        "_bisectbot_hook.py": Path(hook.__file__).read_text(),
+        "_bisectbot_hook.pth": "import _bisectbot_hook; _bisectbot_hook.install()\n",
+    }
 
 
 @dataclass(frozen=True)

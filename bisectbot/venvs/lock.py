@@ -31,6 +31,8 @@ class Lock:
     """What must import, in this order, for the stack to count as loaded."""
     notes: tuple[str, ...] = field(default=(), compare=False)
     overlay: Overlay | None = None
+    held: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The inherited versions that count."""
 
     @property
     def venv_key(self) -> str:

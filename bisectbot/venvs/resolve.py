@@ -55,7 +55,7 @@ class Resolver:
             one for name in self.pairer.stack.companions if name in chosen for one in stacks[name].imports[:1]
         ]
         modules = dict.fromkeys([*torch, *self.pairer.stack.imports[:1], *companions])
-        return Lock(pairing.python, pins, tuple(modules), tuple(notes))
+        return Lock(pairing.python, pins, tuple(modules), tuple(notes), held=needs.inherited)
 
     def _is_listed(self, name: str) -> bool:
         if name not in self._listed:

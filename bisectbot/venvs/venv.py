@@ -28,6 +28,8 @@ class Venv:
     """The names that each installed package depends on."""
     origins: Mapping[str, Origin]
     canvas: Canvas
+    interpreter: Path
+    """What `bin/python` linked to before any wheel was installed."""
 
     @property
     def python(self) -> Path:
@@ -45,6 +47,8 @@ class Installer:
         root = self.uv.work / lock.venv_key
         self.uv.run(["venv", "--clear", "--no-project", "--python", lock.python.request, str(root)])
 
+        interpreter = (root / "bin" / "python").readlink()
+
         def on_line(line: str) -> None:
             if line.startswith("Downloading "):
                 on_download(line.removeprefix("Downloading "))
@@ -58,7 +62,7 @@ class Installer:
         origins = {name: origin_of(found[name], site) for name in lock.pins}
         if self.inherited:
             (site / "zz_inherited.pth").write_text(_layering(self.inherited) + "\n")
-        return Venv(root, site, requires, origins, Canvas(site, root / "lifted"))
+        return Venv(root, site, requires, origins, Canvas(site, root / "lifted"), interpreter)
 
     def recipe(self, lock: Lock, folder: str) -> list[str]:
         """Shell commands that make the same venv in `folder`."""

@@ -1,0 +1,94 @@
+"""The commands that take one repro: `run`, `check` and `builds`; and `doctor`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bisectbot.api import bisect
+from bisectbot.cli.progress import showing_progress
+from bisectbot.cli.shared import PAIRING, RUNNING, SOURCES, as_json, flags, output, say, spare, write
+from bisectbot.options import SPECS, variable
+from bisectbot.report.text import bullet, columns
+from bisectbot.words import count
+
+
+@click.command()
+@click.argument("repro")
+@click.argument("args", nargs=-1, metavar="[-- SCRIPT_ARGS]")
+@flags(SPECS.keys() - {"args"})
+@output("json", "JSON")
+@output("markdown", "Markdown")
+def run(repro: str, json_file: Path | None, markdown_file: Path | None, **given: Any) -> int:
+    """Find where the script REPRO changed its behaviour.
+
+    REPRO exits with 0 when all is well, and with 125 when a build cannot be tested. If --bad is older than
+    --good, the search is for the fix. The same command resumes after an interruption.
+    """
+    spare(repro, json_file, markdown_file)
+    with showing_progress() as listener:
+        result = bisect(repro, progress=listener, **given)
+    try:
+        write(json_file, result.to_json())
+        write(markdown_file, result.to_markdown())
+    finally:
+        say(result.to_text().rstrip())
+    return 0 if result.status in ("found", "range") else 1
+
+
+@click.command()
+@click.argument("repro")
+@click.argument("args", nargs=-1, metavar="[-- SCRIPT_ARGS]")
+@click.option("--at", metavar="POINT", multiple=True, required=True, envvar=variable("at"), help="Repeatable.")
+@flags((*PAIRING, *RUNNING))
+@output("json", "JSON")
+def check(repro: str, at: tuple[str, ...], json_file: Path | None, **given: Any) -> int:
+    """Run the script REPRO at each point."""
+    from bisectbot.job.checking import run_check
+
+    spare(repro, json_file)
+    with showing_progress() as listener:
+        report = run_check(repro, at, given, listener)
+    rows = [
+        (f"{report.package} {one.version}", one.outcome, count(one.runs, "run"), one.detail) for one in report.points
+    ]
+    say(*columns(rows), *map(bullet, report.notes), f"Logs: {report.logs}")
+    write(json_file, as_json(report))
+    return 0 if all(one.outcome == "pass" for one in report.points) else 1
+
+
+@click.command()
+@click.argument("repro", required=False)
+@flags(("good", "bad", *PAIRING))
+@output("json", "JSON")
+def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
+    """List the builds in a range with their pairings. Installs nothing."""
+    from bisectbot.job.listing import list_builds
+
+    spare(repro, json_file)
+    with showing_progress() as listener:
+        report = list_builds(repro, given, listener)
+    rows = [(report.package, "date", "python", "cuda", "paired with")]
+    remarks: dict[str, list[str]] = {}
+    for one in report.builds:
+        shown = [name for name in one.packages if name != report.package and not name.endswith(("-libs", "-bindings"))]
+        paired = ", ".join(f"{name} {one.packages[name]}" for name in shown)
+        rows.append((one.version, one.date or "-", one.python or "-", one.cuda or "-", paired or "-"))
+        if one.skip:
+            remarks.setdefault(one.skip, []).append(one.version)
+    skips = [f"Would be skipped: {', '.join(versions)}: {reason}." for reason, versions in remarks.items()]
+    warnings = [warning for one in report.builds for warning in one.warnings]
+    say(*columns(rows), *map(bullet, (*report.notes, *warnings, *skips)))
+    write(json_file, as_json(report))
+    return 0
+
+
+@click.command()
+@flags(SOURCES)
+def doctor(**given: Any) -> int:
+    """Check the GPU, the driver, Pythons, indexes and disk."""
+    from bisectbot.job.doctor import examine
+
+    symptoms = examine(given)
+    say(*columns([(one.subject, one.state, one.detail) for one in symptoms]))
+    return 3 if any(one.state == "failed" for one in symptoms) else 0

@@ -1,0 +1,26 @@
+"""What several jobs in one process may share: index pages, facts about the machine, and venvs."""
+
+import contextlib
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+_T = TypeVar("_T")
+
+
+class Commons(contextlib.ExitStack):
+    """A sweep runs all its jobs in one, so they see the same newest build. A lone job has its own."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._kept: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """`key` must hold all that `make` depends on."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        kept: _T = self._kept[key]
+        return kept
+
+
+def borrowed(commons: Commons | None) -> contextlib.AbstractContextManager[Commons]:
+    return contextlib.nullcontext(commons) if commons else Commons()

@@ -1,0 +1,110 @@
+"""Every option, declared once."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from bisectbot.options import values
+
+
+@dataclass(frozen=True)
+class Spec:
+    """How an option is read and shown."""
+
+    parse: Callable[[object], object]
+    metavar: str
+    help: str
+    in_header: bool
+    repeats: bool
+
+
+def _option(
+    parse: Callable[[object], object], metavar: str, help: str, default: object = None, header: bool = False
+) -> Any:
+    return field(default=default, metadata={"spec": Spec(parse, metavar, help, header, default == ())})
+
+
+def _flag(help: str, header: bool = False) -> Any:
+    return _option(values.as_switch, "", help, default=False, header=header)
+
+
+@dataclass(frozen=True)
+class Options:
+    good: str | None = _option(values.as_point, "POINT", "A build that passes. Default: look for one.", header=True)
+    bad: str | None = _option(values.as_point, "POINT", "A build that fails. Default: the newest.", header=True)
+    package: str | None = _option(
+        values.as_package,
+        "NAME",
+        "The package whose builds are searched, with any [extras]. Default: from the imports.",
+        header=True,
+    )
+    with_: tuple[Requirement, ...] = _option(
+        values.requirement, "REQ", "Also install this; torch==2.8.0 holds torch still.", (), header=True
+    )
+    python: str | None = _option(values.as_text, "X.Y|PATH", "Default: one that the builds share.", header=True)
+    cuda: str = _option(values.as_cuda, "auto|cpu|cuNNN", "The preferred variant.", "auto", header=True)
+    pypi_only: bool = _flag("Contact neither PyTorch's nor NVIDIA's index.", header=True)
+    pypi_url: str | None = _option(values.as_url, "URL", "A mirror of PyPI. Default: uv's or pip's setting.")
+    torch_url: str = _option(values.as_url, "URL", "A mirror of PyTorch's index.", "https://download.pytorch.org/whl")
+    nvidia_url: str = _option(values.as_url, "URL", "A mirror of NVIDIA's index.", "https://pypi.nvidia.com")
+    find_links: tuple[Path, ...] = _option(values.as_folder, "DIR", "Also take wheels from this folder.", ())
+    offline: bool = _flag("Use no index: only --find-links and --inherit.")
+    inherit: str | None = _option(values.as_text, "PYTHON", "Layer each venv over this interpreter's packages.")
+    envs: Path | None = _option(values.as_folder, "DIR", "A folder of stack files besides the built-in ones.")
+    cmd: str | None = _option(values.as_text, "COMMAND", "Run this in place of a script.", header=True)
+    dir: Path | None = _option(values.as_folder, "DIR", "The folder that --cmd runs in a copy of. Default: this one.")
+    setup: str | None = _option(
+        values.as_text, "COMMAND", "Run this first, in the same folder and caches.", header=True
+    )
+    env: tuple[tuple[str, str], ...] = _option(
+        values.as_setting, "KEY=VALUE", "A variable for the repro.", (), header=True
+    )
+    data: tuple[Path, ...] = _option(values.as_existing, "PATH", "A file or folder that the repro may read.", ())
+    gpus: int | None = _option(values.as_count(0), "N", "How many GPUs each run needs.", header=True)
+    sandbox: str | None = _option(
+        values.as_sandbox, "auto|bwrap|landlock|none", "How the repro is confined. Default: auto."
+    )
+    allow_network: bool = _flag("Let the repro use the network, and keep its model downloads between runs.")
+    untrusted: bool = _flag("A stranger wrote the repro: insist on a sandbox, and clone only from known hosts.")
+    timeout: float | None = _option(
+        values.as_seconds, "SECONDS", "For one run. Default: judged from the passing runs.", header=True
+    )
+    memory_limit: int | None = _option(values.as_size, "SIZE", "For one run. Default: 80% of the free memory.")
+    process_limit: int = _option(values.as_count(8), "N", "Processes and threads in one confined run.", 4096)
+    fail_on: re.Pattern[str] | None = _option(
+        values.as_pattern, "REGEX", "The bug is this text in the output, whatever the exit status.", header=True
+    )
+    any_failure: bool = _flag("Every failure is the bug.", header=True)
+    metric: re.Pattern[str] | None = _option(
+        values.as_metric, "REGEX", "The bug is a change in the number that group 1 captures.", header=True
+    )
+    steady: bool = _flag("The repro is deterministic: run each build once.", header=True)
+    scan: bool = _flag("Run every build in range and report every change.", header=True)
+    commits: bool = _flag("Go on from builds to commits, by laying their Python files over a wheel.")
+    repo: tuple[tuple[str, str], ...] = _option(
+        values.as_repository, "NAME=URL_OR_PATH", "Where a package's git history is.", ()
+    )
+    max_runs: int | None = _option(values.as_count(2), "N", "Stop with a range after this many runs. Default: 400.")
+    max_time: float | None = _option(values.as_seconds, "SECONDS", "Stop with a range after this long.")
+    fresh: bool = _flag("Reuse no earlier run.")
+    jobs: int = _option(values.as_count(1), "N", "Run this many builds at once, each on its own GPU.", 1)
+    cache_limit: int | None = _option(
+        values.as_size, "SIZE", "The most that the cache may hold. Default: from the free disk."
+    )
+    cache_dir: Path | None = _option(values.as_path, "DIR", "Where wheels, venvs and run logs are kept.")
+    args: tuple[str, ...] = _option(values.as_argument, "ARG", "The script's own arguments.", (), header=True)
+
+
+SPECS: Mapping[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+
+
+def dashed(name: str) -> str:
+    return name.rstrip("_").replace("_", "-")
+
+
+def variable(name: str) -> str:
+    return "BISECTBOT_" + name.rstrip("_").upper()

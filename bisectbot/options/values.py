@@ -1,0 +1,169 @@
+"""Reading one option's value. Each function raises `ValueError` with the end of a sentence."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidName, canonicalize_name
+
+PYTHON_VERSION = re.compile(r"3\.\d+(\.\d+)?")
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, float):
+        raise ValueError("must be in quotes, since as a number 2.10 is the same as 2.1")
+    if not isinstance(value, str | os.PathLike) or not str(value).strip() or "\0" in str(value):
+        raise ValueError("must be text, and not empty")
+    return str(value)
+
+
+def as_point(value: object) -> str:
+    return str(value) if type(value) in (date, int) else as_text(value).strip()
+
+
+def as_name(value: object) -> str:
+    try:
+        return canonicalize_name(as_text(value).strip(), validate=True)
+    except InvalidName:
+        raise ValueError("must be a project's name alone, such as torchao") from None
+
+
+def as_package(value: object) -> str:
+    match = re.fullmatch(r"([^\[]+)(?:\[([^\]]*)\])?", as_text(value).strip())
+    name = as_name(match[1] if match else value)
+    extras = sorted({as_name(extra) for extra in match[2].split(",")}) if match and match[2] else []
+    return f"{name}[{','.join(extras)}]" if extras else name
+
+
+def requirement(value: object) -> Requirement:
+    try:
+        parsed = Requirement(as_text(value).strip())
+    except InvalidRequirement as error:
+        raise ValueError(f"is not a requirement ({str(error).splitlines()[0]})") from None
+    # It becomes a line of a requirements file, where a marker's text could otherwise begin another.
+    if not str(parsed).isprintable() or (not parsed.url and re.search(r"[$#@\\/]|\s-", str(parsed))):
+        raise ValueError("is not a plain requirement")
+    parsed.name = canonicalize_name(parsed.name)
+    return parsed
+
+
+def as_argument(value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
+        raise ValueError("must be text")
+    return str(value)
+
+
+def as_cuda(value: object) -> str:
+    text = str(value).strip().lower()
+    if not re.fullmatch(r"auto|cpu|cu\d{3}", text):
+        raise ValueError("must be auto, cpu or a variant such as cu128")
+    return text
+
+
+def as_switch(value: object) -> bool:
+    text = str(value).strip().lower()
+    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("must be true or false")
+    return text in ("1", "true", "yes", "on")
+
+
+def as_url(value: object) -> str:
+    text = as_text(value).strip()
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in text:
+        raise ValueError("must be an http or https address")
+    return text.rstrip("/")
+
+
+def as_path(value: object) -> Path:
+    return Path(os.path.expanduser(as_text(value))).absolute()  # noqa: PTH111 (Path's raises on an unknown user)
+
+
+def as_folder(value: object) -> Path:
+    if not (path := as_path(value)).is_dir():
+        raise ValueError("is not a folder")
+    return path
+
+
+def as_repository(value: object) -> tuple[str, str]:
+    name, equals, where = as_text(value).partition("=")
+    if not equals or not where or where.startswith("-") or "/" in name:
+        raise ValueError("must read NAME=URL_OR_PATH")
+    remote = re.match(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", where)
+    return as_name(name), where if remote else str(as_path(where))
+
+
+def as_seconds(value: object) -> float:
+    try:
+        seconds = float(str(value))
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise ValueError("must be a number of seconds above zero")
+    return seconds
+
+
+def as_size(value: object) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not match or not float(match[1]):
+        raise ValueError("must be a size such as 500MB or 16GiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+def as_pattern(value: object) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(as_text(value), re.MULTILINE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is not a regular expression ({error})") from None
+    if pattern.search(""):
+        raise ValueError("matches even an empty output")
+    return pattern
+
+
+def as_metric(value: object) -> re.Pattern[str]:
+    if not (pattern := as_pattern(value)).groups:
+        raise ValueError(r"needs a group around the number, as in 'latency: ([\d.]+)'")
+    return pattern
+
+
+def as_count(least: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()) or int(str(value)) < least:
+            raise ValueError(f"must be a whole number, {least} or more")
+        return int(str(value))
+
+    return parse
+
+
+def as_sandbox(value: object) -> str:
+    if (text := str(value).strip().lower()) not in ("auto", "bwrap", "landlock", "none"):
+        raise ValueError("must be auto, bwrap, landlock or none")
+    return text
+
+
+def as_existing(value: object) -> Path:
+    if not os.access(path := as_path(value), os.R_OK):
+        raise ValueError("does not exist, or cannot be read")
+    return Path(os.path.normpath(path))
+
+
+def as_setting(value: object) -> tuple[str, str]:
+    name, equals, text = as_argument(value).partition("=")
+    if not equals or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("must read KEY=VALUE")
+    if name.upper().startswith(("BISECTBOT_", "_BISECTBOT")):
+        raise ValueError("is one of bisectbot's own variables, which a repro cannot set")
+    return name, text
+
+
+def as_issue(value: object) -> str:
+    text = as_text(value).strip()
+    match = re.fullmatch(r"([\w.-]+/[\w.-]+)#([1-9][0-9]{0,9})", text, re.ASCII)
+    if not match or {".", ".."} & set(match[1].split("/")):
+        raise ValueError("must read OWNER/REPO#N")
+    return text
