@@ -129,6 +129,10 @@ class Result:
     swaps: tuple[Swap, ...] = field(default=(), repr=False)
     timeline: tuple[Mark, ...] = field(default=(), repr=False)
     logs: str = ""
+    sandbox: str = "none"
+    newest: Mark | None = None
+    test: str | None = None
+    tests: tuple["Result", ...] = field(default=(), repr=False)
 
     def to_json(self) -> str:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"
