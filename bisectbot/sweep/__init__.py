@@ -1,0 +1,1 @@
+"""Known repros on each new build: their state, their announcements and their page."""
