@@ -1,0 +1,163 @@
+"""A small GitHub on loopback, for what `emulate` lacks: permissions, reactions, locks and faults.
+
+It serves one repository, `owner/repo`, under the prefix that GitHub Enterprise Server uses.
+"""
+
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from urllib.parse import parse_qs, urlsplit
+
+BOT = "github-actions[bot]"
+TOKEN = "ghs_workflow_token_0123456789"
+PERSONAL_TOKEN = "ghp_personal_token_0123456789"
+_LOGINS = {TOKEN: BOT, PERSONAL_TOKEN: "maintainer"}
+_PREFIX = "/api/v3"
+
+
+@dataclass
+class Fault:
+    """What the next `times` requests that match `request`, such as "POST .*/comments$", get instead of a reply."""
+
+    request: str
+    status: int | None = 502
+    """None hangs up."""
+    message: str = "Server Error"
+    headers: dict = field(default_factory=dict)
+    times: int = 1
+    applied: bool = False
+    """The request takes effect all the same."""
+
+
+class GitHub:
+    def __init__(self):
+        self.permissions = {"maintainer": "write"}
+        self.comments = []
+        self.reactions = []
+        self.requests = []
+        self.faults = []
+        self.locked, self.deleted = set(), set()
+        self.moved = {}
+        self._ids = count(1000)
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
+        self._server.handle_error = lambda *_: None
+        self.url = f"http://127.0.0.1:{self._server.server_port}{_PREFIX}"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+    @property
+    def environment(self):
+        return {"GITHUB_API_URL": self.url, "GITHUB_TOKEN": TOKEN}
+
+    def bodies(self, number=1, login=BOT):
+        return [one["body"] for one in self.comments if one["issue"] == number and one["user"]["login"] == login]
+
+    def add(self, number, login, body):
+        id = next(self._ids)
+        self.comments.append(
+            {
+                "id": id,
+                "issue": number,
+                "body": body,
+                "user": {"login": login},
+                "url": f"{self.url}/repos/owner/repo/issues/comments/{id}",
+                "html_url": f"https://github.example/owner/repo/issues/{number}#issuecomment-{id}",
+            }
+        )
+        return self.comments[-1]
+
+    def answer(self, method, path, query, login, data):
+        if login is None:
+            return _error(401, "Bad credentials")
+        if path == "/user":
+            return (
+                _error(403, "Resource not accessible by integration") if login == BOT else (200, {}, {"login": login})
+            )
+        if match := re.fullmatch(r"/repos/owner/repo/collaborators/([^/]+)/permission", path):
+            return 200, {}, {"permission": self.permissions.get(match[1], "read")}
+        if match := re.fullmatch(r"/repos/owner/repo/issues/comments/(\d+)/reactions", path):
+            self.reactions.append((int(match[1]), data["content"]))
+            return 201, {}, {"id": 1, **data}
+        if len((data or {}).get("body", "")) > 65536:
+            return _error(422, "Validation Failed")
+        if match := re.fullmatch(r"/repos/owner/repo/issues/comments/(\d+)", path):
+            return self._comment(method, int(match[1]), data)
+        if match := re.fullmatch(r"/repos/owner/repo/issues/(\d+)(/comments)?", path):
+            return self._issue(method, int(match[1]), match[2] or "", query, login, data)
+        return _error(404, "Not Found")
+
+    def _comment(self, method, id, data):
+        comment = next((one for one in self.comments if one["id"] == id), None)
+        if comment is None:
+            return _error(404, "Not Found")
+        if method == "DELETE":
+            self.comments.remove(comment)
+            return 204, {}, None
+        if method == "PATCH" and comment["issue"] in self.locked:
+            return _error(403, "Unable to update comment because issue is locked.")
+        comment.update(data or {})
+        return 200, {}, comment
+
+    def _issue(self, method, number, rest, query, login, data):
+        issues = f"{self.url}/repos/owner/repo/issues"
+        if number in self.deleted:
+            return _error(410, "This issue was deleted")
+        if number in self.moved:
+            there = f"{issues}/{self.moved[number]}{rest}"
+            return 301 if method == "GET" else 307, {"Location": there}, {"message": "Moved", "url": there}
+        if not rest:
+            return 200, {}, {"number": number, "url": f"{issues}/{number}", "locked": number in self.locked}
+        if method == "POST":
+            if number in self.locked:
+                return _error(403, "Unable to create comment because issue is locked.")
+            return 201, {}, self.add(number, login, data["body"])
+        page, size = int(query.get("page", [1])[0]), min(int(query.get("per_page", [30])[0]), 100)
+        comments = [one for one in self.comments if one["issue"] == number]
+        link = f'<{issues}/{number}/comments?per_page={size}&page={page + 1}>; rel="next"'
+        return 200, {"Link": link} if comments[page * size :] else {}, comments[(page - 1) * size : page * size]
+
+
+def _error(status, message):
+    return status, {}, {"message": message}
+
+
+def _handler(github):
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_GET(self):
+            url = urlsplit(self.path)
+            path = url.path.removeprefix(_PREFIX) if url.path.startswith(_PREFIX) else "/elsewhere"
+            request = f"{self.command} {path}"
+            github.requests.append(request)
+            data = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+            login = _LOGINS.get(self.headers.get("Authorization", "").rpartition(" ")[2])
+            fault = next((one for one in github.faults if one.times and re.match(one.request, request)), None)
+            if not fault or fault.applied:
+                status, headers, reply = github.answer(self.command, path, parse_qs(url.query), login, data)
+            if fault:
+                fault.times -= 1
+                status, headers, reply = fault.status, fault.headers, {"message": fault.message}
+            if status is None:
+                self.close_connection = True
+                return
+            body = b"" if reply is None else json.dumps(reply).encode()
+            self.send_response(status)
+            for name, value in {**headers, "Content-Length": len(body)}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_PATCH = do_DELETE = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    return Handler
