@@ -5,14 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from bisectbot.errors import InputError
 from bisectbot.timeline.builds import Build
 from bisectbot.timeline.wheels import VARIANT, nightly_date
 from bisectbot.words import listing
 
-_FORMS = "a release (2.7.0), a date (2025-07-06), a nightly's version, `nightly` or `latest`"
+_FORMS = (
+    "a release (2.7.0), a date (2025-07-06), a nightly's version, a source or NGC version (2.3.0a0+git4aa1f99), "
+    "a commit hash, `nightly`, `latest` or `rc`"
+)
+_DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)|(20\d\d)(\d\d)(\d\d)", re.ASCII)
+_HASH = re.compile(r"(?:git|g)?([0-9a-f]{7,40})")
+_NGC = re.compile(r"(?:^|[._-])nv(\d\d)\.(0?[1-9]|1[0-2])(?!\d)")
+_NOT_A_HASH = re.compile(r"d?20\d\d[01]\d[0-3]\d+")  # Build tools also put the date there.
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,17 @@ class Point:
     version: Version | None = None
     day: date | None = None
     """Set when a neighbouring build may stand in."""
+    commit: str | None = None
+    """The hash, alone or from a version's local part."""
+    month: date | None = None
+    """The first day of an NGC container's month."""
+    from_source: bool = False
+    """`version` is how a checkout names itself, and says only which release it was heading for."""
+
+    @property
+    def approximate(self) -> bool:
+        """It names source, so the nearest build stands in unless one was made from that very source."""
+        return self.from_source or self.commit is not None
 
     @property
     def variant(self) -> str | None:
@@ -29,6 +47,7 @@ class Point:
 
 
 NEWEST = Point("the newest build")
+RC = Point("rc")
 
 
 @dataclass(frozen=True)
@@ -38,18 +57,37 @@ class Located:
 
 
 def parse_point(text: str) -> Point:
-    if text.lower() in ("nightly", "latest"):
-        return Point(text.lower())
-    if parts := re.fullmatch(r"(\d{4})[-/](\d\d?)[-/](\d\d?)", text) or re.fullmatch(r"(\d{4})(\d\d)(\d\d)", text):
+    """Reads no index. `20250706` is a date; `1234a56` is a version if there is such a build, and else a hash."""
+    lowered = text.strip().lower()
+    if lowered in ("nightly", "latest", "rc"):
+        return Point(lowered)
+    if parts := _DATE.fullmatch(lowered):
         try:
-            return Point(text, day=date(*map(int, parts.groups())))
+            return Point(text, day=date(*map(int, filter(None, parts.groups()))))
         except ValueError as error:
             raise InputError(f"The point {text!r} is not a date: {error}.") from None
     try:
         version = Version(text)
-    except InvalidVersion:
-        raise InputError(f"Unknown point {text!r}. A point is {_FORMS}.") from None
-    return Point(text, version, None if version.dev else nightly_date(version))
+    except ValueError:
+        version = None
+    if commit := _HASH.fullmatch(lowered):
+        return Point(text, version, commit=commit[1])
+    if version is None:
+        raise InputError(f"Unknown point {text!r}. A point is {_FORMS}.")
+    if night := nightly_date(version):
+        return Point(text, version, None if version.dev else night)
+    local = lowered.partition("+")[2]  # As written: a Version drops the zeros that a hash may begin with.
+    ngc = _NGC.search(local)
+    month = date(2000 + int(ngc[1]), int(ngc[2]), 1) if ngc else None
+    recorded = hash_in(local[: ngc.start()] if ngc else local)
+    from_source = bool(recorded or month) or local.startswith("git") or version.pre == ("a", 0) or version.dev == 0
+    return Point(text, version, None, recorded, month, from_source)
+
+
+def hash_in(local: str) -> str | None:
+    """The commit in a version's local part, such as `cu128.git4aa1f99`."""
+    found = (_HASH.fullmatch(part) for part in re.split(r"[._-]", local) if not _NOT_A_HASH.fullmatch(part))
+    return next((match[1] for match in found if match), None)
 
 
 def locate_pair(good: Point, bad: Point, builds: Sequence[Build], lead: str) -> tuple[Located, Located]:
@@ -66,6 +104,8 @@ def locate_pair(good: Point, bad: Point, builds: Sequence[Build], lead: str) -> 
 def locate(point: Point, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
     if (exact := _exact(point, builds)) is not None:
         return Located(exact)
+    if point.approximate or point == RC:
+        raise InputError(f"{lead} has no build named {point.text!r}.")
     if point.day:
         return _by_date(point.day, builds, lead, earlier)
     if point.version:

@@ -15,6 +15,8 @@ from bisectbot.timeline.catalog import Catalog
 from bisectbot.timeline.wheels import Wheel, best_file
 
 TENSORRT = re.compile(r"tensorrt(?:-cu(\d+))?(-bindings|-libs)?")
+# An sdist's build runs unconfined, and anyone may register a name such as tensorrt-cu99. These are NVIDIA's.
+_MAY_BE_BUILT = frozenset({"tensorrt", "tensorrt-cu11", "tensorrt-cu12", "tensorrt-cu13"})
 
 
 def choose_tensorrt(
@@ -30,7 +32,8 @@ def choose_tensorrt(
     for front in fronts:
         offers = _offers(front, catalog)
         version = _version(offers, allowed, built)
-        chosen = best_file(offers[version], python) if version else None
+        files = [file for file in offers[version] if file.tags or front in _MAY_BE_BUILT] if version else []
+        chosen = best_file(files, python)
         if version and chosen and (front != "tensorrt" or chosen.tags or version.major < 10):
             break
     else:
