@@ -1,14 +1,18 @@
-"""Running a process tree under limits on time and memory."""
+"""Running a process tree under limits on time, memory and disk."""
 
 import contextlib
+import marshal
 import math
 import os
+import re
 import select
+import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -16,9 +20,45 @@ import psutil
 
 from bisectbot.errors import MachineError
 from bisectbot.machine import warden
+from bisectbot.words import quote
 
 Limit = Literal["time", "memory"]
+PYTHON = Path(sys.executable).resolve()
+"""Runs the bot's own small programs, which need the standard library alone."""
+WARDEN = Path(warden.__file__).resolve()
 _POLL_SECONDS = 0.2
+_GRACE_SECONDS = 10
+_DISK_RESERVE = 256 << 20
+
+
+class Abandoned(Exception):
+    """The caller no longer wanted the command, and it was stopped."""
+
+
+@dataclass(frozen=True)
+class Bonds:
+    """What the warden does to a command before it starts."""
+
+    user: int | None
+    groups: tuple[int, ...]
+    tasks: int
+    seccomp: bytes
+    ruleset: int | None = None
+    """A Landlock ruleset's descriptor."""
+
+
+@dataclass(frozen=True)
+class Cage:
+    name: str
+    wrapper: Sequence[str]
+    bonds: Bonds
+
+
+@dataclass(frozen=True)
+class Setup:
+    command: Sequence[str]
+    output: int
+    """A descriptor."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +68,7 @@ class Ending:
     stopped: Limit | None
     seconds: float
     pid: int | None
+    in_setup: bool = False
 
 
 def run_tree(
@@ -37,69 +78,127 @@ def run_tree(
     sink: Callable[[bytes], None],
     timeout: float = math.inf,
     memory: float = math.inf,
+    stop: threading.Event | None = None,
+    cage: Cage | None = None,
+    setup: Setup | None = None,
 ) -> Ending:
     """Run `command`, passing its merged output to `sink`. No descendant outlives the call."""
+    steps = [*([(list(setup.command), setup.output)] if setup else []), (list(command), 1)]
+    first_output = bytearray()
+
+    def hear(chunk: bytes) -> None:
+        first_output.extend(chunk[: 500 - len(first_output)])
+        sink(chunk)
+
     reader, writer = os.pipe()
-    with os.fdopen(reader) as report:
+    with os.fdopen(reader, "rb", buffering=0) as report:
+        private = [writer, *filter(None, [setup.output if setup else None, cage.bonds.ruleset if cage else None])]
+        orders = {"steps": steps, "cwd": str(cwd), "env": dict(env), "private": private}
         try:
-            process = subprocess.Popen(
-                [sys.executable, "-I", "-S", warden.__file__, str(writer), *command],
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=[writer],
-                start_new_session=True,
-            )
+            process = _start_warden({**orders, "bonds": cage and asdict(cage.bonds)}, private, cage)
         finally:
             os.close(writer)
         started = time.monotonic()
+        watch = _Watch(process, started + timeout, memory, stop, cwd if cage else None)
         try:
-            stopped = _watch(process, sink, started + timeout, memory)
+            stopped = watch.until_over(hear)
             seconds = time.monotonic() - started
         finally:
-            for pipe in (process.stdin, process.stdout):
-                if pipe:
-                    pipe.close()
-            process.wait()
-        if ended := report.read().split():
-            return Ending(int(ended[1]), None, seconds, int(ended[0]))
+            watch.finish()
+        os.set_blocking(reader, False)
+        ended = [tuple(map(int, line.split())) for line in (report.read() or b"").splitlines()]
+    if ended and (ended[-1][1] or len(ended) == len(steps)):
+        return Ending(ended[-1][1], None, seconds, ended[-1][0], len(ended) < len(steps))
     if stopped is None:
-        raise MachineError(f"Could not start {command[0]}, or something outside bisectbot killed it.")
-    return Ending(None, stopped, seconds, None)
+        what = f"The {cage.name} sandbox did not start" if cage else f"Could not start {command[0]}"
+        raise MachineError(f"{what}, or something killed it: {quote(first_output.decode(errors='replace'))}.")
+    return Ending(None, stopped, seconds, None, len(ended) < len(steps) - 1)
 
 
-def _watch(
-    process: subprocess.Popen[bytes], sink: Callable[[bytes], None], deadline: float, memory: float
-) -> Limit | None:
-    assert process.stdout
-    output = process.stdout.fileno()
-    next_look = time.monotonic() + _POLL_SECONDS
-    while True:
-        if select.select([output], [], [], _POLL_SECONDS / 4)[0]:
-            if not (chunk := os.read(output, 1 << 20)):
+def _start_warden(orders: dict[str, object], private: list[int], cage: Cage | None) -> subprocess.Popen[bytes]:
+    with os.fdopen(os.memfd_create("orders"), "w+b") as file:
+        file.write(marshal.dumps(orders))
+        file.seek(0)
+        return subprocess.Popen(
+            [*(cage.wrapper if cage else ()), PYTHON, "-I", "-S", WARDEN, str(file.fileno()), str(private[0])],
+            cwd="/",
+            env=bare_environment(),  # Under /proc, it would be readable from inside.
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[file.fileno(), *private],
+            start_new_session=True,
+        )
+
+
+def bare_environment() -> dict[str, str]:
+    """Enough to start `PYTHON`."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+
+
+class _Watch:
+    def __init__(
+        self,
+        process: subprocess.Popen[bytes],
+        deadline: float,
+        memory: float,
+        stop: threading.Event | None,
+        disk: Path | None,
+    ) -> None:
+        self._process, self._deadline, self._memory, self._stop = process, deadline, memory, stop
+        self._disk = disk and disk.parent
+        self._floor = min(_DISK_RESERVE, shutil.disk_usage(disk).free // 2) if disk else 0
+        self._seen: list[psutil.Process] = []
+
+    def until_over(self, sink: Callable[[bytes], None]) -> Limit | None:
+        assert self._process.stdout
+        output = self._process.stdout.fileno()
+        next_look = time.monotonic() + _POLL_SECONDS
+        while True:
+            if select.select([output], [], [], _POLL_SECONDS / 4)[0]:
+                if not (chunk := os.read(output, 1 << 20)):
+                    return None
+                sink(chunk)
+            elif self._process.poll() is not None:
                 return None
-            sink(chunk)
-        elif process.poll() is not None:
-            return None
-        if (now := time.monotonic()) >= deadline:
-            return "time"
-        if now >= next_look and memory < math.inf:
-            if _tree_memory(process.pid) > memory:
-                return "memory"
-            next_look = now + _POLL_SECONDS
+            if self._stop and self._stop.is_set():
+                raise Abandoned
+            if (now := time.monotonic()) >= self._deadline:
+                return "time"
+            if now >= next_look and self._memory < math.inf:
+                if self._resident() > self._memory:
+                    return "memory"
+                if self._disk and shutil.disk_usage(self._disk).free < self._floor:
+                    raise MachineError(f"The disk under {self._disk.parent} filled up during a run, which was stopped.")
+                next_look = time.monotonic() + _POLL_SECONDS
 
+    def finish(self) -> None:
+        for pipe in (self._process.stdin, self._process.stdout):
+            if pipe:
+                pipe.close()
+        deadline = time.monotonic() + _GRACE_SECONDS
+        while self._process.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.002)
+        if self._process.poll() != 0:  # The warden was killed or frozen, so its work falls to us.
+            self._resident()
+            for process in self._seen:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            self._process.kill()
+        self._process.wait()
 
-def _tree_memory(pid: int) -> int:
-    """Resident bytes, without the libraries that forked workers share."""
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                usage = child.memory_info()
-                total += usage.rss - usage.shared
-    return total
+    def _resident(self) -> int:
+        """Bytes, without libraries, and with the memory that workers share counted once."""
+        with contextlib.suppress(psutil.Error):
+            if self._process.returncode is None:
+                self._seen = psutil.Process(self._process.pid).children(recursive=True) or self._seen
+        own, shared = 0, 0
+        for child in self._seen:
+            with contextlib.suppress(OSError, KeyError):
+                sizes = dict(re.findall(rb"(\w+):\s+(\d+) kB", Path(f"/proc/{child.pid}/status").read_bytes()))
+                own += int(sizes.get(b"RssAnon") or sizes[b"VmRSS"])
+                shared = max(shared, int(sizes.get(b"RssShmem", 0)))
+        return 1024 * (own + shared)
 
 
 def free_memory() -> int:

@@ -27,6 +27,7 @@ def workspace(parent: Path) -> Iterator[Path]:
                 with contextlib.suppress(OSError), _locked(old, fcntl.LOCK_EX | fcntl.LOCK_NB):
                     remove_tree(old.parent)
             folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+            folder.chmod(0o711)  # A confined run may be another user's.
             held.enter_context(_locked(folder / ".owner", fcntl.LOCK_EX))
         try:
             yield folder
@@ -58,6 +59,11 @@ def turn(alone: bool) -> Iterator[None]:
 
 def exclusive(path: Path) -> contextlib.AbstractContextManager[None]:
     return _locked(path, fcntl.LOCK_EX)
+
+
+def if_free(path: Path) -> contextlib.AbstractContextManager[None]:
+    """Raises `BlockingIOError` if another holds it."""
+    return _locked(path, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 @contextlib.contextmanager

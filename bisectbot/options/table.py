@@ -92,7 +92,7 @@ class Options:
     max_runs: int | None = _option(values.as_count(2), "N", "Stop with a range after this many runs. Default: 400.")
     max_time: float | None = _option(values.as_seconds, "SECONDS", "Stop with a range after this long.")
     fresh: bool = _flag("Reuse no earlier run.")
-    jobs: int = _option(values.as_count(1), "N", "Run this many builds at once, each on its own GPU.", 1)
+    jobs: int | None = _option(values.as_count(1), "N", "Run this many builds at once, each on its own GPU.")
     cache_limit: int | None = _option(
         values.as_size, "SIZE", "The most that the cache may hold. Default: from the free disk."
     )

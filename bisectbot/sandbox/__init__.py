@@ -1,0 +1,1 @@
+"""Confining a run: what it may see, and the two ways of holding it to that."""
