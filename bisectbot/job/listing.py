@@ -10,7 +10,7 @@ from bisectbot.job.request import read_request
 from bisectbot.progress import Listener
 from bisectbot.search.line import line_between
 from bisectbot.timeline.builds import Build
-from bisectbot.timeline.catalog import in_parallel
+from bisectbot.timeline.once import in_parallel
 from bisectbot.timeline.pairing import Pairer
 from bisectbot.words import count
 

@@ -1,24 +1,24 @@
 """From what the user gave to a timeline and a way of pairing its builds. Installs nothing."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from bisectbot.errors import InputError, Untestable
 from bisectbot.job.commons import Commons
+from bisectbot.job.grounds import Grounds
+from bisectbot.job.placing import Placer
 from bisectbot.job.request import Request, stack_modules
-from bisectbot.job.timeline import Timeline
-from bisectbot.machine.gpu import visible_gpus
-from bisectbot.machine.pythons import Python, available_pythons
+from bisectbot.job.timeline import Outline, Timeline
+from bisectbot.machine.pythons import Python
 from bisectbot.progress import Listener, Progress
 from bisectbot.timeline import cuda
-from bisectbot.timeline.builds import Build, order_builds
-from bisectbot.timeline.catalog import Catalog
-from bisectbot.timeline.delisted import Delisted
-from bisectbot.timeline.metadata import Metadata
+from bisectbot.timeline.builds import Build
 from bisectbot.timeline.needs import check_held, modules_of, work_out_needs
 from bisectbot.timeline.pairing import Pairer
-from bisectbot.timeline.points import NEWEST, Located, Point, locate, locate_pair, parse_point
+from bisectbot.timeline.points import NEWEST, Located, Point, parse_point
 from bisectbot.timeline.stacks import Stack, stack_for
+from bisectbot.timeline.wheels import fits
 from bisectbot.words import listing, quote
 
 
@@ -32,14 +32,15 @@ class Plan:
         self.named_variants: dict[int, str] = {}
         """For each end whose point has a `+cuNNN`, that variant."""
         self._listener = listener
-        self.catalog = Catalog(self.options)
+        grounds = self._grounds = Grounds(request, commons)
+        self.catalog, self.delisted, self.metadata = grounds.catalog, grounds.delisted, grounds.metadata
         self.stack = stack_for(request.stacks, request.lead)
         self.installed_modules = stack_modules(request.stacks)
         listener(Progress("index", request.lead))
-        self.delisted = Delisted(self.catalog, request.stacks, self.options.torch_url)
-        self.gpus = visible_gpus()
-        self.timeline = Timeline(self._read_builds(), self.stack, self.delisted)
+        self.timeline = Timeline(self._outline(), self.stack, self.delisted)
+        self.gpus = grounds.gpus()
         self.builds, self.candidates = self.timeline.builds, self.timeline.candidates
+        self._placer = Placer(self.timeline, self.stack, self.options, grounds, self._look_for, self._reading_history)
 
     def note(self, text: str | None) -> None:
         if text and text not in self.notes:
@@ -50,15 +51,15 @@ class Plan:
         """The good and the bad build."""
         bad = parse_point(self.options.bad) if self.options.bad else NEWEST
         if not self.options.good:
-            return None, self.at(bad, earlier=False)
+            self._placer.prepare(bad)
+            return None, self._accept(bad, self._placer.one(bad, earlier=False))
         good = parse_point(self.options.good)
-        self._look_for(good, bad)
-        ends = locate_pair(good, bad, self.builds, self.stack.lead)
+        ends = self._placer.pair(good, bad)
         return self._accept(good, ends[0]), self._accept(bad, ends[1])
 
     def at(self, point: Point, earlier: bool) -> int:
-        self._look_for(point)
-        return self._accept(point, locate(point, self.builds, self.stack.lead, earlier))
+        """One point on its own. `earlier` says which way a date moves; source takes the nearest build."""
+        return self._accept(point, self._placer.one(point, None if point.approximate else earlier))
 
     def _accept(self, point: Point, located: Located) -> int:
         self.note(located.note)
@@ -73,39 +74,42 @@ class Plan:
             self.stack = self._with_modules(self.builds[ends[-1]])
         imports = self.script.imports if self.script else {}
         needs = work_out_needs(
-            imports, self.request.stated, self.stack, request.stacks, self.catalog, request.inherited
+            imports, self.request.stated, self.stack, request.stacks, self.catalog, self.metadata, request.inherited
         )
-        check_held(needs, request.stacks, self.catalog)
+        check_held(needs, request.stacks, self.catalog, any(self.builds[end].candidate for end in ends))
         if needs.unknown_modules:
             modules = listing(map(quote, needs.unknown_modules))
             self.note(f"The script imports {modules}, for which no project was found. --with can name one.")
         preference = cuda.prefer(self._asked_variant(points), self.gpus, [build.variants for build in builds])
-        pairer = Pairer(self.stack, request.stacks, needs, self.catalog, self.delisted, Metadata(), preference, [])
+        sources = self.catalog, self.delisted, self.metadata, self._grounds.offers
+        pairer = Pairer(self.stack, request.stacks, needs, *sources, preference, [])
         return replace(pairer, pythons=[request.python] if request.python else self._pythons(pairer, ends, builds))
 
-    def _look_for(self, *points: Point) -> None:
+    def _look_for(self, point: Point) -> None:
         """A point may name a nightly that is no longer listed."""
-        for point in filter(self.timeline.may_be_unlisted, points):
-            pythons = [self.request.python] if self.request.python else available_pythons(self.options.offline)[:2]
+        if self.timeline.may_be_unlisted(point):
+            pythons = [self.request.python] if self.request.python else self._grounds.pythons()[:2]
             preference = cuda.prefer(self._asked_variant([point.text if point.version else None]), self.gpus, [])
             self.timeline.look_for(point, pythons, preference)
 
-    def _read_builds(self) -> list[Build]:
-        channels = (False, True) if self.stack.index == "pytorch" else (False,)
-        files = [file for nightly in channels for file in self.catalog.files(self.stack, nightly)]
-        if not files:
+    def _reading_history(self, where: str) -> None:
+        self._listener(Progress("history", self.stack.lead, where))
+
+    def _outline(self) -> Outline:
+        outline = self._grounds.outline(self.stack)
+        if not outline.builds:
             places = [*map(str, self.options.find_links), *(["the indexes"] if self.catalog.pypi_url else [])]
             raise InputError(
                 f"There is no wheel of {self.stack.lead} for this platform in {listing(places)}. "
                 "--package names the project to search."
             )
-        if len(channels) > 1 and self.catalog.vendors and all(file.source != "pytorch" for file in files):
+        if self.stack.index == "pytorch" and self.catalog.vendors and not outline.on_pytorch_index:
             self.note(f"PyTorch's index lists no {self.stack.lead} at all. Is a proxy refusing it?")
-        return order_builds(files, self.stack)
+        return outline
 
     def _with_modules(self, build: Build) -> Stack:
         """For a project without a stack file, read its import names from a wheel."""
-        own, strays = modules_of(build.wheels[0])
+        own, strays = modules_of(build.wheels[0], self.metadata)
         self.installed_modules |= set(own)
         self.script = self.request.with_modules(self.installed_modules)
         imported = [module for module in (*own, *strays) if self.script and module in self.script.imports]
@@ -120,10 +124,11 @@ class Plan:
     def _pythons(self, pairer: Pairer, ends: Sequence[int], builds: Sequence[Build]) -> list[Python]:
         """First the one that the most builds have wheels for; a build without it takes the next."""
         allowed = self.request.header.requires_python
-        pythons = [one for one in available_pythons(self.options.offline) if allowed.contains(one.full_version)]
+        pythons = [one for one in self._grounds.pythons() if allowed.contains(one.full_version)]
         if not pythons:
             raise InputError(f"The script requires Python {allowed}, and no such Python can be had here.")
-        pythons.sort(key=lambda one: -sum(any(wheel.fits(one) for wheel in build.wheels) for build in builds))
+        alike = Counter(build.kinds for build in builds).items()
+        pythons.sort(key=lambda one: -sum(count for kinds, count in alike if any(fits(*kind, one) for kind in kinds)))
         for python in pythons:
             try:
                 for end in ends:

@@ -1,12 +1,13 @@
 """The builds as the search sees them, with a place kept for each day whose nightly may yet be found."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date, timedelta
 
 from bisectbot.errors import Untestable
 from bisectbot.machine.pythons import Python
 from bisectbot.search.line import Candidate
-from bisectbot.timeline.builds import Build, with_unlisted_days
+from bisectbot.timeline.builds import Build, place_candidate, with_unlisted_days
 from bisectbot.timeline.cuda import Preference
 from bisectbot.timeline.delisted import Delisted, listed_since
 from bisectbot.timeline.pairing import Pairer
@@ -18,16 +19,42 @@ from bisectbot.timeline.wheels import Wheel, nightly_date
 _DAYS_AROUND_A_POINT = 3
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What the indexes list. Jobs share it, and each adds to a `Timeline` of its own."""
+
+    builds: tuple[Build, ...]
+    candidates: tuple[Candidate, ...]
+    unlisted_days: tuple[int, ...]
+    on_pytorch_index: bool
+
+
+def outline(builds: Sequence[Build]) -> Outline:
+    on_index = [one for one in builds if any(wheel.source == "pytorch" for wheel in one.wheels)]
+    since = listed_since([one.day for one in on_index if one.nightly and one.day])
+    builds = with_unlisted_days(builds, since) if since else builds
+    days = tuple(index for index, build in enumerate(builds) if not build.wheels)
+    return Outline(tuple(builds), tuple(map(_candidate, builds)), days, bool(on_index))
+
+
 class Timeline:
-    def __init__(self, builds: Sequence[Build], stack: Stack, delisted: Delisted) -> None:
+    def __init__(self, listed: Outline, stack: Stack, delisted: Delisted) -> None:
         self._stack, self._delisted = stack, delisted
-        on_index = [one for one in builds if one.nightly and any(wheel.source == "pytorch" for wheel in one.wheels)]
-        since = listed_since([one.day for one in on_index if one.day])
-        self.builds = with_unlisted_days(builds, since) if since else list(builds)
-        self.candidates = list(map(_candidate, self.builds))
+        self.builds, self.candidates = list(listed.builds), list(listed.candidates)
         self.gone: set[int] = set()
         """The unlisted days that were asked for in vain."""
-        self._by_day = {build.day: index for index, build in enumerate(self.builds) if not build.wheels}
+        self._by_day = {self.builds[index].day: index for index in listed.unlisted_days}
+
+    def add_candidate(self, wheels: Sequence[Wheel], in_place: bool) -> int:
+        """`in_place` renumbers the later builds. Otherwise it goes last, which serves for a point on its own."""
+        if (known := next((at for at, build in enumerate(self.builds) if build.candidate), None)) is not None:
+            return known
+        place, build = place_candidate(wheels, self.builds, self._stack)
+        place = place if in_place else len(self.builds)
+        self.builds.insert(place, build)
+        self.candidates.insert(place, _candidate(build))
+        self._by_day = {day: index + (index >= place) for day, index in self._by_day.items()}
+        return place
 
     def summon(self, index: int, pairer: Pairer) -> bool:
         """Look for an unlisted day's nightly. It counts only if its torch and triton can be had too."""

@@ -4,7 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
+from functools import cached_property
+from itertools import groupby
 
+from packaging.tags import Tag
 from packaging.version import Version
 
 from bisectbot.timeline.stacks import Stack
@@ -22,21 +25,29 @@ class Build:
     day: date | None
     """A nightly's date; for a release, when its branch was cut, or failing that its upload."""
     wheels: tuple[Wheel, ...] = field(compare=False, repr=False)
+    candidate: bool = False
+    """From PyTorch's test channel. A release may have the same version."""
 
-    @property
+    @cached_property
     def nightly(self) -> bool:
         return nightly_date(self.version) is not None
 
-    @property
+    @cached_property
     def unlisted(self) -> bool:
         """Yanked builds and release candidates are searched only when a point names them."""
-        return all(wheel.yanked for wheel in self.wheels) or (self.version.is_prerelease and not self.nightly)
+        early = self.candidate or (self.version.is_prerelease and not self.nightly)
+        return early or all(wheel.yanked for wheel in self.wheels)
 
-    @property
-    def variants(self) -> set[str]:
-        return {wheel.variant for wheel in self.wheels if wheel.variant}
+    @cached_property
+    def variants(self) -> frozenset[str]:
+        return frozenset(wheel.variant for wheel in self.wheels if wheel.variant)
 
-    @property
+    @cached_property
+    def kinds(self) -> frozenset[tuple[frozenset[Tag], str | None]]:
+        """All that decides which Pythons it has a wheel for. Most builds share theirs with many others."""
+        return frozenset((wheel.tags, wheel.requires_python) for wheel in self.wheels)
+
+    @cached_property
     def built(self) -> datetime | None:
         return first_upload(self.wheels)
 
@@ -64,15 +75,28 @@ def order_builds(wheels: Iterable[Wheel], stack: Stack) -> list[Build]:
     branched = bool(stack.cuts) or any(build.version.dev for build in nightlies)
     placed: list[tuple[tuple[date, int], Build]] = [((one.day or date.min, 0), one) for one in nightlies]
     floor = date.min
-    for version in releases:
-        kin = [other for other in releases if _series(other) == _series(version)] if branched else [version]
-        uploaded = first_upload(wheel for other in kin for wheel in groups[other])
+    for kin in [list(kin) for _, kin in groupby(releases, _series)] if branched else [[one] for one in releases]:
+        uploaded = first_upload(wheel for version in kin for wheel in groups[version])
         day = uploaded.date() if uploaded else None
         if branched:
-            day = _cut(_series(version), stack.cuts.get(_series(version)), day, nightlies)
+            day = _cut(_series(kin[0]), stack.cuts.get(_series(kin[0])), day, nightlies)
         floor = max(floor, day or floor)
-        placed.append(((floor, 1), Build(version, day, tuple(groups[version]))))
+        placed += [((floor, 1), Build(version, day, tuple(groups[version]))) for version in kin]
     return [build for _, build in sorted(placed, key=lambda pair: pair[0])]
+
+
+def place_candidate(wheels: Sequence[Wheel], builds: Sequence[Build], stack: Stack) -> tuple[int, Build]:
+    """One version's files from the test channel, and where among `builds` they go: at their branch's cut."""
+    version, uploaded = wheels[0].public, first_upload(wheels)
+    releases = [(index, build) for index, build in enumerate(builds) if not build.nightly]
+    kin = (build.day for _, build in releases if _series(build.version) == _series(version))
+    nightlies = [build for build in builds if build.nightly and build.wheels]
+    recorded = stack.cuts.get(_series(version))
+    day = next(kin, None) or _cut(_series(version), recorded, uploaded.date() if uploaded else None, nightlies)
+    first = max((index + 1 for index, build in releases if build.version < version), default=0)
+    last = min((index for index, build in releases if build.version >= version), default=len(builds))
+    later = (index for index in range(first, last) if day and (builds[index].day or day) > day)
+    return next(later, last), Build(version, day, tuple(wheels), candidate=True)
 
 
 def with_unlisted_days(builds: Sequence[Build], until: date) -> list[Build]:

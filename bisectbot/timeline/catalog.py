@@ -1,15 +1,10 @@
-"""The files that indexes and folders list. Each page is read once per job."""
+"""The files that indexes and folders list."""
 
-import json
 import re
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
-from urllib.parse import urldefrag, urljoin, urlsplit
-
-import requests
-from pypi_simple import ACCEPT_JSON_PREFERRED, parse_links_stream
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Literal
 
 from bisectbot.errors import MachineError
 from bisectbot.machine.workspace import cache_root
@@ -17,148 +12,117 @@ from bisectbot.options import Options
 from bisectbot.timeline import http
 from bisectbot.timeline.cuda import KNOWN_VARIANTS
 from bisectbot.timeline.mirrors import configured_pypi
+from bisectbot.timeline.once import Once
+from bisectbot.timeline.once import in_parallel as in_parallel
+from bisectbot.timeline.pages import Page, Pages
 from bisectbot.timeline.seen import Seen
 from bisectbot.timeline.stacks import Stack
-from bisectbot.timeline.wheels import Source, Wheel, parse_file
+from bisectbot.timeline.wheels import Wheel, parse_file
 
-_K = TypeVar("_K")
-_V = TypeVar("_V")
-
-
-class Once(Generic[_K, _V]):
-    """Remembers a function's answers; threads that ask the same thing share one call."""
-
-    def __init__(self, compute: Callable[[_K], _V]) -> None:
-        self._compute = compute
-        self._answers: dict[_K, _V] = {}
-        self._locks: dict[_K, threading.Lock] = {}
-
-    def __call__(self, key: _K) -> _V:
-        with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._answers:
-                self._answers[key] = self._compute(key)
-            return self._answers[key]
-
-
-def in_parallel(function: Callable[[_K], _V], items: Iterable[_K]) -> list[_V]:
-    pool = ThreadPoolExecutor(8)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+Channel = Literal["release", "nightly", "test"]
 
 
 class Catalog:
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, options: Options, pages: Pages | None = None) -> None:
+        self._cache = cache_root(options.cache_dir)
+        self._find_links, self._torch_url, self._nvidia_url = options.find_links, options.torch_url, options.nvidia_url
+        self._new_variants = tuple({options.cuda} - {"auto", *KNOWN_VARIANTS})
         self.pypi_url = None if options.offline else options.pypi_url or configured_pypi()
         self.vendors = not (options.offline or options.pypi_only)
         """Whether PyTorch's and NVIDIA's indexes may be contacted."""
-        self.seen = Seen(cache_root(options.cache_dir), options.torch_url)
+        self.seen = Seen(self._cache, options.torch_url)
+        self._pages = pages or Pages(self._cache)
         self._page = Once(self._read)
         self._variants = Once(self._list_variants)
+        self._redated = Once(_redated)
         self.folders = Once(self._list_folders)
 
+    @property
+    def key(self) -> Hashable:
+        """Two catalogs with one key list the same files."""
+        vendors = (self._torch_url, self._nvidia_url, self._new_variants) if self.vendors else None
+        return self._cache, self._find_links, self.pypi_url, vendors
+
     def pypi(self, name: str) -> list[Wheel]:
-        return self._page((f"{self.pypi_url}/{name}/", name, "pypi", None)) if self.pypi_url else []
+        return self._listed(self._on_pypi(name))
 
-    def nvidia(self, name: str) -> list[Wheel]:
-        return self._vendor(f"{self._options.nvidia_url}/{name}/", name, "nvidia", None)
+    def anywhere(self, names: Iterable[str]) -> list[list[Wheel]]:
+        """For each name, its files in the folders, on PyPI and on NVIDIA's index."""
+        pages = {name: [*self._on_pypi(name), *self._on_nvidia(name)] for name in names}
+        self._page.each(page for its in pages.values() for page in its)
+        return [[*self.folders(name), *self._listed(its)] for name, its in pages.items()]
 
-    def pytorch(self, name: str, nightly: bool, variant: str) -> list[Wheel]:
-        root = f"{self._options.torch_url}{'/nightly' if nightly else ''}"
-        return self._vendor(f"{root}/{variant}/{name}/", name, "pytorch", variant)
+    def pytorch(self, name: str, channel: Channel, variant: str) -> list[Wheel]:
+        return self._listed(self._on_pytorch(name, channel, [variant]))
 
-    def files(self, stack: Stack, nightly: bool, variant: str | None = None) -> list[Wheel]:
-        """Every place's wheels of one package. PyTorch's index is asked for one channel, and one variant or all."""
+    def files(self, stack: Stack, *channels: Channel, variant: str | None = None) -> list[Wheel]:
+        """Every place's wheels of one package. PyTorch's index is asked for these channels, in one variant or all."""
         name = stack.lead
-        found = [*self.folders(name), *self.pypi(name)]
+        pages = self._on_pypi(name)
         if stack.index == "nvidia":
-            found += self.nvidia(name)
+            pages += self._on_nvidia(name)
         elif stack.index == "pytorch" and self.vendors:
             variants = [variant] if variant else self._variants(None)
-            for page in in_parallel(lambda one: self.pytorch(name, nightly, one), variants):
-                found += page
-        return [file for file in found if file.tags]
+            pages += [page for channel in channels for page in self._on_pytorch(name, channel, variants)]
+        return [file for file in (*self.folders(name), *self._listed(pages)) if file.tags]
 
     def has(self, name: str) -> bool:
         """Whether uv will find a project of this name."""
-        if self.folders(name):
-            return True
-        return bool(self.pypi_url and http.fetch(f"{self.pypi_url}/{name}/", lambda _: True))
+        return name in self.found([name])
 
-    def _vendor(self, url: str, name: str, source: Source, variant: str | None) -> list[Wheel]:
+    def found(self, names: Iterable[str]) -> set[str]:
+        """Those of `names` that uv will find."""
+        wanted = set(names)
+        pages = [page for name in sorted(wanted) if not self.folders(name) for page in self._on_pypi(name)]
+        exist = self._pages.exists.each(page.url for page in pages)
+        online = {page.project for page, exists in zip(pages, exist, strict=True) if exists}
+        return online | {name for name in wanted if self.folders(name)}
+
+    def as_served(self, wheel: Wheel) -> Wheel:
+        """A candidate is replaced under its name, and its upload time is what tells its runs from the last one's."""
+        return self._redated(wheel) if wheel.candidate else wheel
+
+    def _on_pypi(self, name: str) -> list[Page]:
+        return [Page(f"{self.pypi_url}/{name}/", name, "pypi")] if self.pypi_url else []
+
+    def _on_nvidia(self, name: str) -> list[Page]:
+        return [Page(f"{self._nvidia_url}/{name}/", name, "nvidia")] if self.vendors else []
+
+    def _on_pytorch(self, name: str, channel: Channel, variants: Iterable[str]) -> list[Page]:
+        root = self._torch_url if channel == "release" else f"{self._torch_url}/{channel}"
+        return [Page(f"{root}/{variant}/{name}/", name, "pytorch", variant) for variant in variants if self.vendors]
+
+    def _listed(self, pages: Iterable[Page]) -> list[Wheel]:
+        return [file for files in self._page.each(pages) for file in files]
+
+    def _read(self, page: Page) -> list[Wheel]:
         try:
-            return self._page((url, name, source, variant)) if self.vendors else []
+            files = self._pages.files(page)
         except MachineError as error:
-            raise MachineError(f"{error} With --pypi-only, releases can be searched without it.") from None
-
-    def _read(self, request: tuple[str, str, Source, str | None]) -> list[Wheel]:
-        files = _read_page(request)
-        if request[0].startswith(f"{self._options.torch_url}/nightly/"):
-            self.seen.remember(request[1], files)
+            hint = "" if page.source == "pypi" else " With --pypi-only, releases can be searched without it."
+            raise MachineError(f"{error}{hint}") from None
+        if page.source == "pytorch" and page.url.startswith(f"{self._torch_url}/nightly/"):
+            self.seen.remember(page.project, files)
+        if page.source == "pytorch" and page.url.startswith(f"{self._torch_url}/test/"):
+            return [replace(file, candidate=True) for file in files]
         return files
 
     def _list_variants(self, _: None) -> list[str]:
         try:
-            root = http.fetch(f"{self._options.torch_url}/nightly/", lambda response: response.text) or ""
+            root = http.fetch(f"{self._torch_url}/nightly/", lambda response: http.body(response, 1 << 22)) or b""
         except MachineError:
-            root = ""  # It only adds variants newer than this program; the pages that matter are read next.
-        listed = re.findall(r'href="[^"]*\b(cu1[3-9]\d)/?"', root)
-        asked = [self._options.cuda] if self._options.cuda != "auto" else []
-        return sorted({*KNOWN_VARIANTS, *listed, *asked})
+            root = b""  # It only adds variants newer than this program; the pages that matter are read next.
+        listed = re.findall(r'href="[^"]*\b(cu1[3-9]\d)/?"', root.decode(errors="replace"))
+        return sorted({*KNOWN_VARIANTS, *listed, *self._new_variants})
 
     def _list_folders(self, name: str) -> list[Wheel]:
-        paths = [path for folder in self._options.find_links for path in sorted(folder.iterdir())]
-        parsed = (parse_file(name, path.name, path.as_uri(), "folder") for path in paths if path.is_file())
+        paths = [path for folder in self._find_links for path in sorted(folder.iterdir()) if path.is_file()]
+        parsed = (parse_file(name, path.name, path.as_uri(), "folder", size=path.stat().st_size) for path in paths)
         return [file for file in parsed if file]
 
 
-def _read_page(request: tuple[str, str, Source, str | None]) -> list[Wheel]:
-    url, name, source, variant = request
-
-    def read(response: requests.Response) -> list[Wheel]:
-        # A reply's URL has lost its credentials, which relative links need.
-        base = url if urlsplit(url).username and not response.history else response.url
-        parse = _from_json if "json" in response.headers.get("Content-Type", "") else _from_html
-        try:
-            return [file for file in parse(response.content, base, name, source, variant) if file]
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise requests.RequestException("the reply is not an index page") from error
-
-    return http.fetch(url, read, {"Accept": ACCEPT_JSON_PREFERRED}) or []
-
-
-def _link(base: str, href: str) -> str:
-    url = href if href.startswith(("https://", "http://")) else urljoin(base, href)
-    return (urldefrag(url).url if "#" in url else url).replace("+", "%2B")
-
-
-def _from_json(body: bytes, base: str, name: str, source: Source, variant: str | None) -> Iterator[Wheel | None]:
-    for file in json.loads(body)["files"]:
-        yield parse_file(
-            name,
-            file["filename"],
-            _link(base, file["url"]),
-            source,
-            variant,
-            file.get("upload-time"),
-            bool(file.get("yanked")),
-            file.get("requires-python"),
-            bool(file.get("core-metadata") or file.get("dist-info-metadata")),
-        )
-
-
-def _from_html(body: bytes, base: str, name: str, source: Source, variant: str | None) -> Iterator[Wheel | None]:
-    for link in parse_links_stream([body.decode("utf-8", "replace")]):
-        yield parse_file(
-            name,
-            link.text,
-            _link(base, link.url),
-            source,
-            variant,
-            link.get_str_attrib("data-upload-time"),
-            "data-yanked" in link.attrs,
-            link.get_str_attrib("data-requires-python"),
-            "data-core-metadata" in link.attrs or "data-dist-info-metadata" in link.attrs,
-        )
+def _redated(wheel: Wheel) -> Wheel:
+    """The listing may lag the file by an hour. With no time from either, no earlier run is trusted."""
+    served = http.served(wheel.url)
+    times = filter(None, [wheel.uploaded, served.modified if served else None])
+    return replace(wheel, uploaded=max(times, default=datetime.now(UTC)))

@@ -1,7 +1,8 @@
 """CUDA variants: which the driver runs, and which to prefer."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -66,14 +67,15 @@ class Preference:
         return sorted({variant for variant in variants if runs_on(variant, self.gpus)}, key=distance)
 
 
-def prefer(asked: str, gpus: tuple[Gpu, ...], offered: Sequence[Collection[str]]) -> Preference:
+def prefer(asked: str, gpus: tuple[Gpu, ...], by_build: Iterable[frozenset[str]]) -> Preference:
     """Resolve `--cuda auto` to the variant that most builds offer, since a change of variant is a suspect."""
     if asked != "auto":
         return Preference(asked, gpus)
+    offered = Counter(by_build)
     usable = [variant for variant in set(KNOWN_VARIANTS).union(*offered) if runs_on(variant, gpus)]
 
     def merit(variant: str) -> tuple[int, ...]:
-        share = sum(variant in variants for variants in offered)
+        share = sum(builds for variants, builds in offered.items() if variant in variants)
         if gpus:
             return (variant != "cpu", share, number(variant))
         return (variant == "cpu" and (share > 0 or not any(offered)), share, number(variant))

@@ -4,18 +4,17 @@ import platform
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
-from email.utils import parsedate_to_datetime
 from itertools import pairwise
 from urllib.parse import quote
 
-import requests
 from packaging.specifiers import SpecifierSet
 
 from bisectbot.machine.pythons import Python
 from bisectbot.timeline import cuda, guesses, http
 from bisectbot.timeline.builds import Build, order_builds
-from bisectbot.timeline.catalog import Catalog, Once
+from bisectbot.timeline.catalog import Catalog
 from bisectbot.timeline.guesses import Series
+from bisectbot.timeline.once import Once
 from bisectbot.timeline.stacks import Stack, Stacks
 from bisectbot.timeline.wheels import Wheel, best_file, nightly_date, parse_file
 
@@ -61,7 +60,7 @@ class Delisted:
 
     def around(self, stack: Stack, day: date, variant: str, python: Python, allowed: SpecifierSet) -> list[Wheel]:
         """A partner's unlisted nightlies from about `day`; for a range that lags, the last that it admits."""
-        listed = self._catalog.pytorch(stack.lead, True, variant)
+        listed = self._catalog.pytorch(stack.lead, "nightly", variant)
         since = listed_since([wheel.day for wheel in listed if wheel.day]) or date.max
         if not self._catalog.vendors or (day - timedelta(days=2) >= since and _admits(allowed, listed)):
             return []
@@ -90,7 +89,7 @@ class Delisted:
         """An unlisted triton, whose version torch's pin gives in full."""
         if name not in _TRITONS:
             return None
-        listed = [wheel for other in _TRITONS for wheel in self._catalog.pytorch(other, True, variant)]
+        listed = [wheel for other in _TRITONS for wheel in self._catalog.pytorch(other, "nightly", variant)]
         machine, interpreter = platform.machine(), guesses.interpreter_tag(python)
         usual = [
             f"{interpreter}-{one}" for one in (f"manylinux_2_27_{machine}.manylinux_2_28_{machine}", f"linux_{machine}")
@@ -139,7 +138,7 @@ class Delisted:
 
     def _list_releases(self, name: str) -> list[Build]:
         stack = self._stacks[name]
-        files = [wheel for wheel in self._catalog.files(stack, nightly=False) if not nightly_date(wheel.version)]
+        files = [wheel for wheel in self._catalog.files(stack, "release") if not nightly_date(wheel.version)]
         return [build for build in order_builds(files, stack) if not build.unlisted]
 
     def _releases_beside(self, stack: Stack, day: date) -> list[Wheel]:
@@ -162,11 +161,5 @@ def _guess(name: str, folder: str, filename: str) -> Wheel | None:
 
 def _ask(wheel: Wheel) -> Wheel | None:
     """The wheel if it is served, with the upload time that a listing would give."""
-
-    def read(response: requests.Response) -> Wheel:
-        try:
-            return replace(wheel, uploaded=wheel.uploaded or parsedate_to_datetime(response.headers["Last-Modified"]))
-        except (KeyError, ValueError):
-            return wheel
-
-    return http.fetch(wheel.url, read, {"Range": "bytes=0-0"})
+    served = http.served(wheel.url)
+    return replace(wheel, uploaded=wheel.uploaded or served.modified) if served else None

@@ -1,13 +1,18 @@
 """Requests to indexes. An absent file is an answer; any other failure is retried, then stops the job."""
 
+import functools
 import io
-import threading
 from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from importlib.metadata import version
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import requests
 import tenacity
+from requests.adapters import HTTPAdapter
+from requests.utils import get_netrc_auth
 from urllib3.exceptions import HTTPError
 
 from bisectbot.errors import MachineError
@@ -18,7 +23,19 @@ _ABSENT = (403, 404, 410)  # PyTorch's index answers 403 for what it lacks.
 _ATTEMPTS = 4
 _BLOCK = 1 << 16
 _R2_HOST, _MAIN_HOST = "://download-r2.pytorch.org/", "://download.pytorch.org/"
-_local = threading.local()
+_CONNECTIONS = 32
+
+
+class Unusable(Exception):
+    """A reply that no retry would mend."""
+
+
+@dataclass(frozen=True)
+class Served:
+    """How a server describes a file."""
+
+    etag: str | None
+    modified: datetime | None
 
 
 def on_main_host(text: str) -> str:
@@ -36,6 +53,8 @@ def fetch(url: str, read: Callable[[requests.Response], _T], headers: dict[str, 
     )
     try:
         answer = retrying(_get, url, read, headers)
+    except Unusable as error:
+        raise MachineError(f"Cannot read {plain(url)}: {error}.") from None
     except (requests.RequestException, HTTPError) as error:
         if on_main_host(url) == url:
             raise MachineError(f"Cannot read {plain(url)} after {_ATTEMPTS} tries: {_reason(error)}.") from None
@@ -43,11 +62,47 @@ def fetch(url: str, read: Callable[[requests.Response], _T], headers: dict[str, 
     return fetch(on_main_host(url), read, headers) if answer is None and on_main_host(url) != url else answer
 
 
+def body(response: requests.Response, limit: int) -> bytes:
+    """At most `limit` bytes, counted after any decompression."""
+    chunks, size = [], 0
+    for chunk in response.iter_content(_BLOCK):
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > limit:
+            break
+    return b"".join(chunks)[:limit]
+
+
+def served(url: str) -> Served | None:
+    """None if there is no such file. It costs one byte of it."""
+
+    def read(response: requests.Response) -> Served:
+        body(response, 1)  # A reply that is read to its end leaves the connection open.
+        try:
+            modified = parsedate_to_datetime(response.headers["Last-Modified"])
+        except (KeyError, ValueError):
+            return Served(response.headers.get("ETag"), None)
+        return Served(response.headers.get("ETag"), modified if modified.tzinfo else modified.replace(tzinfo=UTC))
+
+    return fetch(url, read, {"Range": "bytes=0-0"})
+
+
+@functools.cache
+def _client(origin: str) -> tuple[requests.Session, dict[str, Any]]:
+    """One pool for all threads. Reading the proxy settings and netrc anew would double the cost of a request."""
+    session = requests.Session()
+    session.headers["User-Agent"] = f"bisectbot/{version('bisectbot')}"
+    session.auth = get_netrc_auth(origin)
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
+    return session, dict(session.merge_environment_settings(origin, {}, True, None, None))
+
+
 def _get(url: str, read: Callable[[requests.Response], _T], headers: dict[str, str] | None) -> _T | None:
-    if not hasattr(_local, "session"):
-        _local.session = requests.Session()
-        _local.session.headers["User-Agent"] = f"bisectbot/{version('bisectbot')}"
-    with _local.session.get(url, headers=headers, timeout=(10, 60), stream=True) as response:
+    session, settings = _client("/".join(url.split("/", 3)[:3]))
+    request = requests.Request("GET", url, {**session.headers, **(headers or {})}, auth=session.auth).prepare()
+    with session.send(request, timeout=(10, 60), **settings) as response:
+        if response.status_code in (304, *_ABSENT):
+            body(response, _BLOCK)  # Otherwise the connection is closed.
         if response.status_code in _ABSENT:
             return None
         response.raise_for_status()
@@ -78,7 +133,7 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, url: str) -> None:
         self._url = url
         self._position = 0
-        self._start, self._block, self._size = self._range(f"-{_BLOCK}")
+        self._start, self._block, self._size = self._range(f"-{_BLOCK}", _BLOCK)
 
     def seekable(self) -> bool:
         return True
@@ -93,17 +148,17 @@ class RemoteFile(io.RawIOBase):
             return b""
         if self._position < self._start or end > self._start + len(self._block):
             last = min(max(end, self._position + _BLOCK), self._size) - 1
-            self._start, self._block, _ = self._range(f"{self._position}-{last}")
+            self._start, self._block, _ = self._range(f"{self._position}-{last}", last + 1 - self._position)
         data = self._block[self._position - self._start : end - self._start]
         self._position = end
         return data
 
-    def _range(self, span: str) -> tuple[int, bytes, int]:
+    def _range(self, span: str, length: int) -> tuple[int, bytes, int]:
         def read(response: requests.Response) -> tuple[int, bytes, int]:
-            served, _, size = response.headers.get("Content-Range", "").removeprefix("bytes ").partition("/")
+            sent, _, size = response.headers.get("Content-Range", "").removeprefix("bytes ").partition("/")
             if response.status_code != 206 or not size.isdecimal():
                 raise NoRanges
-            return int(served.partition("-")[0]), response.content, int(size)
+            return int(sent.partition("-")[0]), body(response, length), int(size)
 
         answer = fetch(self._url, read, {"Range": f"bytes={span}", "Accept-Encoding": "identity"})
         if answer is None:

@@ -1,49 +1,54 @@
-"""What a wheel declares and holds, read without downloading it."""
+"""What a wheel declares and holds, read without downloading it and kept for as long as the file is the same."""
 
 import contextlib
+import functools
 import re
-import shutil
-import tempfile
-import zipfile
-import zlib
-from collections.abc import Iterator
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
-import requests
-from packaging.metadata import parse_email
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from bisectbot.errors import Untestable
+from bisectbot.errors import MachineError, Untestable
 from bisectbot.machine.pythons import Python
 from bisectbot.timeline import http
-from bisectbot.timeline.catalog import Once
+from bisectbot.timeline.archive import open_wheel, read_start
+from bisectbot.timeline.fingerprint import fingerprint_of
+from bisectbot.timeline.once import Once
+from bisectbot.timeline.shelf import Shelf
 from bisectbot.timeline.stacks import Stack
 from bisectbot.timeline.wheels import Wheel
+from bisectbot.words import plain
+
+_LONGEST_HEADER = 1 << 20
+_LONGEST_VERSION_FILE = 1 << 16
+_REQUIRES_DIST = re.compile(r"^Requires-Dist:(.*(?:\n[ \t].*)*)", re.MULTILINE | re.IGNORECASE)
 
 
 class Metadata:
-    def __init__(self) -> None:
-        self._declared = Once(_declared)
-        self._recorded = Once(_recorded_cuda)
+    def __init__(self, cache: Path) -> None:
+        self._shelf = Shelf(cache / "metadata")
+        self._answers = Once(self._look_up)
+        self._identities = Once(_identity)
+        # Most nightlies declare what the last one did, so these go by the text.
+        self._parsed = Once(_applying)
 
-    def requires(self, wheel: Wheel, python: Python) -> list[Requirement]:
-        return [
-            needed for needed in self._declared(wheel) if not needed.marker or needed.marker.evaluate(python.markers)
-        ]
+    def requires(self, wheel: Wheel, python: Python) -> Sequence[Requirement]:
+        return self._parsed((self._fact(wheel, "requires"), python))
 
     def range_for(self, name: str, wheel: Wheel, python: Python) -> SpecifierSet | None:
         """The versions of `name` that `wheel` accepts; None if it does not ask for it."""
         ranges = [needed.specifier for needed in self.requires(wheel, python) if needed.name == name]
-        return SpecifierSet(",".join(map(str, ranges))) if ranges else None
+        return functools.reduce(SpecifierSet.__and__, ranges) if ranges else None
 
     def cuda(self, wheel: Wheel, stack: Stack, python: Python) -> str | None:
         """The variant that `wheel` was built for, where anything says."""
         if wheel.variant:
             return wheel.variant
-        if stack.cuda_file and (recorded := self._recorded((wheel, stack.cuda_file))):
+        if stack.cuda_file and (recorded := self._fact(wheel, "cuda", stack.cuda_file)):
             return recorded
         for needed in self.requires(wheel, python):
             runtime = re.fullmatch(r"nvidia-cuda-runtime(-cu\d+)?|cuda-toolkit", needed.name)
@@ -51,62 +56,104 @@ class Metadata:
                 return f"cu{pin[1]}{pin[2]}"
         return None
 
+    def modules(self, wheel: Wheel) -> set[str]:
+        """The top-level ones."""
+        return set(self._fact(wheel, "modules").split())
 
-def top_level_modules(wheel: Wheel) -> set[str]:
-    with _archive(wheel) as archive:
-        code = [name for name in archive.namelist() if name.endswith((".py", ".so"))]
-    tops = {name.partition("/")[0] if "/" in name else name.partition(".")[0] for name in code}
-    return {top for top in tops if top.isidentifier()}
+    def fingerprint(self, wheel: Wheel) -> str | None:
+        """Equal for two wheels that differ only in their version stamp. None if it cannot be had by ranges."""
+        try:
+            return self._fact(wheel, "fingerprint")
+        except (Untestable, MachineError, OSError):
+            return None
+
+    def _fact(self, wheel: Wheel, *question: str) -> str:
+        if isinstance(answer := self._answers((wheel, question)), Untestable):
+            raise Untestable(str(answer))
+        return answer
+
+    def _look_up(self, asked: tuple[Wheel, tuple[str, ...]]) -> str | Untestable:
+        wheel, question = asked
+        identity = self._identities(wheel)
+        key = [plain(wheel.url).partition("?")[0], identity, *question]
+        if identity and isinstance(kept := self._shelf.get(key), str):
+            return kept
+        try:
+            answer = _READERS[question[0]](wheel, *question[1:])
+        except Untestable as error:
+            return error  # Not stored: the file may be served again tomorrow.
+        if identity:
+            self._shelf.put(key, answer)
+        return answer
 
 
-def _declared(wheel: Wheel) -> list[Requirement]:
-    text = http.fetch(f"{wheel.url}.metadata", lambda reply: reply.content) if wheel.has_metadata else None
+def _identity(wheel: Wheel) -> list[Any] | None:
+    """What changes when a file is uploaded again under its name. Without one, nothing is kept on disk."""
+    if wheel.source == "folder":
+        return None
+    listed = [wheel.sha256, wheel.size, wheel.uploaded and wheel.uploaded.isoformat()]
+    if (wheel.sha256 or wheel.uploaded) and not wheel.candidate:
+        return listed
+    served = http.served(wheel.url)
+    if not served or not (served.etag or served.modified):
+        return None
+    return [served.etag, served.modified and served.modified.isoformat()]
+
+
+def _applying(request: tuple[str, Python]) -> Sequence[Requirement]:
+    lines, python = request
+    return tuple(needed for line in lines.split("\n") if (needed := _requirement(line, python)))
+
+
+@functools.lru_cache(4096)
+def _requirement(line: str, python: Python) -> Requirement | None:
+    # uv reads these too, and mends what it can.
+    with contextlib.suppress(ValueError, KeyError, RecursionError, UndefinedComparison, UndefinedEnvironmentName):
+        needed = Requirement(line)
+        needed.name = canonicalize_name(needed.name)
+        return needed if not needed.marker or needed.marker.evaluate(python.markers) else None
+    return None
+
+
+def _requires(wheel: Wheel) -> str:
+    """One requirement a line."""
+    text = None
+    if wheel.has_metadata:
+        text = http.fetch(f"{wheel.url}.metadata", lambda reply: http.body(reply, _LONGEST_HEADER))
     if text is None:
-        with _archive(wheel) as archive:
+        with open_wheel(wheel) as archive:
             names = [name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
             if not names:
                 raise Untestable(f"{wheel.filename} has no metadata")
-            text = archive.read(names[0])
-    requirements = []
-    for line in parse_email(text)[0].get("requires_dist", []):
-        with contextlib.suppress(InvalidRequirement):  # uv reads these too, and mends what it can.
-            needed = Requirement(line)
-            needed.name = canonicalize_name(needed.name)
-            requirements.append(needed)
-    return requirements
+            text = read_start(archive, names[0], _LONGEST_HEADER)
+    header, ended, _ = text.replace(b"\r\n", b"\n").partition(b"\n\n")
+    if not ended and len(text) >= _LONGEST_HEADER:
+        raise Untestable(f"{wheel.filename} has over {_LONGEST_HEADER >> 20} MiB of metadata fields")
+    return "\n".join(" ".join(line.split()) for line in _REQUIRES_DIST.findall(header.decode(errors="replace")))
 
 
-def _recorded_cuda(request: tuple[Wheel, str]) -> str | None:
-    wheel, member = request
-    with _archive(wheel) as archive:
-        text = archive.read(member) if member in archive.namelist() else b""
-    match = re.search(rb"cuda\w*\s*=\s*['\"](\d+)\.(\d)", text)
-    return f"cu{int(match[1])}{int(match[2])}" if match else None
+def _cuda(wheel: Wheel, member: str) -> str:
+    with open_wheel(wheel) as archive:
+        text = read_start(archive, member, _LONGEST_VERSION_FILE) if member in archive.namelist() else b""
+    match = re.search(rb"cuda\w{0,40}\s*=\s*['\"](\d\d?)\.(\d)", text)
+    return f"cu{int(match[1])}{int(match[2])}" if match else ""
 
 
-@contextlib.contextmanager
-def _archive(wheel: Wheel) -> Iterator[zipfile.ZipFile]:
-    try:
-        with contextlib.ExitStack() as opened:
-            if wheel.source == "folder":
-                archive = zipfile.ZipFile(url2pathname(urlsplit(wheel.url).path))
-            else:
-                try:
-                    archive = zipfile.ZipFile(http.RemoteFile(wheel.url))
-                except http.NoRanges:
-                    copy = opened.enter_context(tempfile.TemporaryFile())
+def _modules(wheel: Wheel) -> str:
+    with open_wheel(wheel) as archive:
+        code = [name for name in archive.namelist() if name.endswith((".py", ".so"))]
+    tops = {name.partition("/")[0] if "/" in name else name.partition(".")[0] for name in code}
+    return " ".join(sorted(top for top in tops if top.isidentifier()))
 
-                    def save(response: requests.Response) -> bool:
-                        copy.seek(0)
-                        response.raw.decode_content = True
-                        shutil.copyfileobj(response.raw, copy)
-                        return True
 
-                    if not http.fetch(wheel.url, save):
-                        raise FileNotFoundError from None
-                    archive = zipfile.ZipFile(copy)
-            yield opened.enter_context(archive)
-    except FileNotFoundError:
-        raise Untestable(f"{wheel.filename} is listed but not served") from None
-    except (zipfile.BadZipFile, zlib.error):
-        raise Untestable(f"{wheel.filename} is not a valid wheel") from None
+def _fingerprint(wheel: Wheel) -> str:
+    with open_wheel(wheel, may_download=False) as archive:
+        return fingerprint_of(archive, wheel)
+
+
+_READERS: dict[str, Callable[..., str]] = {
+    "requires": _requires,
+    "cuda": _cuda,
+    "modules": _modules,
+    "fingerprint": _fingerprint,
+}

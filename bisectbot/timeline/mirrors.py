@@ -8,14 +8,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from platformdirs import user_config_path
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-DEFAULT_PYPI = PYPI_SIMPLE_ENDPOINT.rstrip("/")
+
+def default_pypi() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # A quarter of a second, which a mirror's user is spared.
+
+    return PYPI_SIMPLE_ENDPOINT.rstrip("/")
+
+
+def __getattr__(name: str) -> str:
+    if name != "DEFAULT_PYPI":
+        raise AttributeError(name)
+    return default_pypi()
 
 
 def configured_pypi() -> str:
     urls = (url for url in _settings() if isinstance(url, str) and url.startswith(("http://", "https://")))
-    return next(urls, DEFAULT_PYPI).rstrip("/")
+    return (next(urls, None) or default_pypi()).rstrip("/")
 
 
 def _settings() -> Iterator[object]:

@@ -9,12 +9,13 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from bisectbot.errors import InputError, Untestable
 from bisectbot.machine.pythons import Inherited
-from bisectbot.timeline.catalog import Catalog
-from bisectbot.timeline.metadata import top_level_modules
+from bisectbot.timeline.catalog import Catalog, Channel
+from bisectbot.timeline.metadata import Metadata
 from bisectbot.timeline.stacks import TORCH, Stack, Stacks
 from bisectbot.timeline.wheels import Wheel
 from bisectbot.words import listing
 
+_MOST_LOOKED_UP = 100
 # Modules whose project has another name.
 _PROJECTS = {
     "PIL": "pillow",
@@ -65,6 +66,7 @@ def work_out_needs(
     lead: Stack,
     stacks: Stacks,
     catalog: Catalog,
+    metadata: Metadata,
     inherited: Inherited | None,
 ) -> Needs:
     """`stated` is from the header and `--with`."""
@@ -82,25 +84,29 @@ def work_out_needs(
     unexplained -= inherited.modules if inherited else set()
     for wanted in stated:
         if unexplained and wanted.name not in stacks:
-            unexplained -= _provided_by(wanted, catalog)
+            unexplained -= _provided_by(wanted, catalog, metadata)
 
-    unknown = []
-    for module in sorted(unexplained):
-        known = next((stack.lead for stack in stacks.values() if module in stack.imports), None)
-        if (project := known or _project(module)) and catalog.has(project):
-            requirements.append(Requirement(project))
-        else:
-            unknown.append(module)
+    if len(unexplained) > _MOST_LOOKED_UP:
+        raise InputError(f"The script imports {len(unexplained)} modules that no requirement explains. Use --with.")
+    projects = {
+        module: next((stack.lead for stack in stacks.values() if module in stack.imports), None) or _project(module)
+        for module in sorted(unexplained)
+    }
+    found = catalog.found(filter(None, projects.values()))
+    requirements += [Requirement(project) for project in projects.values() if project and project in found]
+    unknown = [module for module, project in projects.items() if project not in found]
     return Needs(tuple(requirements), extras, held, tuple(unknown))
 
 
-def check_held(needs: Needs, stacks: Stacks, catalog: Catalog) -> None:
+def check_held(needs: Needs, stacks: Stacks, catalog: Catalog, with_candidates: bool) -> None:
     """A pin that nothing satisfies would make every build untestable. A nightly may yet be found unlisted."""
+    channels: list[Channel] = ["release", "test"] if with_candidates else ["release"]
     for wanted in filter(is_held, needs.requirements):
         if needs.supplies(wanted.name) or wanted.marker or wanted.specifier.prereleases:
             continue
         name = wanted.name
-        files = catalog.files(stacks[name], False) if name in stacks else [*catalog.folders(name), *catalog.pypi(name)]
+        stack = stacks.get(name)
+        files = catalog.files(stack, *channels) if stack else [*catalog.folders(name), *catalog.pypi(name)]
         if name.startswith("tensorrt") or any(wanted.specifier.contains(file.version, True) for file in files):
             continue
         versions = [str(version) for version in sorted({file.public for file in files})[-3:]]
@@ -115,21 +121,21 @@ def _project(module: str) -> str | None:
         return None
 
 
-def modules_of(sample: Wheel) -> tuple[list[str], list[str]]:
+def modules_of(sample: Wheel, metadata: Metadata) -> tuple[list[str], list[str]]:
     """A project's own top-level modules, and the strays (`tests`, `utils`) that its wheel also ships."""
     try:
-        modules = sorted(top_level_modules(sample))
+        modules = sorted(metadata.modules(sample))
     except Untestable:
         modules = [sample.name.removesuffix("-nightly").replace("-", "_")]
     own = [one for one in modules if len(modules) == 1 or sample.name.startswith(_project(one) or " ")]
     return own, [one for one in modules if one not in own]
 
 
-def _provided_by(wanted: Requirement, catalog: Catalog) -> set[str]:
+def _provided_by(wanted: Requirement, catalog: Catalog, metadata: Metadata) -> set[str]:
     files = [file for file in (*catalog.folders(wanted.name), *catalog.pypi(wanted.name)) if file.tags]
     with contextlib.suppress(Untestable):
         if matching := [file for file in files if wanted.specifier.contains(file.version, prereleases=True)]:
-            return top_level_modules(max(matching, key=lambda file: file.version))
+            return metadata.modules(max(matching, key=lambda file: file.version))
     return {wanted.name.removesuffix("-nightly").replace("-", "_")}
 
 

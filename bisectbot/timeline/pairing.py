@@ -11,14 +11,15 @@ from packaging.version import InvalidVersion, Version
 from bisectbot.errors import Untestable
 from bisectbot.machine.pythons import Python
 from bisectbot.timeline import cuda, partners
-from bisectbot.timeline.builds import Build, by_version, first_upload
-from bisectbot.timeline.catalog import Catalog
+from bisectbot.timeline.builds import Build, first_upload
+from bisectbot.timeline.catalog import Catalog, Channel
 from bisectbot.timeline.delisted import Delisted
 from bisectbot.timeline.metadata import Metadata
 from bisectbot.timeline.needs import Needs, is_held
+from bisectbot.timeline.offers import Offers, Wanted, usable_files
 from bisectbot.timeline.stacks import TORCH, Stack, Stacks
 from bisectbot.timeline.tensorrt import TENSORRT, choose_tensorrt
-from bisectbot.timeline.wheels import Wheel, best_file, nightly_date
+from bisectbot.timeline.wheels import Wheel, nightly_date
 from bisectbot.words import listing
 
 _COMPANIONS_READ = 9
@@ -53,6 +54,7 @@ class Pairer:
     catalog: Catalog
     delisted: Delisted
     metadata: Metadata
+    offers: Offers
     preference: cuda.Preference
     pythons: Sequence[Python]
 
@@ -82,14 +84,8 @@ class Pairer:
             return f"built only for {listing(sorted(build.variants))}, which this GPU or driver cannot run"
         return f"no wheel for Python {' or '.join(map(str, self.pythons))}"
 
-    def _files(self, wheels: Sequence[Wheel], python: Python, near: str | None = None) -> list[Wheel]:
-        """One version's usable files, one per variant, best first. A local file beats any variant."""
-        named = self.preference.order((wheel.variant for wheel in wheels if wheel.variant), near)
-        wants_gpu = (near or self.preference.variant) != "cpu"
-        # PyPI's wheel has no variant in its name, but is a CUDA build.
-        order = [*named[:-1], None, "cpu"] if wants_gpu and named[-1:] == ["cpu"] else [*named, None]
-        files = (best_file([one for one in wheels if one.variant == variant], python) for variant in order)
-        return sorted(filter(None, files), key=lambda file: file.source != "folder")
+    def _files(self, wheels: Sequence[Wheel], python: Python) -> list[Wheel]:
+        return usable_files(wheels, python, self.preference)
 
     def _around(self, lead: Wheel, build: Build, python: Python, reasons: list[str]) -> Iterator[Pairing]:
         try:
@@ -108,29 +104,13 @@ class Pairer:
         return [one for one in self.needs.of(name) if not one.marker or one.marker.evaluate(python.markers)]
 
     def _offers(
-        self, name: str, allowed: SpecifierSet, nightly: bool, variant: str | None, python: Python, day: date | None
-    ) -> dict[Version, list[Wheel]]:
-        """The usable versions of a stack package in one channel, each with its best file first."""
+        self, name: str, allowed: SpecifierSet, channel: Channel, variant: str | None, python: Python, day: date | None
+    ) -> Sequence[partners.Offer]:
         pinned = any(map(is_held, self._wanted(name, python)))
-        known = self.catalog.files(self.stacks[name], nightly, variant)
-        if nightly and variant and (day := _pinned_night(allowed) or day):
-            known += self.delisted.around(self.stacks[name], day, variant, python, allowed)
-        offers = {}
-        for version, files in by_version(known).items():
-            if bool(nightly_date(version)) != nightly:
-                continue
-            if not pinned and (files[0].yanked or (version.is_prerelease and not nightly)):
-                continue
-            fitting = [
-                file
-                for file in files
-                if allowed.contains(file.version, prereleases=True) and (not variant or file.variant in (None, variant))
-            ]
-            if usable := self._files(fitting, python, variant):
-                offers[version] = [usable[0], *files]  # The rest still tell when it was first uploaded.
-        return offers
+        wanted = Wanted(name, str(allowed), channel, variant, python, self.preference, pinned)
+        return self.offers.of(wanted, _pinned_night(allowed) or day)
 
-    def _torches(self, lead: Wheel, build: Build, built_for: str | None, python: Python) -> list[Wheel | None]:
+    def _torches(self, lead: Wheel, build: Build, built_for: str | None, python: Python) -> Sequence[Wheel | None]:
         if lead.name == TORCH:
             return [lead]
         declared, wanted = self.metadata.range_for(TORCH, lead, python), self._wanted(TORCH, python)
@@ -144,21 +124,19 @@ class Pairer:
         # A wheel from PyPI may have been built for a variant in which torch was never published.
         variants = [built_for] if lead.variant else list(dict.fromkeys([built_for, None]))
         for variant in variants:
-            if offers := self._offers(TORCH, allowed, nightly, variant, python, lead.day):
+            if offers := self._offers(TORCH, allowed, _channel(lead, nightly), variant, python, lead.day):
                 break
         else:
             kind = "nightly" if nightly else "release"
             limits = [*filter(None, [str(allowed) and f"`{allowed}`", lead.variant]), f"Python {python}"]
             raise Untestable(f"no torch {kind} that can be had matches {listing(limits)}")
         if held:
-            versions = [max(offers)]
-        elif nightly:
-            versions = partners.nightly_torches(offers, lead, self.stack.torch_lag_days)
-        else:
-            versions = partners.released_torches(offers, build.built)
-        if not versions:
+            return [offers[-1].wheel]
+        if not nightly:
+            return partners.released_torches(offers, build.built)
+        if not (torches := partners.nightly_torches(offers, lead, self.stack.torch_lag_days)):
             raise Untestable(f"the torch nightlies from around {lead.day} are gone")
-        return [offers[version][0] for version in versions]
+        return torches
 
     def _is_vendor_nightly(self, lead: Wheel) -> bool:
         return self.stack.index == "pytorch" and nightly_date(lead.version) is not None
@@ -190,7 +168,17 @@ class Pairer:
         where = "" if self.catalog.vendors else "; TensorRT's libraries are on NVIDIA's index alone"
         obstacle = f"no wheel of {listing(lacking)} for Python {python}{where}" if lacking else None
         built = lead.built if build.nightly else build.built
-        return Pairing(tuple(wheels), python, variant, built, tuple(replaced), tuple(warnings), obstacle)
+        if candidates := [f"{wheel.name} {wheel.version}" for wheel in wheels[1:] if wheel.candidate]:
+            warnings.append(f"{listing(candidates)} came from PyTorch's test channel too.")
+        return Pairing(
+            tuple(map(self.catalog.as_served, wheels)),
+            python,
+            variant,
+            built,
+            tuple(replaced),
+            tuple(warnings),
+            obstacle,
+        )
 
     def _companion(
         self, name: str, declared: SpecifierSet | None, lead: Wheel, build: Build, torch: Wheel | None, python: Python
@@ -202,11 +190,11 @@ class Pairer:
         if any(map(is_held, wanted)):
             nightly = bool(_pinned_night(allowed))
         anchor = self._anchor(build, torch, python)
-        offers = self._offers(name, allowed, nightly, torch.variant if torch else lead.variant, python, anchor)
+        variant = torch.variant if torch else lead.variant
+        offers = self._offers(name, allowed, _channel(lead, nightly), variant, python, anchor)
         torch_version = torch.version if torch else self._inherited_torch()
         accepting = []
-        for version in partners.companions_near(offers, anchor)[:_COMPANIONS_READ]:
-            wheel = offers[version][0]
+        for wheel in partners.companions_near(offers, anchor)[:_COMPANIONS_READ]:
             accepted = self.metadata.range_for(TORCH, wheel, python) or SpecifierSet()
             if torch_version is None or accepted.contains(torch_version, prereleases=True):
                 if not accepted or any(part.operator == "==" for part in accepted):
@@ -226,6 +214,8 @@ class Pairer:
     def _anchor(self, build: Build, torch: Wheel | None, python: Python) -> date | None:
         """The day by which to choose companions: the build's, unless its torch is held or lags."""
         day = build.day if build.nightly else build.built.date() if build.built else None
+        if torch and torch.candidate:
+            return None  # Its companions are uploaded after it, and again after each new upload of it.
         if torch and nightly_date(torch.version) and torch.day:
             return min(day or date.max, torch.day + timedelta(days=1))
         held = torch.public if torch and any(map(is_held, self._wanted(TORCH, python))) else None
@@ -233,6 +223,10 @@ class Pairer:
             uploaded = first_upload(file for file in self.catalog.pypi(TORCH) if file.public == version)
             return uploaded.date() if uploaded else day
         return day
+
+
+def _channel(lead: Wheel, nightly: bool) -> Channel:
+    return "nightly" if nightly else "test" if lead.candidate else "release"
 
 
 def _pinned_night(allowed: SpecifierSet) -> date | None:

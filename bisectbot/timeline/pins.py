@@ -6,6 +6,7 @@ from packaging.requirements import Requirement
 
 from bisectbot.errors import Untestable
 from bisectbot.machine.pythons import Python
+from bisectbot.timeline.catalog import Channel
 from bisectbot.timeline.needs import is_held
 from bisectbot.timeline.pairing import Pairer, Pairing
 from bisectbot.timeline.wheels import Wheel, best_file, nightly_date
@@ -23,9 +24,10 @@ def with_private_pins(pairing: Pairing, pairer: Pairer) -> tuple[Wheel, ...]:
                 continue
             if _matching(needed, [*catalog.folders(name), *catalog.pypi(name)], python):
                 continue
-            listed = catalog.pytorch(name, bool(nightly_date(wheel.version)), wheel.variant)
+            channel: Channel = "test" if wheel.candidate else "nightly" if nightly_date(wheel.version) else "release"
+            listed = catalog.pytorch(name, channel, wheel.variant)
             if found := _matching(needed, listed, python) or pairer.delisted.pinned(name, pin, wheel.variant, python):
-                wheels[name] = found
+                wheels[name] = catalog.as_served(found)
             elif "+" in pin:
                 raise Untestable(f"{wheel.name} {wheel.version} needs {name} {pin}, which is gone")
     return tuple(wheels.values())

@@ -90,22 +90,15 @@ def hash_in(local: str) -> str | None:
     return next((match[1] for match in found if match), None)
 
 
-def locate_pair(good: Point, bad: Point, builds: Sequence[Build], lead: str) -> tuple[Located, Located]:
-    """Both ends. A date without a build moves away from the other end, so that the range only grows."""
-    good_first = _rough_place(good, builds, lead) < _rough_place(bad, builds, lead)
-    if good.day and good.day == bad.day and good.version == bad.version:
-        raise InputError(f"--good and --bad are the same point, {good.day}.")
-    ends = locate(good, builds, lead, earlier=good_first), locate(bad, builds, lead, earlier=not good_first)
-    if ends[0].index == ends[1].index:
-        raise InputError(f"--good and --bad are the same build, {lead} {builds[ends[0].index].version}.")
-    return ends
+def in_order(first: Point | int, second: Point | int, builds: Sequence[Build], lead: str) -> bool:
+    """Each is a point, or the number of a build."""
+    return _rough_place(first, builds, lead) < _rough_place(second, builds, lead)
 
 
 def locate(point: Point, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
+    """For a version, a date or the newest; `rc` and an approximate point take more than the list of builds."""
     if (exact := _exact(point, builds)) is not None:
         return Located(exact)
-    if point.approximate or point == RC:
-        raise InputError(f"{lead} has no build named {point.text!r}.")
     if point.day:
         return _by_date(point.day, builds, lead, earlier)
     if point.version:
@@ -124,11 +117,15 @@ def locate(point: Point, builds: Sequence[Build], lead: str, earlier: bool) -> L
 
 
 def _exact(point: Point, builds: Sequence[Build]) -> int | None:
-    public = Version(point.version.public) if point.version else None
-    return next((index for index, build in enumerate(builds) if build.version == public), None)
+    if not point.version:
+        return None
+    public = Version(point.version.public)
+    return next((index for index, build in enumerate(builds) if build.version == public and not build.candidate), None)
 
 
-def _rough_place(point: Point, builds: Sequence[Build], lead: str) -> tuple[float, date]:
+def _rough_place(point: Point | int, builds: Sequence[Build], lead: str) -> tuple[float, date]:
+    if isinstance(point, int):
+        return point, date.min
     if point.day and _exact(point, builds) is None:
         before = [index for index, build in enumerate(builds) if build.day and build.day < point.day]
         return max(before, default=-1) + 0.5, point.day

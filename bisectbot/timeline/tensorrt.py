@@ -14,7 +14,7 @@ from bisectbot.timeline.builds import by_version, first_upload
 from bisectbot.timeline.catalog import Catalog
 from bisectbot.timeline.wheels import Wheel, best_file
 
-TENSORRT = re.compile(r"tensorrt(?:-cu(\d+))?(-bindings|-libs)?")
+TENSORRT = re.compile(r"tensorrt(?:-cu(\d{1,9}))?(-bindings|-libs)?")
 # An sdist's build runs unconfined, and anyone may register a name such as tensorrt-cu99. These are NVIDIA's.
 _MAY_BE_BUILT = frozenset({"tensorrt", "tensorrt-cu11", "tensorrt-cu12", "tensorrt-cu13"})
 
@@ -30,7 +30,8 @@ def choose_tensorrt(
     allowed = SpecifierSet(",".join(str(wanted.specifier) for wanted in declared))
     fronts = [f"tensorrt-cu{cuda_major or max(named, default=12)}", "tensorrt"]
     for front in fronts:
-        offers = _offers(front, catalog)
+        parts = (f"{front}-bindings", f"{front}-libs")
+        offers, *of_parts = map(by_version, catalog.anywhere([front, *parts]))
         version = _version(offers, allowed, built)
         files = [file for file in offers[version] if file.tags or front in _MAY_BE_BUILT] if version else []
         chosen = best_file(files, python)
@@ -39,8 +40,7 @@ def choose_tensorrt(
     else:
         raise Untestable(f"no {fronts[0]} matches `{allowed}`")
     files, lacking = [chosen], []
-    for part in (f"{front}-bindings", f"{front}-libs"):
-        offers = _offers(part, catalog)
+    for part, offers in zip(parts, of_parts, strict=True):
         # A front end's post-release may have been published without new parts.
         kin = [one for one in offers if one.release == version.release and one <= version]
         found = best_file(offers[max(kin)], python) if kin else None
@@ -49,10 +49,6 @@ def choose_tensorrt(
         elif kin or any(wanted.name == part for wanted in declared):
             lacking.append(part)
     return files, lacking
-
-
-def _offers(name: str, catalog: Catalog) -> dict[Version, list[Wheel]]:
-    return by_version([*catalog.folders(name), *catalog.pypi(name), *catalog.nvidia(name)])
 
 
 def _version(offers: dict[Version, list[Wheel]], allowed: SpecifierSet, built: datetime | None) -> Version | None:

@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
+import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from typing import Literal
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import Tag, platform_tags
+from packaging.specifiers import SpecifierSet
+from packaging.tags import Tag, parse_tag, platform_tags
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
@@ -34,6 +35,14 @@ class Wheel:
     yanked: bool = False
     requires_python: str | None = None
     has_metadata: bool = False
+    size: int | None = None
+    """In bytes, where the index says it."""
+    sha256: str | None = None
+    candidate: bool = False
+    """From PyTorch's test channel: it has a release's name, and may be replaced under that name."""
+
+    def __hash__(self) -> int:
+        return hash(self.url)
 
     @property
     def public(self) -> Version:
@@ -53,29 +62,29 @@ class Wheel:
         return nightly_date(self.version) or (self.uploaded.date() if self.uploaded else None)
 
     def fits(self, python: Python) -> bool:
-        if self.tags and self.tags.isdisjoint(python.tag_ranks):
-            return False
-        return _allows(self.requires_python or "", python.full_version)
+        return fits(self.tags, self.requires_python, python)
+
+
+@functools.cache
+def fits(tags: frozenset[Tag], requires_python: str | None, python: Python) -> bool:
+    if tags and not any(tag in python.tag_ranks for tag in tags):
+        return False
+    try:
+        return SpecifierSet(requires_python or "").contains(python.full_version)
+    except ValueError:
+        return True
 
 
 @functools.cache
 def _public(version: Version) -> Version:
-    return Version(version.public)
-
-
-@functools.cache
-def _allows(requires_python: str, python: str) -> bool:
-    try:
-        return SpecifierSet(requires_python).contains(python)
-    except InvalidSpecifier:
-        return True
+    return Version(version.public) if version.local else version
 
 
 @functools.cache
 def nightly_date(version: Version) -> date | None:
     """The date in `2.9.0.dev20250706` or `2025.2.21`; None for a release."""
-    with contextlib.suppress(ValueError):
-        if version.dev is not None and len(digits := str(version.dev)) >= 8:
+    with contextlib.suppress(ValueError, OverflowError):
+        if version.dev is not None and len(digits := str(version.dev)) >= 8 and digits.startswith("20"):
             return date.fromisoformat(digits[:8])
         if len(version.release) >= 3 and 2000 <= version.release[0] < 2100:
             return date(*version.release[:3])
@@ -85,6 +94,24 @@ def nightly_date(version: Version) -> date | None:
 @functools.cache
 def _platforms() -> frozenset[str]:
     return frozenset([*platform_tags(), "any"])
+
+
+@functools.cache
+def platform_key() -> str:
+    return hashlib.sha256(" ".join(sorted(_platforms())).encode()).hexdigest()
+
+
+def for_this_platform(filename: str) -> bool:
+    return not filename.endswith(".whl") or not _platforms().isdisjoint(filename[:-4].rpartition("-")[2].split("."))
+
+
+@functools.lru_cache(4096)
+def _parse_stem(stem: str) -> tuple[str, Version, tuple[()] | tuple[int, str]]:
+    """Stems and tags each repeat all over a page."""
+    return parse_wheel_filename(f"{stem}-py3-none-any.whl")[:3]
+
+
+_parse_tag = functools.lru_cache(1024)(parse_tag)
 
 
 def parse_file(
@@ -97,17 +124,21 @@ def parse_file(
     yanked: bool = False,
     requires_python: str | None = None,
     has_metadata: bool = False,
+    size: int | None = None,
+    sha256: str | None = None,
 ) -> Wheel | None:
     """None for a file of another project or platform, or with a name that is no distribution's."""
     build_tag: tuple[()] | tuple[int, str] = ()
     tags: frozenset[Tag] = frozenset()
+    name: str
     try:
         if not filename.endswith(".whl"):
             name, version = parse_sdist_filename(filename)
-        elif _platforms().isdisjoint(filename[:-4].rpartition("-")[2].split(".")):
+        elif not for_this_platform(filename):
             return None
         else:
-            name, version, build_tag, tags = parse_wheel_filename(filename)
+            stem, *tag = filename[:-4].rsplit("-", 3)
+            (name, version, build_tag), tags = _parse_stem(stem), _parse_tag("-".join(tag))
     except ValueError:
         return None
     if name != project:
@@ -116,10 +147,8 @@ def parse_file(
         variant = version.local
     elif version.local and source == "pytorch" and VARIANT.match(version.local):
         return None  # such as +cpu.cxx11.abi, which pairs with nothing else
-    moment = _moment(uploaded)
-    return Wheel(
-        name, version, filename, url, source, tags, build_tag, variant, moment, yanked, requires_python, has_metadata
-    )
+    listed = (_moment(uploaded), yanked, requires_python, has_metadata, size, sha256)
+    return Wheel(name, version, filename, url, source, tags, build_tag, variant, *listed)
 
 
 def _moment(text: str | None) -> datetime | None:
