@@ -12,7 +12,7 @@ from bisectbot.options import Options
 from bisectbot.timeline import http
 from bisectbot.timeline.cuda import KNOWN_VARIANTS
 from bisectbot.timeline.mirrors import configured_pypi
-from bisectbot.timeline.once import Once
+from bisectbot.timeline.once import Once as Once
 from bisectbot.timeline.once import in_parallel as in_parallel
 from bisectbot.timeline.pages import Page, Pages
 from bisectbot.timeline.seen import Seen
