@@ -8,7 +8,7 @@ from bisectbot.report.result import Result
 
 
 def bisect(
-    repro: str | os.PathLike[str],
+    repro: str | os.PathLike[str] | None = None,
     good: str | None = None,
     bad: str | None = None,
     *,
@@ -18,7 +18,8 @@ def bisect(
     """Find the build between `good` and `bad` in which the script `repro` changed its behaviour.
 
     `options` are the command line's, spelled with underscores: `pypi_only=True`, `timeout=60`.
-    `--with` is `with_=[...]`, and the script's own arguments are `args=[...]`.
+    `--with` is `with_=[...]`, and the script's own arguments are `args=[...]`. With `cmd=...` there is no
+    `repro`. Unlike the command line, it confines the repro only when given `sandbox="auto"` or a sandbox's name.
 
     Raises `InputError` for bad input and `MachineError` when the machine or the network fails.
     A search that locates nothing raises nothing: see `Result.status`.

@@ -9,7 +9,7 @@ class Progress:
     """One moment in a job."""
 
     step: str
-    """`index`, `note`, `resolve`, `download`, `install`, `history`, `overlay`, `load`, `run` or `outcome`."""
+    """`index`, `note`, `resolve`, `download`, `install`, `history`, `overlay`, `load`, `wait`, `run` or `outcome`."""
     build: str = ""
     detail: str = ""
     steps_left: int | None = None

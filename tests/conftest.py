@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 import bisectbot
+from bisectbot.sandbox.choice import choose_sandbox
 from tests.world import pytorch
 from tests.world.server import Index
 from tests.world.wheels import module
@@ -29,6 +30,7 @@ class Desk:
         for name in [name for name in os.environ if name.startswith(("BISECTBOT_", "CUDA_VISIBLE"))]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("BISECTBOT_CACHE_DIR", str(self.cache))
+        monkeypatch.setenv("BISECTBOT_SANDBOX", "none")  # Many repros report to the test through its folder.
         monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
         monkeypatch.setenv("PATH", f"{self.bin}{os.pathsep}{os.environ['PATH']}")
         monkeypatch.setenv("TMPDIR", str(self.tmp))
@@ -75,6 +77,17 @@ def desk(tmp_path, monkeypatch):
     desk = Desk(tmp_path, monkeypatch)
     yield desk
     shutil.rmtree(desk.tmp, ignore_errors=True)
+
+
+@pytest.fixture(params=["bwrap", "landlock"])
+def confined(request, desk, monkeypatch):
+    """A desk whose repros run in each sandbox that this machine has."""
+    try:
+        choose_sandbox(request.param, True, desk.cache)
+    except bisectbot.MachineError as error:
+        pytest.skip(str(error))
+    monkeypatch.setenv("BISECTBOT_SANDBOX", request.param)
+    return desk
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ _DOING = {
     "overlay": "overlaying",
     "load": "importing",
     "run": "running",
+    "wait": "waiting for",
 }
 
 

@@ -1,5 +1,7 @@
 """The commands that take one repro: `run`, `check` and `builds`; and `doctor`."""
 
+import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,23 +10,26 @@ import click
 from bisectbot.api import bisect
 from bisectbot.cli.progress import showing_progress
 from bisectbot.cli.shared import PAIRING, RUNNING, SOURCES, as_json, flags, output, say, spare, write
+from bisectbot.errors import InputError
 from bisectbot.options import SPECS, variable
+from bisectbot.report.sections import confinement
 from bisectbot.report.text import bullet, columns
 from bisectbot.words import count
 
 
 @click.command()
-@click.argument("repro")
+@click.argument("repro", required=False)
 @click.argument("args", nargs=-1, metavar="[-- SCRIPT_ARGS]")
 @flags(SPECS.keys() - {"args"})
 @output("json", "JSON")
 @output("markdown", "Markdown")
-def run(repro: str, json_file: Path | None, markdown_file: Path | None, **given: Any) -> int:
-    """Find where the script REPRO changed its behaviour.
+def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, **given: Any) -> int:
+    """Find where the script REPRO, or --cmd, changed its behaviour.
 
     REPRO exits with 0 when all is well, and with 125 when a build cannot be tested. If --bad is older than
     --good, the search is for the fix. The same command resumes after an interruption.
     """
+    repro, given = _script_or_command(repro, given)
     spare(repro, json_file, markdown_file)
     with showing_progress() as listener:
         result = bisect(repro, progress=listener, **given)
@@ -37,29 +42,30 @@ def run(repro: str, json_file: Path | None, markdown_file: Path | None, **given:
 
 
 @click.command()
-@click.argument("repro")
+@click.argument("repro", required=False)
 @click.argument("args", nargs=-1, metavar="[-- SCRIPT_ARGS]")
 @click.option("--at", metavar="POINT", multiple=True, required=True, envvar=variable("at"), help="Repeatable.")
 @flags((*PAIRING, *RUNNING))
 @output("json", "JSON")
-def check(repro: str, at: tuple[str, ...], json_file: Path | None, **given: Any) -> int:
+def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **given: Any) -> int:
     """Run the script REPRO at each point."""
     from bisectbot.job.checking import run_check
 
+    repro, given = _script_or_command(repro, given)
     spare(repro, json_file)
     with showing_progress() as listener:
         report = run_check(repro, at, given, listener)
     rows = [
         (f"{report.package} {one.version}", one.outcome, count(one.runs, "run"), one.detail) for one in report.points
     ]
-    say(*columns(rows), *map(bullet, report.notes), f"Logs: {report.logs}")
+    say(*columns(rows), *map(bullet, report.notes), f"Run {confinement(report.sandbox)}. Logs: {report.logs}")
     write(json_file, as_json(report))
     return 0 if all(one.outcome == "pass" for one in report.points) else 1
 
 
 @click.command()
 @click.argument("repro", required=False)
-@flags(("good", "bad", *PAIRING))
+@flags(("good", "bad", "cmd", "dir", *PAIRING))
 @output("json", "JSON")
 def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
     """List the builds in a range with their pairings. Installs nothing."""
@@ -84,11 +90,20 @@ def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
 
 
 @click.command()
-@flags(SOURCES)
+@flags((*SOURCES, "sandbox"))
 def doctor(**given: Any) -> int:
-    """Check the GPU, the driver, Pythons, indexes and disk."""
+    """Check the GPU, the driver, Pythons, the sandbox, indexes and disk."""
     from bisectbot.job.doctor import examine
 
     symptoms = examine(given)
     say(*columns([(one.subject, one.state, one.detail) for one in symptoms]))
     return 3 if any(one.state == "failed" for one in symptoms) else 0
+
+
+def _script_or_command(repro: str | None, given: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    given = {**given, "sandbox": given["sandbox"] or os.environ.get(variable("sandbox")) or "auto"}
+    if not given["cmd"] or repro is None:
+        return repro, given
+    if "--" not in sys.argv or repro in sys.argv[: sys.argv.index("--")]:
+        raise InputError(f"--cmd stands in place of a script, but {repro!r} was given too. Put the command in quotes.")
+    return None, {**given, "args": (repro, *given["args"])}

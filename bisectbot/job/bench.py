@@ -1,18 +1,26 @@
 """The bench that the search drives: numbers in, real runs out."""
 
 import statistics
+import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from bisectbot.job.plan import Plan
 from bisectbot.job.trials import Trial, Workshop
+from bisectbot.job.vetting import vet
+from bisectbot.machine.process import Abandoned
 from bisectbot.probe import patience
+from bisectbot.probe.lab import Order
 from bisectbot.probe.outcome import Bug, value_of
 from bisectbot.probe.run import Run
+from bisectbot.probe.tests import as_seen, failing_tests
 from bisectbot.progress import Listener, Progress
 from bisectbot.search.evidence import Outcome, OutOfBudget, Tally
 from bisectbot.timeline.pairing import Pairer
+from bisectbot.venvs.lock import Lock
 from bisectbot.venvs.stock import Say
 from bisectbot.words import shorten
 
@@ -30,14 +38,24 @@ class BuildBench:
     listener: Listener
     good: int | None = None
     bad: int | None = None
+    test: str | None = None
+    """Under pytest, the test that runs are read for. It is the first to fail at the bad end, unless given."""
     trials: dict[int, Trial] = field(default_factory=dict)
+    readied: dict[int, Trial] = field(default_factory=dict)
+    """Trials that were made ahead of need."""
     order: list[tuple[int, Run | None]] = field(default_factory=list)
     """Every run in turn; None for a build that could not be installed."""
+    whole: list[tuple[int, Run | None]] = field(default_factory=list)
+    """The same, as they were logged."""
     aside: set[int] = field(default_factory=set)
     """The candidates that are mixes or overlays, and not builds."""
+    seen: Counter[str] = field(default_factory=Counter)
+    """How far each environment's logged runs have been read."""
+    running: threading.Event = field(default_factory=threading.Event)
+    started: float = field(default_factory=time.monotonic)
     _steps_left: int | None = None
-    _started: float = field(default_factory=time.monotonic)
     _outcomes: dict[tuple[int, int, int], Outcome] = field(default_factory=dict)
+    _speaking: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def bug(self) -> Bug:
@@ -46,6 +64,34 @@ class BuildBench:
         runs = bad.runs if bad else []
         unguided = self.bad is None or (options.scan and all(run.clean for run in runs))
         return Bug.learned(runs, not bad or bad.loaded, bool(options.fail_on), options.any_failure or unguided)
+
+    @property
+    def reused(self) -> int:
+        return sum(map(self.workshop.lab.log.is_earlier, self._runs()))
+
+    def failing_tests(self) -> list[str]:
+        """Those that deserve an answer of their own."""
+        options = self.plan.options
+        if options.fail_on or options.metric or self.bad is None:
+            return []
+        runs = (run for one, run in self.whole if run and (one == self.bad or options.scan))
+        return list(dict.fromkeys(test for run in runs for test in failing_tests(run)))
+
+    def for_test(self, test: str) -> "BuildBench":
+        """A bench that starts with all this one's runs of builds, read for another test."""
+        builds = {one: replace(trial, runs=[]) for one, trial in self.trials.items() if one < len(self.plan.builds)}
+        locks = {trial.lock.key for trial in builds.values() if trial.lock}
+        other = BuildBench(self.plan, self.pairer, self.workshop, self.listener, self.good, self.bad, test, builds)
+        other.whole = [(one, run) for one, run in self.whole if one in builds]
+        other.seen, other.started = Counter({key: self.seen[key] for key in locks}), self.started
+        other._read_again()
+        return other
+
+    def _read_again(self) -> None:
+        self._outcomes.clear()
+        self.order = [(one, run and as_seen(run, self.test)) for one, run in self.whole]
+        for candidate, trial in self.trials.items():
+            trial.runs = [run for one, run in self.order if run and one == candidate]
 
     def outcome(self, candidate: int, run: Run | None, bug: Bug) -> Outcome:
         if run is None:
@@ -68,9 +114,15 @@ class BuildBench:
             self.aside.add(candidate)
         return candidate
 
-    def prepare(self, build: int, variant: str | None) -> Trial:
-        pairer = self.pairer.preferring(variant) if variant else self.pairer
-        return self.workshop.prepare(self.plan.builds[build], pairer, self.voice)
+    def trial_of(self, candidate: int) -> Trial | None:
+        return self.trials.get(candidate) or self.readied.get(candidate)
+
+    def prepare(self, build: int, variant: str | None, company: int = 1, pairer: Pairer | None = None) -> Trial:
+        pairer = pairer or (self.pairer.preferring(variant) if variant else self.pairer)
+        return self.workshop.prepare(self.plan.builds[build], pairer, partial(self.order_for, build, company=company))
+
+    def prepare_lock(self, label: str, lock: Lock) -> Trial:
+        return self.workshop.prepare_lock(lock, self.order_for(None, label))
 
     def summon(self, candidate: int) -> bool:
         self.check_budget()
@@ -79,19 +131,35 @@ class BuildBench:
         return self.plan.timeline.summon(candidate, self.pairer)
 
     def voice(self, version: str) -> Say:
-        return lambda step, detail: self.listener(Progress(step, version, detail, self._steps_left))
+        def say(step: str, detail: str) -> None:
+            if self.workshop.lab.stop.is_set():
+                raise Abandoned
+            if step == "run":
+                self.running.set()
+            with self._speaking:
+                self.listener(Progress(step, version, detail, self._steps_left))
+
+        return say
+
+    def order_for(self, candidate: int | None, version: str, company: int = 1) -> Order:
+        options, repro, limit = self.plan.options, self.plan.script, self.limit(candidate)
+        assert repro
+        first = not self.order and self.bad in (candidate, None) and not options.fail_on and not options.any_failure
+        fair = bool(options.jobs) or self._untimed(candidate)
+        return Order(
+            version, limit, self.voice(version), company, fair, partial(vet, repro, version) if first else None
+        )
 
     def run(self, candidate: int) -> None:
         self.run_once(candidate)
         if self.plan.options.steady or self.plan.options.scan or self.bad is None or self.bad not in self.trials:
             return
         # An unknown failure may be another face of the bug, if the bad end has shown that it varies.
-        ends = self.trials[self.bad].runs
         while (
             self.tallies()[candidate].others
             and self.bug.erratic
-            and sum(not run.clean for run in ends) < _FAILURES_TO_LEARN
-            and len(ends) < 3 * _FAILURES_TO_LEARN
+            and sum(not run.clean for run in self.trials[self.bad].runs) < _FAILURES_TO_LEARN
+            and len(self.trials[self.bad].runs) < 3 * _FAILURES_TO_LEARN
         ):
             self.run_once(self.bad)
 
@@ -111,46 +179,60 @@ class BuildBench:
     def expect(self, installs: int) -> None:
         self._steps_left = installs
 
-    def check_budget(self) -> None:
+    def runs_left(self) -> int:
         options = self.plan.options
-        late = options.max_time and time.monotonic() - self._started > options.max_time
-        if late or len(self.order) >= (options.max_runs or max(DEFAULT_MAX_RUNS, 3 * len(self.trials))):
+        if options.max_time and time.monotonic() - self.started > options.max_time:
+            return 0
+        return max((options.max_runs or max(DEFAULT_MAX_RUNS, 3 * len(self.trials))) - len(self.order), 0)
+
+    def check_budget(self) -> None:
+        if not self.runs_left():
             raise OutOfBudget
 
     def _runs(self) -> Iterator[Run]:
-        return (run for _, run in self.order if run)
+        return (run for _, run in self.whole if run)
 
     def run_once(self, candidate: int) -> None:
         self.check_budget()
         if candidate not in self.trials:
-            self.trials[candidate] = self.prepare(candidate, self.plan.named_variants.get(candidate))
+            trial = self.readied.pop(candidate, None)
+            self.trials[candidate] = trial or self.prepare(candidate, self.plan.named_variants.get(candidate))
         trial = self.trials[candidate]
-        reused = self.workshop.lab.reused
-        run = None if trial.obstacle else self._launch(candidate, trial)
+        whole = None if trial.obstacle else self._launch(candidate, trial)
+        run = whole and as_seen(whole, self.test)
+        self.whole.append((candidate, whole))
         self.order.append((candidate, run))
         trial.runs += [run] if run else []
+        if self.test is None and whole and whole.session and (failing := self.failing_tests()):
+            self.test = failing[0]
+            self._read_again()
+            run = self.order[-1][1]
         value = value_of(run) if run and self.plan.options.metric else None
         said = [str(self.outcome(candidate, run, self.bug)) if value is None else f"{value:g}"]
-        said += [f"({'reused' if self.workshop.lab.reused > reused else f'{run.seconds:.1f} s'})"] if run else []
+        said += [f"({'reused' if self.workshop.lab.log.is_earlier(run) else f'{run.seconds:.1f} s'})"] if run else []
         self.voice(trial.version)("outcome", shorten(" ".join([*said, self.describe(candidate, run)]), 160))
 
     def _launch(self, candidate: int, trial: Trial) -> Run:
-        def launch(limit: float) -> Run:
+        def launch() -> Run:
             assert trial.lock
-            return self.workshop.lab.run(trial.lock, trial.version, limit, self.voice(trial.version))
+            return self.workshop.lab.next_run(trial.lock, self.order_for(candidate, trial.version), self.seen)
 
-        if self.order or candidate != self.bad or self.good is None or self.plan.options.timeout:
-            return launch(self._patience(candidate))
-        # Nothing says yet how long a run should take. If this one is slow, ask the good end.
-        run = launch(patience.FIRST_RUN)
-        if run.stopped != "time":
+        untimed, run = self._untimed(candidate), launch()
+        if not untimed or run.stopped != "time" or self.good is None:
             return run
         self.voice(trial.version)("note", "The bad end is slow or hangs. Timing the good end first.")
         self.run_once(self.good)
-        return run if run.seconds >= self._patience(candidate) else launch(self._patience(candidate))
+        return run if run.seconds >= self.limit(candidate) else launch()
 
-    def _patience(self, candidate: int) -> float:
+    def _untimed(self, candidate: int | None) -> bool:
+        """Nothing says yet how long a run should take. If this one is slow, the good end is asked."""
+        return not self.order and candidate == self.bad and self.good is not None and not self.plan.options.timeout
+
+    def limit(self, candidate: int | None) -> float:
         options = self.plan.options
-        unjudged = patience.GOOD_END if candidate == self.good else patience.UNJUDGED
+        if self._untimed(candidate):
+            return patience.FIRST_RUN
+        unjudged = patience.GOOD_END if candidate is not None and candidate == self.good else patience.UNJUDGED
         # A slowdown is to be measured, not cut off; and `check` has no ends to compare.
-        return options.timeout or patience.patience(self._runs(), unjudged, self.bad is not None and not options.metric)
+        judge = self.bad is not None and not options.metric
+        return options.timeout or patience.patience([run for _, run in self.order if run], unjudged, judge)

@@ -34,9 +34,8 @@ class Boundary:
         assert trials[0].pairing and trials[1].pairing
         if not (differs := _differences(trials[0].pairing, trials[1].pairing)):
             return True
-        builds = [self.bench.plan.builds[one] for one in (self.good, self.bad)]
         for pairer in self._shared_ground():
-            again = [self.bench.workshop.prepare(build, pairer, self.bench.voice) for build in builds]
+            again = [self.bench.prepare(build, None, pairer=pairer) for build in (self.good, self.bad)]
             first, second = (trial.pairing for trial in again)
             if not first or not second or _differences(first, second):
                 continue
@@ -96,7 +95,7 @@ class Boundary:
             names = tuple(unit.name for unit in differing if unit in taken)
             label = f"{earlier.version} with {listing(names)} from {later.version}"
             lock = mix(*locks, {member for unit in taken for member in unit.members}, requires)
-            trial = self.bench.workshop.prepare_lock(label, lock, self.bench.voice(label))
+            trial = self.bench.prepare_lock(label, lock)
             verdict = self._verdict_of_mix(candidate := self.bench.add(trial, aside=True))
             self.swaps.append(
                 Swap(names, verdict, self.bench.describe(candidate, trial.runs[-1] if trial.runs else None))

@@ -1,14 +1,18 @@
 """What a reader should know before trusting an answer."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 
 from bisectbot.job.conclusion import Conclusion
+from bisectbot.repro.repro import Repro
 from bisectbot.search.evidence import Outcome
 from bisectbot.search.scan import contradictions
-from bisectbot.words import count, listing
+from bisectbot.words import count, listing, quote
 
 _PAIRING_NOTES = 6
+_IN_A_HOME = re.compile(r"""(?<=["'\s=])(?:/home/|/Users/|/root/|[A-Z]:[\\/]+Users[\\/])[^"'\s]{1,200}""")
 
 
 def caveats(found: Conclusion) -> Iterator[str]:
@@ -18,6 +22,8 @@ def caveats(found: Conclusion) -> Iterator[str]:
     yield from _of_releases(found)
     yield from _of_contradictions(found)
     yield from _of_the_failure(found)
+    if not found.sides() and bench.plan.script:
+        yield from of_home_folders(bench.plan.script)
     yield from bench.plan.notes
     yield from _of_fallbacks(found)
     sides = found.sides() or ()
@@ -26,8 +32,18 @@ def caveats(found: Conclusion) -> Iterator[str]:
     yield from notes[:_PAIRING_NOTES]
     if notes[_PAIRING_NOTES:]:
         yield f"There are {len(notes) - _PAIRING_NOTES} more notes like these, on builds further from the change."
-    if reused := bench.workshop.lab.reused:
+    if reused := bench.reused:
         yield f"{count(reused, 'run')} came from the log of an earlier command. --fresh starts again."
+
+
+def of_home_folders(repro: Repro) -> Iterator[str]:
+    """An error names only the first folder that could not be made, such as `/home`."""
+    paths = dict.fromkeys(path for text in repro.texts[:8] for path in _IN_A_HOME.findall(text))
+    if absent := [path for path in paths if not any(Path(path).is_relative_to(data) for data in repro.data)]:
+        yield (
+            f"The repro names {listing(map(quote, absent[:3]))}, in someone's home folder. It should write to a "
+            "relative path, and read what --data offers."
+        )
 
 
 def _of_releases(found: Conclusion) -> Iterator[str]:

@@ -1,18 +1,24 @@
 """`bisectbot check`: does the repro pass at these points?"""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from bisectbot.errors import machine_faults
 from bisectbot.job.bench import BuildBench
+from bisectbot.job.caveats import of_home_folders
 from bisectbot.job.commons import Commons, borrowed
+from bisectbot.job.crew import BuildCrew
 from bisectbot.job.plan import Plan
-from bisectbot.job.request import read_request
-from bisectbot.job.trials import open_workshop
+from bisectbot.job.request import check_runnable, read_request
+from bisectbot.job.trials import Trial
+from bisectbot.job.workshop import open_workshop
 from bisectbot.probe import wants
 from bisectbot.probe.outcome import value_of
+from bisectbot.probe.tests import as_seen
 from bisectbot.progress import Listener
-from bisectbot.search.evidence import Outcome
+from bisectbot.search.evidence import Outcome, Tally
 from bisectbot.search.hunt import Hunt
 from bisectbot.timeline.points import parse_point
 
@@ -41,13 +47,15 @@ class Check:
     points: tuple[Checked, ...]
     notes: tuple[str, ...]
     logs: str
+    sandbox: str
 
 
 def run_check(
-    repro: str, at: Sequence[str], given: Mapping[str, object], listener: Listener, shared: Commons | None = None
+    repro: str | None, at: Sequence[str], given: Mapping[str, object], listener: Listener, shared: Commons | None = None
 ) -> Check:
     with machine_faults(), borrowed(shared) as commons:
-        request = read_request(repro, {**given, "scan": False})
+        request = read_request(repro, {**given, "scan": False}, commons)
+        check_runnable(request, commons)
         points = list(map(parse_point, at))
         plan = Plan(request, listener, commons)
         chosen = [plan.at(point, earlier=True) for point in points]
@@ -55,10 +63,34 @@ def run_check(
         with open_workshop(plan, pairer) as workshop:
             bench = BuildBench(plan, pairer, workshop, listener)
             # Two points may be one build in two variants, so each is a candidate of its own.
-            trials = (bench.prepare(build, point.variant) for build, point in zip(chosen, points, strict=True))
+            trials = _prepare(bench, [(build, point.variant) for build, point in zip(chosen, points, strict=True)])
             checked = tuple(_check(bench, text, bench.add(trial)) for text, trial in zip(at, trials, strict=True))
-            notes = dict.fromkeys([*plan.notes, *(note for trial in bench.trials.values() for note in trial.notes)])
-            return Check(plan.stack.lead, checked, tuple(notes), str(workshop.lab.log.folder))
+            notes = [*plan.notes, *(note for trial in trials for note in trial.notes)]
+            if plan.script and any(one.outcome is Outcome.FAIL for one in checked):
+                notes += of_home_folders(plan.script)
+            log, sandbox = workshop.lab.log, workshop.lab.launcher.sandbox
+            return Check(plan.stack.lead, checked, tuple(dict.fromkeys(notes)), str(log.folder), sandbox.name)
+
+
+def _prepare(bench: BuildBench, builds: Sequence[tuple[int, str | None]]) -> list[Trial]:
+    crew, distinct = BuildCrew(bench), list(dict.fromkeys(builds))
+    trials: dict[tuple[int, str | None], Trial] = {}
+
+    def prepare(build: tuple[int, str | None], company: int) -> None:
+        trials[build] = bench.prepare(*build, company)
+
+    if crew.width > 1 and not bench.plan.options.metric and not bench.plan.options.allow_network:
+        for first in range(0, len(distinct), crew.width):
+            crew.side_by_side([partial(prepare, build) for build in distinct[first : first + crew.width]])
+    return [trials.pop(build) if build in trials else bench.prepare(*build) for build in builds]
+
+
+def _tests(bench: BuildBench, candidate: int) -> dict[str, Outcome]:
+    runs, loaded = [run for one, run in bench.whole if run and one == candidate], bench.trials[candidate].loaded
+    names = dict.fromkeys(test for run in runs if run.session for test in run.session.tests)
+    bug = bench.bug
+    tallies = {test: Tally.of(bug.outcome(as_seen(run, test), loaded) for run in runs) for test in names}
+    return {test: tally.verdict or Outcome.SKIP for test, tally in tallies.items()}
 
 
 def _check(bench: BuildBench, point: str, candidate: int) -> Checked:
@@ -70,8 +102,11 @@ def _check(bench: BuildBench, point: str, candidate: int) -> Checked:
         outcome, detail = Outcome.SKIP, f"needs a GPU: {detail}"
     elif last and bench.plan.options.metric and (value := value_of(last)) is not None:
         detail = f"metric {value:g} {detail}".strip()
+    if tests := _tests(bench, candidate):
+        counts = ", ".join(f"{number} {kind}" for kind, number in Counter(tests.values()).items())
+        detail = f"tests: {counts}. {detail}".strip() if len(tests) > 1 else detail
     pins = trial.lock.pins.values() if trial.lock else ()
     packages = bench.workshop.inherited_versions | {pin.name: pin.version for pin in pins}
     return Checked(
-        point, trial.version, outcome, len(trial.runs), detail, packages, last.tail if last else "", trial.loaded
+        point, trial.version, outcome, len(trial.runs), detail, packages, last.tail if last else "", trial.loaded, tests
     )

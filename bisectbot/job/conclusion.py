@@ -21,6 +21,7 @@ class Conclusion:
     finding: Finding
     boundary: Boundary | None = None
     trail: Trail | None = None
+    newest: int | None = None
 
     @property
     def fix(self) -> bool:

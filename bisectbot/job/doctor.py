@@ -17,6 +17,7 @@ from bisectbot.machine.gpu import visible_gpus
 from bisectbot.machine.pythons import available_pythons, inherit_from
 from bisectbot.machine.workspace import cache_root
 from bisectbot.options import Options, gather
+from bisectbot.sandbox.choice import choose_sandbox
 from bisectbot.timeline import cuda, http
 from bisectbot.timeline.catalog import Catalog, in_parallel
 from bisectbot.timeline.stacks import load_stacks
@@ -42,7 +43,7 @@ def examine(given: Mapping[str, object]) -> list[Symptom]:
         "GPU": _gpu,
         "Pythons": partial(_pythons, options),
         "stacks": lambda: ("ok", ", ".join(load_stacks(options.envs))),
-        "sandbox": lambda: ("warning", "none: a repro runs with your rights, so run only scripts that you trust"),
+        "sandbox": partial(_sandbox, options),
         "disk": partial(_disk, options),
         **dict(_indexes(options)),
     }
@@ -81,6 +82,13 @@ def _pythons(options: Options) -> tuple[State, str]:
     pythons = sorted(available_pythons(options.offline), key=lambda python: python.version)
     more = "; uv may fetch others" if any(python.path is None for python in pythons) else ""
     return "ok", ", ".join(str(python) for python in pythons if python.path) + more
+
+
+def _sandbox(options: Options) -> tuple[State, str]:
+    sandbox = choose_sandbox(options.sandbox or "auto", False, cache_root(options.cache_dir).resolve())
+    if sandbox.confines:
+        return "ok", sandbox.name + (", as an unprivileged user" if sandbox.user else "")
+    return "warning", f"none, so a repro runs with your rights: {sandbox.why_none or 'it is switched off'}"
 
 
 def _disk(options: Options) -> tuple[State, str]:

@@ -31,7 +31,19 @@ def explain(found: Conclusion) -> Answer:
         Ending.UNCONFIRMED: _unconfirmed,
     }
     status, summary, notes = answers[found.finding.ending](found)
-    return status, summary, list(dict.fromkeys([*notes, *caveats(found)]))
+    return status, summary, list(dict.fromkeys([*notes, *_of_the_test(found), *_of_the_newest(found), *caveats(found)]))
+
+
+def _of_the_test(found: Conclusion) -> Iterator[str]:
+    if found.bench.test:
+        yield f"The test is {quote(found.bench.test)}."
+
+
+def _of_the_newest(found: Conclusion) -> Iterator[str]:
+    if (newest := found.newest) is not None:
+        said = {Outcome.FAIL: "still fails", Outcome.PASS: "passes"}.get(found.verdict(newest) or Outcome.SKIP)
+        problem = "fails in another way" if found.verdict(newest) is Outcome.OTHER else "cannot be tested"
+        yield f"The newest build, {found.name(newest)}, {said or f'{problem}: {_shown(found, newest)}'}."
 
 
 def _lead(found: Conclusion, candidate: int | None) -> str:

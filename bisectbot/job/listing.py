@@ -35,7 +35,7 @@ class Listing:
 
 def list_builds(repro: str | None, given: Mapping[str, object], listener: Listener) -> Listing:
     with machine_faults(), Commons() as commons:
-        request = read_request(repro, given)
+        request = read_request(repro, given, commons)
         if not request.options.good:
             raise InputError("Listing builds needs the start of a range: add --good.")
         plan = Plan(request, listener, commons)

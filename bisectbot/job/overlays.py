@@ -36,7 +36,7 @@ class Overlays:
             self.history.prefetch(self.sources.ends[side].commit, sha, self.sources.paths)
             label = f"{self.package} at {sha[:10]} over {self.sources.wheels[side].version}"
             laid = replace(lock, overlay=Overlay(files, self.history.read))
-            trial = self.bench.workshop.prepare_lock(label, laid, self.bench.voice(label))
+            trial = self.bench.prepare_lock(label, laid)
             self.tried[key] = sha, self.bench.add(trial, aside=True)
         return self.tried[key][1] if key in self.tried else None
 

@@ -1,66 +1,100 @@
 """What the user asked for, checked as far as it can be without the network."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from bisectbot.errors import InputError
+from bisectbot.errors import InputError, Unmet
+from bisectbot.job.commons import Commons
+from bisectbot.machine.gpu import gpu_names, visible_gpus
 from bisectbot.machine.pythons import Inherited, Python, find_python, inherit_from
 from bisectbot.options import Options, gather
 from bisectbot.repro.header import Header, read_header
-from bisectbot.repro.script import Script, load_script
+from bisectbot.repro.repro import Repro, load_repro
 from bisectbot.repro.source import read_source
 from bisectbot.timeline.needs import is_held
 from bisectbot.timeline.points import parse_point
 from bisectbot.timeline.stacks import Stacks, default_lead, load_stacks
+from bisectbot.words import count
 
 
 @dataclass(frozen=True)
 class Request:
     options: Options
     header: Header
-    script: Script | None
+    script: Repro | None
     stacks: Stacks
     lead: str
     python: Python | None
     inherited: Inherited | None
     stated: tuple[Requirement, ...]
     """From `--with`, the header, and the extras of `--package`."""
-
-    def with_modules(self, installed: Collection[str]) -> Script | None:
-        """The repro read again, now that more modules are known to come from the venv."""
-        if not self.script or not self.script.siblings:
-            return self.script
-        return load_script(self.script.path, self.script.source, installed, self.python.path if self.python else None)
+    with_modules: Callable[[Collection[str]], Repro | None]
+    """Reads the repro again, once more modules are known to come from the venv."""
 
 
-def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, object]) -> Request:
-    path = None if repro is None else Path(repro)
+def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, object], commons: Commons) -> Request:
+    path, selector = _split_test_id(repro)
     source = read_source(path) if path else ""
     header = read_header(source, str(path))
     options = gather(given, header.options)
     for text in filter(None, (options.good, options.bad)):
         parse_point(text)
-    stacks = load_stacks(options.envs)
-    python = find_python(options.python, options.offline) if options.python else None
-    base = inherit_from(options.inherit).python if options.inherit else None
-    if base and python and str(base) != str(python):
-        raise InputError(f"Python {python} was asked for, but the interpreter to inherit from is {base}.")
-    python = base or python
-    script = load_script(path, source, stack_modules(stacks), python.path if python else None) if path else None
-    imports = script.imports if script else {}
+    stacks = commons.once(("stacks", options.envs), lambda: load_stacks(options.envs))
+    python = _python(options, commons)
+    load = partial(load_repro, path, source, selector, options, python=python.path if python else None)
+    script = load(stack_modules(stacks)) if path or options.cmd else None
+    imports = tuple(script.imports) if script else ()
     lead = (options.package or "").partition("[")[0] or default_lead(stacks, imports)
     if any(wanted.name == lead and is_held(wanted) for wanted in options.with_):
         raise InputError(f"{lead} is the package being searched, so it cannot be held. Name another with --package.")
-    inherited = inherit_from(options.inherit, imports) if options.inherit else None
     given_names = {wanted.name for wanted in options.with_}
     stated = [*options.with_, *(one for one in header.dependencies if one.name not in given_names)]
     stated += [Requirement(options.package)] if options.package and "[" in options.package else []
-    return Request(options, header, script, stacks, lead, python, inherited, tuple(stated))
+
+    def with_modules(installed: Collection[str]) -> Repro | None:
+        plain = not script or (script.script and not script.script.siblings and not script.command)
+        return script if plain else load(installed)
+
+    inherited = _inherited(options, imports, commons)
+    return Request(options, header, script, stacks, lead, python, inherited, tuple(stated), with_modules)
+
+
+def check_runnable(request: Request, commons: Commons) -> None:
+    if not request.script:
+        raise InputError("Give a script to run, or --cmd COMMAND.")
+    if (wanted := request.options.gpus or 0) > (have := len(usable_gpus(commons))):
+        raise Unmet(f"The repro needs {count(wanted, 'GPU')} for each run, and this machine offers {have or 'none'}.")
+
+
+def usable_gpus(commons: Commons) -> dict[str, str]:
+    return commons.once("GPU names", lambda: gpu_names(visible_gpus()))
 
 
 def stack_modules(stacks: Stacks) -> set[str]:
     return {module for stack in stacks.values() for module in stack.imports}
+
+
+def _split_test_id(repro: str | os.PathLike[str] | None) -> tuple[Path | None, str]:
+    if repro is None:
+        return None, ""
+    file, colons, rest = str(repro).partition(".py::")
+    return (Path(f"{file}.py"), f"::{rest}") if colons and not os.access(repro, os.F_OK) else (Path(repro), "")
+
+
+def _python(options: Options, commons: Commons) -> Python | None:
+    asked, offline = options.python, options.offline
+    python = commons.once(("python", asked, offline), lambda: find_python(asked, offline) if asked else None)
+    base = inherited.python if (inherited := _inherited(options, (), commons)) else None
+    if base and python and str(base) != str(python):
+        raise InputError(f"Python {python} was asked for, but the interpreter to inherit from is {base}.")
+    return base or python
+
+
+def _inherited(options: Options, modules: tuple[str, ...], commons: Commons) -> Inherited | None:
+    base = options.inherit
+    return commons.once(("inherit", base, frozenset(modules)), lambda: inherit_from(base, modules)) if base else None

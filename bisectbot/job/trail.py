@@ -21,6 +21,7 @@ from bisectbot.venvs.contents import Origin, python_files
 from bisectbot.words import count, plain, shorten
 
 _FILES_NAMED = 50
+_FORGE = re.compile(r"https://(github\.com|gitlab\.com|codeberg\.org)/[\w.-]+/[\w.-]+")
 _WHY_NO_COMMIT = {
     Ends.STAYED: "The Python files of {} alone do not carry the change, so the cause is native code or a dependency.",
     Ends.MIXED: "The Python files of {} carry the change on one wheel only, so native code or a dependency has a part.",
@@ -79,7 +80,10 @@ class Trail:
 
     def _published(self, package: str) -> str | None:
         stack = stack_for(self.boundary.bench.pairer.stacks, package)
-        return stack.repository or _origin(self._trials()[1], package).repository
+        stated = _origin(self._trials()[1], package).repository
+        # A stranger chooses the package, and with it the address in its metadata.
+        distrusted = self.boundary.bench.plan.options.untrusted and not _FORGE.fullmatch(stated or "")
+        return stack.repository or (None if distrusted else stated)
 
     def _web(self, package: str) -> str | None:
         return web_address(self._repository(package)) or web_address(self._published(package))

@@ -1,30 +1,20 @@
 """Builds made ready to run, and the workshop that readies them."""
 
-import contextlib
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from bisectbot.errors import Untestable
-from bisectbot.job.plan import Plan
-from bisectbot.machine.process import free_memory
-from bisectbot.machine.workspace import cache_root, workspace
 from bisectbot.probe import wants
-from bisectbot.probe.lab import Lab
-from bisectbot.probe.launcher import Launcher, site_files, telling_variables
+from bisectbot.probe.lab import Lab, Order
 from bisectbot.probe.outcome import failure_of
 from bisectbot.probe.run import Run
-from bisectbot.probe.runlog import Load, RunLog
+from bisectbot.probe.runlog import Load
 from bisectbot.timeline.builds import Build
 from bisectbot.timeline.pairing import Pairer, Pairing
 from bisectbot.timeline.stacks import TORCH
 from bisectbot.venvs.lock import Lock
 from bisectbot.venvs.resolve import Resolver
-from bisectbot.venvs.stock import Say, open_stock
 from bisectbot.words import quote
-
-_MEMORY_SHARE = 0.8
 
 
 @dataclass
@@ -50,13 +40,13 @@ class Workshop:
     resolver: Resolver
     inherited_versions: dict[str, str]
 
-    def prepare(self, build: Build, pairer: Pairer, voice: Callable[[str], Say]) -> Trial:
+    def prepare(self, build: Build, pairer: Pairer, order: Callable[[str], Order]) -> Trial:
         """The first pairing that loads. If none does, the likeliest: its import error may be the bug."""
         first: Trial | None = None
         try:
-            voice(str(build.version))("resolve", "")
+            order(str(build.version)).say("resolve", "")
             for pairing in pairer.pairings(build):
-                trial = self._try(pairing, voice(str(pairing.lead.version)))
+                trial = self._try(pairing, order(str(pairing.lead.version)))
                 if trial.loaded:
                     if first:
                         trial.notes.append(_neighbour_note(first, trial))
@@ -70,18 +60,17 @@ class Workshop:
         assert first
         return first
 
-    def prepare_lock(self, version: str, lock: Lock, say: Say) -> Trial:
+    def prepare_lock(self, lock: Lock, order: Order) -> Trial:
         try:
-            return Trial(version, None, lock, self.lab.load(lock, say), notes=list(lock.notes))
+            return Trial(order.version, None, lock, self.lab.load(lock, order), notes=list(lock.notes))
         except Untestable as error:
-            return Trial(version, obstacle=str(error))
+            return Trial(order.version, obstacle=str(error))
 
-    def _try(self, pairing: Pairing, say: Say) -> Trial:
-        version = str(pairing.lead.version)
+    def _try(self, pairing: Pairing, order: Order) -> Trial:
         try:
-            trial = self.prepare_lock(version, self.resolver.lock(pairing), say)
+            trial = self.prepare_lock(self.resolver.lock(pairing), order)
         except Untestable as error:
-            trial = Trial(version, obstacle=str(error))
+            trial = Trial(order.version, obstacle=str(error))
         trial.pairing = pairing
         trial.notes += pairing.warnings
         return trial
@@ -99,33 +88,3 @@ def _neighbour_note(first: Trial, chosen: Trial) -> str:
     failure = first.load and failure_of(first.load.run)
     reason = quote(failure.summary, 120) if failure else first.obstacle
     return f"{chosen.version} did not work with torch {tried} ({reason}), so it ran with {taken}."
-
-
-@contextlib.contextmanager
-def open_workshop(plan: Plan, pairer: Pairer) -> Iterator[Workshop]:
-    options, script, inherited = plan.options, plan.script, plan.request.inherited
-    assert script
-    cache, gpus = cache_root(options.cache_dir).resolve(), pairer.preference.gpus
-    pattern = options.fail_on or options.metric
-    # All that could change a verdict, other than the venv. The points are not part of it.
-    experiment = {
-        "script": [script.digest, script.path.name, options.args],
-        "bug": [options.fail_on and options.fail_on.pattern, options.metric and options.metric.pattern],
-        "judging": [options.any_failure, options.steady, options.timeout, options.memory_limit],
-        "wanted": [options.cuda, sorted(map(str, pairer.needs.requirements))],
-        "gpus": list(map(str, gpus)),
-        "variables": telling_variables(script),
-        "inherited": inherited and [inherited.sites, inherited.packages],
-    }
-    log = RunLog(cache / "runs", experiment, options.fresh)
-    with (
-        open_stock(options, plan.catalog.pypi_url, inherited, site_files()) as stock,
-        workspace(Path(tempfile.gettempdir())) as scratch,
-    ):
-        sites = inherited.sites if inherited else ()
-        memory = options.memory_limit or _MEMORY_SHARE * free_memory()
-        launcher = Launcher(
-            script, options.args, plan.installed_modules, sites, pattern, memory, scratch, log.keep_output
-        )
-        lab = Lab(stock, launcher, log, gpus, timed=bool(options.metric))
-        yield Workshop(lab, Resolver(stock.uv, pairer), dict(pairer.needs.inherited))

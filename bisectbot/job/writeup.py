@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
+from bisectbot.job.bench import BuildBench
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.explain import explain
 from bisectbot.probe.outcome import failure_of, value_of
-from bisectbot.probe.run import Run
 from bisectbot.probe.sameness import same_failure
 from bisectbot.probe.signature import Signature
 from bisectbot.report.result import Change, Failure, Mark, MetricChange, Result, RunRecord, Side, Stretch
@@ -35,7 +35,7 @@ def write_up(found: Conclusion) -> Result:
         suspects=tuple(map(found.name, (*finding.between, sides[1]))) if sides else (),
         confidence=round(finding.confidence, 4) if sides else 0.0,
         blame=boundary.blame.carriers if boundary and boundary.blame else (),
-        runs=tuple(_record(found, one, run) for one, run in bench.order if one not in bench.aside),
+        runs=run_records(bench, found),
         commits=tuple(trail.commits) if trail else (),
         commit_found=bool(trail and trail.shown),
         compare=trail.compare if trail else {},
@@ -54,6 +54,9 @@ def write_up(found: Conclusion) -> Result:
         swaps=tuple(boundary.swaps) if boundary else (),
         timeline=tuple(Mark(found.name(one), found.verdict(one), _level(found, one)) for one in timeline),
         logs=str(bench.workshop.lab.log.folder),
+        sandbox=bench.workshop.lab.launcher.sandbox.name,
+        newest=None if found.newest is None else Mark(found.name(found.newest), found.verdict(found.newest)),
+        test=bench.test,
     )
 
 
@@ -71,16 +74,20 @@ def _side(found: Conclusion, candidate: int, folder: str) -> Side:
     )
 
 
-def _record(found: Conclusion, candidate: int, run: Run | None) -> RunRecord:
-    bench = found.bench
-    outcome, value = bench.outcome(candidate, run, bench.bug), None
-    if found.meter and run:
-        value = value_of(run)
-        outcome = (
-            found.verdict(candidate) if value is not None else found.meter.gauge.obstacle(candidate)
-        ) or Outcome.OTHER
-    seconds, log = (run.seconds, run.log) if run else (0.0, None)
-    return RunRecord(found.name(candidate), outcome, seconds, bench.describe(candidate, run), value, log)
+def run_records(bench: BuildBench, found: Conclusion | None = None) -> tuple[RunRecord, ...]:
+    """A metric's runs take their outcomes from `found`."""
+    records = []
+    for candidate, run in bench.order:
+        outcome, value = bench.outcome(candidate, run, bench.bug), None
+        if found and found.meter and run:
+            value = value_of(run)
+            judged = found.meter.gauge.obstacle(candidate) if value is None else found.verdict(candidate)
+            outcome = judged or Outcome.OTHER
+        seconds, log = (run.seconds, run.log) if run else (0.0, None)
+        if candidate not in bench.aside:
+            version = bench.trials[candidate].version
+            records.append(RunRecord(version, outcome, seconds, bench.describe(candidate, run), value, log))
+    return tuple(records)
 
 
 def _failures(found: Conclusion) -> list[Failure]:

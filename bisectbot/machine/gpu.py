@@ -3,7 +3,9 @@
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,27 @@ def visible_gpus() -> tuple[Gpu, ...]:
     )
 
 
-def memory_taken() -> float:
+def gpu_names(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """Each GPU's name for CUDA, with its UUID. Only those like the first count: a verdict may depend on the model."""
+    chosen = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
+    names = list(takewhile(lambda name: name and not name.startswith("-"), chosen))
+    rows = [row for row in _query("index,uuid") if len(row) == 2 and row[1].startswith("GPU-")] if gpus else []
+    uuids = {row[0]: row[1] for row in rows}
+    if len(set(gpus)) > 1 and len(rows) == len(gpus):
+        # By UUID, since CUDA numbers unlike GPUs in another order than nvidia-smi.
+        return {row[1]: row[1] for row, gpu in zip(rows, gpus, strict=True) if gpu == gpus[0]}
+    return {name: uuids.get(name, name) for name in names or map(str, range(len(gpus)))}
+
+
+def memory_taken(among: Sequence[str] | None) -> float:
     """The largest share of a visible GPU's memory that is in use."""
-    rows = [row for row in _query("memory.used,memory.total") if len(row) == 2 and "".join(row).isdecimal()]
+    rows = [row for row in _query("memory.used,memory.total", among) if len(row) == 2 and "".join(row).isdecimal()]
     return max((int(used) / max(int(total), 1) for used, total in rows), default=0.0)
 
 
-def _query(columns: str) -> list[list[str]]:
+def _query(columns: str, among: Sequence[str] | None = None) -> list[list[str]]:
     command = ["nvidia-smi", f"--query-gpu={columns}", "--format=csv,noheader,nounits"]
-    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+    if (chosen := ",".join(among) if among else os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         if chosen.strip() in ("", "-1"):
             return []
         if "MIG" not in chosen:

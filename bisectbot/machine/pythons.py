@@ -65,6 +65,8 @@ class Inherited:
     sites: tuple[str, ...]
     packages: Mapping[str, str]
     modules: frozenset[str]
+    paths: tuple[str, ...] = ()
+    """All that it imports from, editable installs included."""
 
 
 def available_pythons(offline: bool) -> list[Python]:
@@ -97,7 +99,9 @@ def inherit_from(request: str, modules: Collection[str] = ()) -> Inherited:
     path = _executable(request, "--inherit")
     facts = _survey(path, modules)
     packages = {str(canonicalize_name(name)): version for name, version in facts["packages"].items()}
-    return Inherited(_python(path, facts), tuple(facts["sites"]), packages, frozenset(facts["modules"]))
+    return Inherited(
+        _python(path, facts), tuple(facts["sites"]), packages, frozenset(facts["modules"]), tuple(facts["paths"])
+    )
 
 
 def _python(path: Path, facts: Mapping[str, Any]) -> Python:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import warnings
 from collections.abc import Callable
 from datetime import date
 from pathlib import Path
@@ -116,13 +117,12 @@ def as_size(value: object) -> int:
 
 
 def as_pattern(value: object) -> re.Pattern[str]:
-    try:
-        pattern = re.compile(as_text(value), re.MULTILINE)
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"is not a regular expression ({error})") from None
-    if pattern.search(""):
-        raise ValueError("matches even an empty output")
-    return pattern
+    from bisectbot.machine.pattern import check_pattern  # `--help` should not pay for subprocess.
+
+    check_pattern(text := as_text(value))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return re.compile(text, re.MULTILINE)
 
 
 def as_metric(value: object) -> re.Pattern[str]:

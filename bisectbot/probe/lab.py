@@ -1,26 +1,51 @@
-"""Runs on demand: from the log when it has them, else from a venv that is made when first needed."""
+"""Runs on demand: from the log when it has them, else from a venv that is borrowed for the purpose."""
 
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import tenacity
 
 from bisectbot.errors import MachineError
 from bisectbot.machine import gpu
+from bisectbot.machine.leases import Leases
+from bisectbot.machine.process import Abandoned
 from bisectbot.machine.workspace import turn
 from bisectbot.probe import wants
-from bisectbot.probe.launcher import Launcher
+from bisectbot.probe.launcher import Launched, Launcher, Share
 from bisectbot.probe.run import Run
 from bisectbot.probe.runlog import Load, RunLog
 from bisectbot.probe.signature import signature_of
+from bisectbot.probe.tests import as_seen, failing_tests
 from bisectbot.venvs.lock import Lock
 from bisectbot.venvs.stock import Say, Stock
 from bisectbot.venvs.venv import Venv
 from bisectbot.words import quote
 
 _TAKEN_BY_OTHERS = 0.25
+_TRIES_BEFORE_SAYING = 20
+_IMPORTED = Run(0, None, 0.0, (), "", (), "")
+
+
+class Crowded(Exception):
+    """A run outgrew its share of the machine, and must be made alone."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to run a venv for."""
+
+    version: str
+    timeout: float
+    say: Say
+    company: int = 1
+    """How many runs share the machine."""
+    fair: bool = True
+    """Its timeout holds even in company."""
+    vet: Callable[[Run], None] | None = None
+    """Raises if the run shows a mistake of the user's, so that it is not logged."""
 
 
 @dataclass
@@ -28,58 +53,88 @@ class Lab:
     stock: Stock
     launcher: Launcher
     log: RunLog
-    gpus: Sequence[gpu.Gpu]
+    leases: Leases
+    memory: float
+    memory_for_each: bool
+    """The limit is one run's, and not to be divided among those that go side by side."""
     timed: bool
-    reused: int = 0
-    _imported: dict[str, str] = field(default_factory=dict)
-    _handed_out: Counter[str] = field(default_factory=Counter)
+    warms_up: bool
+    """A venv's slow first start must not fall on the repro, since its time counts."""
+    stop: threading.Event = field(default_factory=threading.Event)
+    _warm: set[str] = field(default_factory=set)
 
-    def load(self, lock: Lock, say: Say) -> Load:
+    def load(self, lock: Lock, order: Order) -> Load:
+        """Whether the stack imports. Where it can, this makes the first run, which usually shows that it does."""
         if lock.key not in self.log.loads:
             started = time.monotonic()
-            with self.stock.lend(lock, say) as venv:
-                run = self._import(venv, lock, say)
-            load = Load(run, round(time.monotonic() - started, 3), venv.requires, venv.origins)
+            with self.stock.lend(lock, order.say) as venv:
+                seconds = time.monotonic() - started
+                first = None if self.warms_up else self._run(venv, order)
+                shown = first and first.modules >= set(lock.modules)
+                run = _IMPORTED if shown else self._import(venv, lock, order)
+            load = Load(run, round(seconds + run.seconds, 3), venv.requires, venv.origins)
             self.log.add_load(lock.key, {name: pin.version for name, pin in lock.pins.items()}, load)
+            if first:
+                self.log.add_run(lock.key, order.version, first.run)
         return self.log.loads[lock.key]
 
-    def run(self, lock: Lock, version: str, timeout: float, say: Say) -> Run:
-        """The next run in this environment that this job has not seen."""
-        stored = self.log.runs[lock.key]
-        while self._handed_out[lock.key] < len(stored):
-            run = stored[self._handed_out[lock.key]]
-            self._handed_out[lock.key] += 1
-            if run.stopped != "time" or run.seconds >= timeout - 0.01:
-                self.reused += 1
-                return run
-        with self.stock.lend(lock, say) as venv:
-            if self._imported.get(lock.venv_key) != lock.key:
-                self._import(venv, lock, say)
-            say("run", "")
-            run = self._trusted(lambda: self.launcher.run(venv, timeout), version, alone=self.timed)
-        self.log.add_run(lock.key, version, run)
-        self._handed_out[lock.key] += 1
-        return run
+    def unseen(self, lock: Lock, timeout: float, seen: Counter[str]) -> list[int]:
+        """The places of the logged runs that a reader has yet to see, but for those cut off too soon."""
+        stored = list(enumerate(self.log.runs[lock.key]))[seen[lock.key] :]
+        return [place for place, run in stored if run.stopped != "time" or run.seconds >= timeout - 0.01]
 
-    def _import(self, venv: Venv, lock: Lock, say: Say) -> Run:
-        """Import the stack, which also spares the repro the cost of compiling it."""
-        self._imported[lock.venv_key] = lock.key
-        say("load", ", ".join(lock.modules))
-        return self._trusted(lambda: self.launcher.load(venv, lock.modules), "the import check", alone=False)
+    def next_run(self, lock: Lock, order: Order, seen: Counter[str]) -> Run:
+        while not (places := self.unseen(lock, order.timeout, seen)):
+            self.add_run(lock, order)
+        seen[lock.key] = places[0] + 1
+        return self.log.runs[lock.key][places[0]]
 
-    def _trusted(self, launch: Callable[[], Run], what: str, alone: bool) -> Run:
+    def add_run(self, lock: Lock, order: Order) -> None:
+        with self.stock.lend(lock, order.say) as venv:
+            if self.warms_up and lock.key not in self._warm:
+                self._import(venv, lock, order)
+            self.log.add_run(lock.key, order.version, self._run(venv, order).run)
+
+    def _run(self, venv: Venv, order: Order) -> Launched:
+        order.say("run", "")
+        launched = self._trusted(lambda share: self.launcher.run(venv, share), order, alone=self.timed)
+        if order.vet:
+            order.vet(launched.run)
+        self.stock.compile(venv, launched.files)
+        return launched
+
+    def _import(self, venv: Venv, lock: Lock, order: Order) -> Run:
+        self._warm.add(lock.key)
+        order.say("load", ", ".join(lock.modules))
+        check = replace(order, version="the import check")
+        launched = self._trusted(lambda share: self.launcher.load(venv, lock.modules, share), check, alone=False)
+        self.stock.compile(venv, launched.files)
+        return launched.run
+
+    def _trusted(self, launch: Callable[[Share], Launched], order: Order, alone: bool) -> Launched:
         """A run that the machine's own trouble did not spoil."""
 
-        def attempt() -> Run:
-            with turn(alone):
-                run = launch()
-            if trouble := self._trouble(run):
-                signature = signature_of(run)
-                raise MachineError(
-                    f"{trouble} while running {what}: {quote(signature.summary if signature else '')}. "
-                    "Nothing was recorded about that build; run the command again to go on."
-                )
-            return run
+        def waiting(tries: int) -> None:
+            if self.stop.is_set():
+                raise Abandoned
+            if tries == _TRIES_BEFORE_SAYING:
+                order.say("wait", "a GPU that another run has")
+
+        def attempt() -> Launched:
+            with self.leases.lease(waiting) as gpus, turn(alone):
+                memory = self.memory if self.memory_for_each else self.memory / order.company
+                launched = launch(Share(order.timeout, memory, gpus, self.stop))
+                unfair = {"memory": memory < self.memory, "time": order.company > 1 and not order.fair}
+                if launched.run.stopped and unfair[launched.run.stopped]:
+                    raise Crowded
+                for run in (launched.run, *(as_seen(launched.run, test) for test in failing_tests(launched.run))):
+                    if trouble := _trouble(run, gpus):
+                        said = signature.summary if (signature := signature_of(run)) else ""
+                        raise MachineError(
+                            f"{trouble} while running {order.version}: {quote(said)}. "
+                            "Nothing was recorded about that build; run the command again to go on."
+                        )
+            return launched
 
         return tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(MachineError),
@@ -88,11 +143,12 @@ class Lab:
             reraise=True,
         )(attempt)
 
-    def _trouble(self, run: Run) -> str | None:
-        if wants.disk_full(run):
-            return "The disk filled up"
-        if wants.gpu_busy(run) or (wants.out_of_gpu_memory(run) and gpu.memory_taken() > _TAKEN_BY_OTHERS):
-            return "The GPU was busy"
-        if self.gpus and wants.lacks_gpu(run) and not wants.wrong_driver(run):
-            return "The GPU could not be used"
-        return None
+
+def _trouble(run: Run, gpus: list[str] | None) -> str | None:
+    if wants.disk_full(run):
+        return "The disk filled up"
+    if wants.gpu_busy(run) or (wants.out_of_gpu_memory(run) and gpu.memory_taken(gpus) > _TAKEN_BY_OTHERS):
+        return "The GPU was busy"
+    if gpus and wants.lacks_gpu(run) and not wants.wrong_driver(run):
+        return "The GPU could not be used"
+    return None

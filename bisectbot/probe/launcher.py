@@ -1,52 +1,36 @@
-"""Running a script in a venv as its author did, but with nothing left over from any other run."""
+"""Running a repro in a venv as its author did, but confined, and with nothing left over from any other run."""
 
-import getpass
-import math
-import os
+import contextlib
 import re
 import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import distributions
 from pathlib import Path
 
-from bisectbot.machine.process import run_tree
+from bisectbot.errors import InputError
+from bisectbot.machine.pattern import BadPattern, searching
+from bisectbot.machine.process import Setup, run_tree
+from bisectbot.machine.pythons import Inherited
 from bisectbot.machine.workspace import remove_tree
 from bisectbot.probe import hook
+from bisectbot.probe.notes import read_file
 from bisectbot.probe.output import Output
+from bisectbot.probe.reading import read_run
+from bisectbot.probe.room import Room
 from bisectbot.probe.run import Run
-from bisectbot.probe.tracebacks import Sources, ending_chain
-from bisectbot.repro.script import Script
+from bisectbot.probe.tracebacks import Sources
+from bisectbot.repro.repro import Repro, Staged
+from bisectbot.sandbox import system
+from bisectbot.sandbox.choice import Sandbox
+from bisectbot.sandbox.policy import Policy
 from bisectbot.venvs.venv import Venv
-from bisectbot.words import plain
+from bisectbot.words import quote
 
-# Each defaults to a place under the run's own home or temporary folder once it is unset.
-_CACHES = (
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "TRITON_HOME",
-    "TORCH_EXTENSIONS_DIR",
-    "PYTORCH_KERNEL_CACHE_PATH",
-    "CUDA_CACHE_PATH",
-    "XDG_CACHE_HOME",
-)
-_REPLACED = ("HOME", "TMPDIR", "TMP", "TEMP", "PWD", "OLDPWD", "VIRTUAL_ENV", "CONDA_PREFIX")
-# These would change what is imported, or switch asserts off.
-_PYTHON = re.compile(r"PYTHON(PATH|HOME|STARTUP|INSPECT|OPTIMIZE|SAFEPATH|USERBASE|DONTWRITEBYTECODE|PYCACHEPREFIX)")
-_TELLING = re.compile(r"(PY)?TORCH|PYTHON|CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|TRITON|TRT|TENSORRT|OMP_|MKL_|ATEN_|LD_")
 _LOAD_SECONDS = 600
-
-
-def passed_variables() -> dict[str, str]:
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name not in (*_CACHES, *_REPLACED) and not _PYTHON.fullmatch(name) and not name.startswith("BISECTBOT_")
-    }
-
-
-def telling_variables(script: Script) -> dict[str, str]:
-    """Those of the passed variables that may change a verdict."""
-    return {name: value for name, value in passed_variables().items() if _TELLING.match(name) or script.mentions(name)}
+_PLUGIN = "_bisectbot_pytest"
 
 
 def site_files() -> dict[str, str]:
@@ -54,77 +38,103 @@ def site_files() -> dict[str, str]:
     return {
         "_bisectbot_hook.py": Path(hook.__file__).read_text(),
         "_bisectbot_hook.pth": "import _bisectbot_hook; _bisectbot_hook.install()\n",
+        f"{_PLUGIN}.py": Path(hook.__file__).with_name("pytest_plugin.py").read_text(),
     }
 
 
 @dataclass(frozen=True)
+class Share:
+    """One run's share of the machine."""
+
+    timeout: float
+    memory: float
+    gpus: Sequence[str] | None
+    stop: threading.Event
+
+
+@dataclass(frozen=True)
+class Launched:
+    run: Run
+    modules: frozenset[str]
+    """The stack's modules that it imported to the end."""
+    files: tuple[str, ...]
+    """All that it imported from the venv, by path from site-packages."""
+
+
+@dataclass(frozen=True)
 class Launcher:
-    script: Script
-    args: Sequence[str]
+    repro: Repro
     installed: Collection[str]
     """Modules that must come from the venv."""
-    inherited_sites: Sequence[str]
+    inherited: Inherited | None
     pattern: re.Pattern[str] | None
-    memory: float
+    sandbox: Sandbox
+    tasks: int
+    downloads: Path | None
+    """Where the model hubs keep their files. It is given exactly when the network is allowed."""
+    passed: Mapping[str, str]
+    asked: Mapping[str, str]
     scratch: Path
     keep: Callable[[bytes], str]
     """Stores a run's output, and returns the file's name."""
 
-    def run(self, venv: Venv, timeout: float) -> Run:
-        def command(folder: Path) -> list[str]:
-            return [str(self.script.stage(folder, self.installed)), *self.args]
-
-        return self._launch(venv, command, timeout, self.pattern, self.memory)
-
-    def load(self, venv: Venv, modules: Sequence[str]) -> Run:
-        """Import the stack, and only that."""
-        code = "\n".join(f"import {module}" for module in modules)
-        return self._launch(venv, lambda _: ["-c", code], _LOAD_SECONDS, None, math.inf)
-
-    def _launch(
-        self,
-        venv: Venv,
-        command: Callable[[Path], list[str]],
-        timeout: float,
-        pattern: re.Pattern[str] | None,
-        memory: float,
-    ) -> Run:
-        # Short names: a Unix socket under the temporary folder must fit in 108 bytes.
-        root = Path(tempfile.mkdtemp(prefix="", dir=self.scratch)).resolve()
+    def run(self, venv: Venv, share: Share) -> Launched:
         try:
-            for name in ("cwd", "home", "tmp"):
-                (root / name).mkdir()
-            output = Output(pattern)
-            arguments = [str(venv.python), *command(root / "src")]
-            ending = run_tree(arguments, root / "cwd", _environment(venv, root), output.write, timeout, memory)
-            kept = output.kept()
-            text = kept[-200_000:].decode(errors="replace")
-            sources = Sources(root / "src", [venv.site, *map(Path, self.inherited_sites)])
-            raised = ending.status is not None and ending.status > 0
-            chain = ending_chain(root / "report", ending.pid, text, sources) if raised else ()
-            tail = plain(text[-6000:]).replace(f"{root}/src/", "").replace(f"{venv.site}/", "")[-4000:]
-            seconds = round(ending.seconds, 3)
-            return Run(ending.status, ending.stopped, seconds, chain, tail, output.matches(), self.keep(kept))
+            with self._room() as room, contextlib.ExitStack() as held:
+                search = held.enter_context(searching(self.pattern.pattern)) if self.pattern else None
+                staged = self.repro.stage(room.root, venv.python, self.installed, self.sandbox.confines)
+                return self._launch(venv, room, staged, share, share.timeout, Output(search))
+        except BadPattern as error:
+            raise InputError(f"The pattern {quote(self.pattern.pattern if self.pattern else '')} {error}.") from None
+
+    def load(self, venv: Venv, modules: Sequence[str], share: Share) -> Launched:
+        """Import the stack, and only that."""
+        with self._room() as room:
+            command = [str(venv.python), "-c", "\n".join(f"import {module}" for module in modules)]
+            return self._launch(venv, room, Staged(command, room.root / "cwd"), share, _LOAD_SECONDS, Output(None))
+
+    @contextlib.contextmanager
+    def _room(self) -> Iterator[Room]:
+        # Short names: a Unix socket under the temporary folder must fit in 108 bytes.
+        room = Room(Path(tempfile.mkdtemp(prefix="", dir=self.scratch)).resolve())
+        try:
+            room.furnish(self.downloads)
+            yield room
         finally:
-            remove_tree(root)
+            remove_tree(room.root)
 
+    def _launch(self, venv: Venv, room: Room, staged: Staged, share: Share, timeout: float, output: Output) -> Launched:
+        env = room.variables(venv, self.passed, self.asked, share.gpus)
+        env[hook.MODULES_VARIABLE] = ",".join(sorted(self.installed))
+        if staged.by_shell:
+            env["PYTEST_PLUGINS"] = ",".join(filter(None, [env.get("PYTEST_PLUGINS"), _PLUGIN]))
+        readable = [venv.root, *system.python_paths(venv.interpreter), *staged.readable, *self._inherited_paths]
+        if self.inherited and (staged.by_shell or staged.setup):
+            readable.append(room.lend_programs(venv, self._inherited_programs))
+        writable = [*room.writable, *filter(None, [self.downloads])]
+        policy = Policy(readable, writable, bool(self.downloads), int(share.memory), self.tasks, room.root)
+        with self.sandbox.cage(policy) as cage, (room.root / "setup").open("wb") as log:
+            setup = Setup(staged.setup, log.fileno()) if staged.setup else None
+            ending = run_tree(
+                staged.command, staged.cwd, env, output.write, timeout, share.memory, share.stop, cage, setup
+            )
+        kept = read_file(room.root / "setup", 1 << 20) if ending.in_setup else output.kept()
+        sites = [venv.site, *map(Path, self.inherited.sites if self.inherited else ())]
+        sources = Sources([room.root / "src", room.root / "cwd"], sites)
+        run = read_run(ending, kept, room.report, sources, staged.by_shell, output.matches(), self.keep(kept))
+        imported = read_file(room.imported, hook.IMPORTED_BYTES).decode(errors="replace").split("\n")
+        files = tuple(dict.fromkeys(name for name in imported if name.endswith(".py")))
+        return Launched(run, frozenset(imported).difference(files), files)
 
-def _environment(venv: Venv, root: Path) -> Mapping[str, str]:
-    return {
-        "PYTHONFAULTHANDLER": "1",
-        "USER": _user(),
-        **passed_variables(),
-        "PATH": os.pathsep.join([str(venv.root / "bin"), *os.get_exec_path()]),
-        "VIRTUAL_ENV": str(venv.root),
-        "HOME": str(root / "home"),
-        "TMPDIR": str(root / "tmp"),
-        "PYTHONUNBUFFERED": "1",
-        hook.REPORT_VARIABLE: str(root / "report"),
-    }
+    @cached_property
+    def _inherited_paths(self) -> list[Path]:
+        if not self.inherited or not self.inherited.python.path:
+            return []
+        paths = [*map(Path, self.inherited.paths), *system.python_paths(self.inherited.python.path)]
+        return list(filter(system.is_narrow, paths))
 
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name, and Inductor needs one.
-        return "repro"
+    @cached_property
+    def _inherited_programs(self) -> dict[str, str]:
+        found = distributions(path=list(self.inherited.sites if self.inherited else ()))
+        points = (point for one in found for point in one.entry_points.select(group="console_scripts"))
+        return {point.name: point.value.partition("[")[0].strip() for point in points if "/" not in point.name}

@@ -6,13 +6,11 @@ import re
 from dataclasses import dataclass
 
 from bisectbot.probe import wants
-from bisectbot.probe.run import Run
+from bisectbot.probe.run import CANNOT_TEST, Run
 from bisectbot.probe.sameness import same_failure
 from bisectbot.probe.signature import Signature, signature_of
 from bisectbot.search.evidence import Outcome
 from bisectbot.words import shorten
-
-CANNOT_TEST = 125
 
 failure_of = functools.lru_cache(maxsize=2048)(signature_of)
 
@@ -40,6 +38,8 @@ class Bug:
         return crashed or any(same_failure(failure, known) for known in self.signatures)
 
     def outcome(self, run: Run, loaded: bool) -> Outcome:
+        if run.in_setup and not untestable(run):
+            return Outcome.OTHER if loaded else Outcome.SKIP
         if self.in_output and run.matches:
             return Outcome.FAIL
         if (failure := failure_of(run)) is None:
@@ -57,9 +57,9 @@ class Bug:
         if self.in_output and run.matches:
             return shorten(run.matches[0][0], 300)
         if run.status == CANNOT_TEST:
-            return f"the repro exited with {CANNOT_TEST}"
+            return shorten(run.untested, 300) or f"the repro exited with {CANNOT_TEST}"
         failure = failure_of(run)
-        return failure.summary if failure else ""
+        return ("in --setup: " * run.in_setup + failure.summary) if failure else ""
 
 
 def untestable(run: Run) -> bool:
@@ -69,7 +69,7 @@ def untestable(run: Run) -> bool:
 def distinct_failures(runs: list[Run]) -> tuple[Signature, ...]:
     found: list[Signature] = []
     for run in runs:
-        failure = failure_of(run)
+        failure = None if run.in_setup else failure_of(run)
         if failure and not untestable(run) and not any(same_failure(failure, known) for known in found):
             found.append(failure)
     return tuple(found)

@@ -1,10 +1,12 @@
 """What one run of a repro did, before anyone asks what it means."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from bisectbot.machine.process import Limit
 
+CANNOT_TEST = 125
 SCRIPT = "<repro>"
 """Stands for the script's folder in a frame's file."""
 
@@ -38,6 +40,24 @@ class Raised:
 
 
 @dataclass(frozen=True)
+class TestRun:
+    outcome: str
+    """`pass`, `fail`, `skip`, or `running` for one that never ended."""
+    chain: tuple[Raised, ...]
+    said: str
+
+
+@dataclass(frozen=True)
+class Session:
+    """What pytest did during a run."""
+
+    status: int | None
+    uncollected: str
+    """Why a file gave no tests."""
+    tests: Mapping[str, TestRun] = field(hash=False)
+
+
+@dataclass(frozen=True)
 class Run:
     status: int | None
     stopped: Limit | None
@@ -49,14 +69,27 @@ class Run:
     """For `--fail-on` or `--metric`: the first few matching lines, each with its group 1."""
     log: str
     """The output's file name."""
+    in_setup: bool = False
+    """It ended in the step before the repro."""
+    session: Session | None = None
+    untested: str = ""
+    """Why the test in question did not run."""
 
     @property
     def clean(self) -> bool:
         return self.status == 0
 
+    def to_json(self) -> dict[str, Any]:
+        optional = ("in_setup", "session", "untested")
+        return {key: value for key, value in asdict(self).items() if value or key not in optional}
+
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Run":
-        chain = tuple(
-            Raised(**{**link, "frames": tuple(Frame(**frame) for frame in link["frames"])}) for link in data["chain"]
-        )
-        return Run(**{**data, "chain": chain, "matches": tuple(map(tuple, data["matches"]))})
+        if session := data.get("session"):
+            tests = {name: TestRun(**{**one, "chain": _chain(one["chain"])}) for name, one in session["tests"].items()}
+            data = {**data, "session": Session(**{**session, "tests": tests})}
+        return Run(**{**data, "chain": _chain(data["chain"]), "matches": tuple(map(tuple, data["matches"]))})
+
+
+def _chain(links: list[dict[str, Any]]) -> tuple[Raised, ...]:
+    return tuple(Raised(**{**link, "frames": tuple(Frame(**frame) for frame in link["frames"])}) for link in links)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Mapping
@@ -38,10 +39,18 @@ class RunLog:
         self._file = self.folder / "runs.jsonl"
         self.loads: dict[str, Load] = {}
         self.runs: dict[str, list[Run]] = defaultdict(list)
+        self.versions: dict[str, None] = {}
+        """Those that earlier commands ran, in the order of their first runs."""
+        self._mutex = threading.Lock()
         if fresh:
             self._append({"kind": "fresh"})
         else:
             self._read()
+        self._earlier = {run.log for runs in self.runs.values() for run in runs}
+
+    def is_earlier(self, run: Run) -> bool:
+        """Whether another command made it."""
+        return run.log in self._earlier
 
     def keep_output(self, output: bytes) -> str:
         name = f"{uuid.uuid4().hex[:12]}.log"
@@ -49,15 +58,24 @@ class RunLog:
         return name
 
     def add_load(self, environment: str, packages: Mapping[str, str], load: Load) -> None:
-        self._append({"kind": "load", "environment": environment, "packages": packages, **asdict(load)})
+        self._append(
+            {
+                "kind": "load",
+                "environment": environment,
+                "packages": packages,
+                **asdict(load),
+                "run": load.run.to_json(),
+            }
+        )
         self.loads[environment] = load
 
     def add_run(self, environment: str, version: str, run: Run) -> None:
-        self._append({"kind": "run", "environment": environment, "version": version, "run": asdict(run)})
+        self._append({"kind": "run", "environment": environment, "version": version, "run": run.to_json()})
         self.runs[environment].append(run)
 
     def _append(self, record: Mapping[str, object]) -> None:
-        append_records(self._file, [{"format": FORMAT, **record}])
+        with self._mutex:
+            append_records(self._file, [{"format": FORMAT, **record}])
 
     def _read(self) -> None:
         for record in read_records(self._file):
@@ -70,6 +88,7 @@ class RunLog:
         if record["kind"] == "fresh":
             self.loads.clear()
             self.runs.clear()
+            self.versions.clear()
         elif record["kind"] == "load":
             origins = {name: Origin(**origin) for name, origin in record["origins"].items()}
             self.loads[record["environment"]] = Load(
@@ -77,3 +96,4 @@ class RunLog:
             )
         elif record["kind"] == "run":
             self.runs[record["environment"]].append(Run.from_json(record["run"]))
+            self.versions[record["version"]] = None

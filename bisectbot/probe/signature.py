@@ -24,7 +24,7 @@ _BOILERPLATE = re.compile(
     r"|Exception raised from|While executing|For more details).*",
     re.DOTALL,
 )
-_ASSERTING = ("torch/testing/", "numpy/testing/", "unittest/")
+_ASSERTING = ("torch/testing/", "numpy/testing/", "unittest/", "_pytest/")
 _CHATTER = re.compile(r"(?i:warn)|^\s|^\[?[IW]\d{4}|^\[?INFO|^Skipping ")
 _HEAP = re.compile(r"free\(\)|malloc|double free|corrupted|munmap_chunk")
 
@@ -78,7 +78,7 @@ def signature_of(run: Run) -> Signature | None:
         return Signature("exit", summary, run.status, causes, line, last_words=_steady(said))
     root, causes = chain[-1], tuple(map(_cause, chain))
     first_line = next((line for line in root.message.split("\n") if line.strip()), "")
-    summary = f"{root.type}: {_without_folders(first_line)}" if first_line else root.type
+    summary = f"{root.type}: {_without_folders(first_line[:1000])}" if first_line else root.type
     wrapper = chain[0].type if chain[0].type != root.type else None
     return Signature("exception", shorten(summary, 300), 0, causes, _script_line(chain[0]), wrapper)
 
@@ -130,9 +130,10 @@ def _script_line(raised: Raised) -> int | None:
     """The script's line from which the library was entered."""
     line = None
     for frame in raised.frames:
-        if not frame.in_script:
+        if frame.in_script:
+            line = frame.line
+        elif line is not None:
             break
-        line = frame.line
     return line
 
 

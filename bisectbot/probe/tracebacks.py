@@ -2,24 +2,24 @@
 
 import ast
 import contextlib
-import json
+import os
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from bisectbot.probe.notes import Link, Notes, read_file
 from bisectbot.probe.run import SCRIPT, Frame, Raised
 from bisectbot.words import plain
 
-Link = dict[str, Any]
 _START = "Traceback (most recent call last):"
-_FRAME = re.compile(r'\s+File "(.+)", line (\d+), in (.+)')
+_FRAME = re.compile(r'\s+File "(.{1,1000})", line (\d{1,9}), in (.+)')
 _ERROR = re.compile(r"(?:[\w<>]+\.)*([A-Za-z_]\w*)(?::(?: |$)(.*))?")
 _RANK = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 _LINES_AFTER = 10
 _FRAMES_READ = 6
+_FILES_READ = 60
 _MAX_BYTES = 2_000_000
 
 
@@ -27,12 +27,31 @@ _MAX_BYTES = 2_000_000
 class Sources:
     """Where a run's code lies. No file outside these folders is read, whatever a traceback names."""
 
-    script: Path
+    scripts: Sequence[Path]
     libraries: Sequence[Path]
+    parsed: dict[Path, ast.AST | None] = field(default_factory=dict)
 
 
-def ending_chain(report: Path, pid: int | None, output: str, sources: Sources) -> tuple[Raised, ...]:
-    links = _noted(report, pid)
+def ending_chain(notes: Notes, pid: int | None, output: str, sources: Sources) -> tuple[Raised, ...]:
+    links = notes.endings.get(pid or 0) or _of_a_child(notes, output)
+    return raised_chain(links, output, sources)
+
+
+def _of_a_child(notes: Notes, output: str) -> list[Link]:
+    """Under a shell, Python is a child. Its exception counts if it is the last thing that was printed."""
+    printed, last = _printed(output, _LINES_AFTER), next(reversed(notes.endings.values()), [])
+    if last and last[0]["type"] != "SystemExit" and last[0]["message"].strip():
+        said = plain(last[0]["message"]).strip()
+        return last if plain(output).rstrip().endswith(said[-200:]) or _same_type(printed, last) else []
+    return last if _same_type(printed, last) else []
+
+
+def _same_type(one: list[Link], other: list[Link]) -> bool:
+    return bool(one and other and one[0]["type"] == other[0]["type"])
+
+
+def raised_chain(noted: list[Link], output: str, sources: Sources) -> tuple[Raised, ...]:
+    links = list(noted)
     bare_exit = len(links) == 1 and links[0]["type"] == "SystemExit" and not links[0]["message"]
     if not links or bare_exit:
         links += _printed(output, _LINES_AFTER)
@@ -49,22 +68,11 @@ def _about_a_child(raised: Raised) -> bool:
     return bool(checks) or raised.type in ("CalledProcessError", "ProcessExitedException", "ChildFailedError")
 
 
-def _noted(report: Path, pid: int | None) -> list[Link]:
-    links: list[Link] = []
-    with contextlib.suppress(OSError), report.open("rb") as file:
-        file.seek(max(report.stat().st_size - _MAX_BYTES, 0))
-        for line in file.read(_MAX_BYTES).splitlines():
-            with contextlib.suppress(ValueError, KeyError, TypeError):
-                if (note := json.loads(line))["pid"] == pid:
-                    links = list(note["chain"])
-    return links
-
-
 def _printed(text: str, lines_after: int) -> list[Link]:
     """The last traceback in `text` with its causes, unless so much follows that it was not the end."""
     blocks = _RANK.sub("", plain(text)).split(_START)
     links: list[Link] = []
-    for place in range(len(blocks) - 1, 0, -1):
+    for place in range(len(blocks) - 1, 0, -1)[:8]:
         lines = blocks[place].strip("\n").split("\n")
         end = next((number for number, line in enumerate(lines) if not line.startswith(" ")), len(lines) - 1)
         if not (error := _ERROR.fullmatch(lines[end])) or (not links and len(lines) - end > lines_after):
@@ -87,22 +95,29 @@ def _raised(link: Link, sources: Sources) -> Raised:
 
 def _frame(file: str, line: int, function: str, sources: Sources, read: bool) -> Frame:
     path = Path(file)
-    for root in (sources.script, *sources.libraries):
+    for root in (*sources.scripts, *sources.libraries):
         if path.is_relative_to(root) and ".." not in path.parts:
             name = str(path.relative_to(root))
-            name = f"{SCRIPT}/{name}" if root == sources.script else name
-            return Frame(name, line, function, *(_statement(path, line) if read else ("", "", False)))
+            name = f"{SCRIPT}/{name}" if root in sources.scripts else name
+            if read and path not in sources.parsed and len(sources.parsed) < _FILES_READ:
+                sources.parsed[path] = _parse(path, root)
+            with contextlib.suppress(RecursionError, ValueError):
+                if read and (tree := sources.parsed.get(path)):
+                    return Frame(name, line, function, *_statement(tree, line))
+            return Frame(name, line, function)
     stdlib = re.search(r"/python3\.\d+t?/(.+)", file)
     return Frame(stdlib[1] if stdlib else "<generated>", line, function)
 
 
-def _statement(path: Path, line: int) -> tuple[str, str, bool]:
-    try:
-        with warnings.catch_warnings(), path.open("rb") as file:
-            warnings.simplefilter("ignore")
-            node: ast.AST = ast.parse(file.read(_MAX_BYTES))
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return "", "", False
+def _parse(path: Path, root: Path) -> ast.AST | None:
+    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if (real := Path(os.path.realpath(path))).is_relative_to(os.path.realpath(root)):
+            return ast.parse(read_file(real, _MAX_BYTES))
+    return None
+
+
+def _statement(node: ast.AST, line: int) -> tuple[str, str, bool]:
     guard, parameters = "", set()
     while inner := next((child for child in _blocks(node) if _spans(child, line)), None):
         guard = _condition(node, inner)

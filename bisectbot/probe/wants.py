@@ -55,7 +55,20 @@ def missing(run: Run) -> str | None:
         return f"the module {quote(module[1])}. Name the project that provides it with --with"
     if library := re.search(r"(lib[\w+-]+\.so[.\d]*): cannot open shared|Could not find (lib\S+\.so[.\d]*)", said):
         return f"the library {quote(library[1] or library[2])}"
-    if file := re.search(r"No such file or directory: ['\"](.+?)['\"]", said):
-        hint = "" if file[1].startswith("/") else ". Each run starts in an empty folder: use an absolute path"
-        return f"the file {quote(file[1])}{hint}"
-    return "the network" if _NETWORK.search(said) else None
+    if file := re.search(r"(No such file or directory|Read-only file system|Permission denied): ['\"](.+?)['\"]", said):
+        return _file(file[2], absent=file[1].startswith("No"))
+    if "invalid device ordinal" in said:
+        return "another GPU. --gpus gives each run more than one"
+    return "the network. A confined repro has it only with --allow-network" if _NETWORK.search(said) else None
+
+
+def _file(name: str, absent: bool) -> str:
+    if re.match(r"/(home|Users|root)(/|$)|[A-Za-z]:[\\/]", name):
+        return (
+            f"{quote(name)}, in a home folder that the repro cannot use. "
+            "Write to a relative path, and offer files to read with --data"
+        )
+    if not absent:
+        return f"the right to use {quote(name)}. A confined repro writes only under its own folders, and reads --data"
+    hint = "Offer it with --data" if name.startswith("/") else "Each run starts in a fresh folder: offer it with --data"
+    return f"the file {quote(name)}. {hint}"

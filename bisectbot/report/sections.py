@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bisectbot.report import pictures
 from bisectbot.report.result import Result, Side
-from bisectbot.words import count
+from bisectbot.words import count, listing
 
 _FEW = 12
 
@@ -22,6 +22,9 @@ class Section:
 
 def sections(result: Result) -> Iterator[Section]:
     before, after = result.before, result.after
+    if result.tests:
+        answers = [(one.test or "", one.status, _answer(one)) for one in result.tests]
+        yield Section("Each test's answer", table=[("test", "status", "answer"), *answers])
     if result.commit_found:
         commit = result.commits[0]
         files = [f"  {name}" for name in _first_few(commit.files)]
@@ -55,13 +58,22 @@ def sections(result: Result) -> Iterator[Section]:
         yield Section("To recreate both venvs", [*before.recreate, "", *after.recreate], folded=True)
 
 
+def _answer(result: Result) -> str:
+    commit = f" Commit {result.commits[0].sha[:10]}." if result.commit_found else ""
+    return result.summary + (f" Carried by {listing(result.blame)}." if result.blame else "") + commit
+
+
+def confinement(sandbox: str) -> str:
+    return "without a sandbox" if sandbox == "none" else f"in the {sandbox} sandbox"
+
+
 def _first_few(lines: Sequence[str]) -> list[str]:
     return [*lines[:_FEW], *([f"and {len(lines) - _FEW} more"] if lines[_FEW:] else [])]
 
 
 def footer(result: Result) -> str:
     builds = len({run.version for run in result.runs})
-    return f"{count(len(result.runs), 'run')} of {count(builds, 'build')}. Logs:"
+    return f"{count(len(result.runs), 'run')} of {count(builds, 'build')}, {confinement(result.sandbox)}. Logs:"
 
 
 def _differences(result: Result, before: Side, after: Side) -> list[tuple[str, str, str]]:

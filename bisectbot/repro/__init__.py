@@ -1,1 +1,1 @@
-"""A script: its text, header and imports."""
+"""A script or a command: its text, header, imports and files."""

@@ -10,12 +10,16 @@ import ast
 import json
 import sys
 import warnings
+from collections.abc import Collection
 
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 
 
-def imports_of(source: str) -> dict[str, bool]:
-    """Each top-level module that `source` imports, and whether the script cannot do without it."""
+def imports_of(source: str, called: Collection[str] | None = None) -> dict[str, bool]:
+    """Each top-level module that `source` imports, and whether the script cannot do without it.
+
+    With `called`, only the functions of those names are taken to run.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tree = ast.parse(source)
@@ -28,6 +32,8 @@ def imports_of(source: str) -> dict[str, bool]:
             top = module.partition(".")[0]
             found[top] = found.get(top, False) or needed
         guarded = _guarded(node)
+        if called is not None and isinstance(node, ast.FunctionDef):
+            needed = needed and node.name in called
         pending += [(child, needed and id(child) not in guarded) for child in ast.iter_child_nodes(node)]
     return found
 

@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -17,6 +17,7 @@ from bisectbot.repro import imports
 from bisectbot.words import quote
 
 _MOST_FILES = 2000
+_MOST_BYTES = 1 << 30
 _NAME = re.compile(r"""(?:["']|["']\./|}/)([\w.-]+)(?=["'/])|/([\w.-]+\.(?:py|sh))["']""")
 
 
@@ -28,6 +29,8 @@ class Script:
     """Third-party modules that it or its siblings import, and whether each is needed."""
     siblings: Mapping[str, str]
     """The source of each local module that it imports, by path from its folder."""
+    commands: Sequence[str] = ()
+    """Shell commands that run beside it."""
 
     @property
     def digest(self) -> str:
@@ -45,28 +48,29 @@ class Script:
         """
         texts = (self.source, *self.siblings.values())
         words = {match[match.lastindex or 1] for text in texts for match in _NAME.finditer(text)}
+        words |= {word for text in self.commands for word in re.findall(r"(?<![\w/.-])(?:\./)?([\w.-]+)", text)}
         return sorted(entry for entry in self.path.parent.iterdir() if entry.name in words and entry != self.path)
 
-    def mentions(self, word: str) -> bool:
-        texts = (self.source, *self.siblings.values())
-        return any(f'"{word}"' in text or f"'{word}'" in text for text in texts)
-
-    def stage(self, folder: Path, installed: Collection[str]) -> Path:
+    def stage(self, folder: Path, installed: Collection[str], confined: bool) -> Path:
         """Lay a copy out in `folder`, among links to its neighbours, and return the copy.
 
         Neighbours named like an `installed` module are left out: a source checkout beside the script
         would otherwise shadow every build, and they would all behave alike.
         """
-        folder.mkdir()
         copy = folder / (f"{self.path.stem}_repro.py" if self.path.stem in installed else self.path.name)
         copy.write_text(self.source, encoding="utf-8")
-        written_to = {*self._named_neighbours(), *(self.path.parent / name.partition("/")[0] for name in self.siblings)}
-        for entry in self.path.parent.iterdir():
+        imported = {self.path.parent / name.partition("/")[0] for name in self.siblings}
+        written_to = {*self._named_neighbours(), *imported}
+        for entry in written_to if confined else self.path.parent.iterdir():
             hidden = entry.name.removesuffix(".py") in (*installed, "__pycache__")
             if hidden or entry.name in (self.path.name, copy.name):
                 continue
             if entry.name in self.siblings:
                 (folder / entry.name).write_text(self.siblings[entry.name], "utf-8", "surrogateescape")
+                shutil.copymode(entry, folder / entry.name)
+            elif confined:
+                if entry in imported or _may_be_shown(entry):
+                    _copy(entry, folder / entry.name)
             elif entry.is_dir() and entry in written_to and _few_files(entry) is not None:
                 # Real folders, so that what a run saves there is gone before the next.
                 shutil.copytree(
@@ -82,6 +86,24 @@ class Script:
         return copy
 
 
+def _may_be_shown(entry: Path) -> bool:
+    """Naming a file is enough to get it, but not a hidden one, nor what merely lies in a home or in /tmp."""
+    crowded = entry.parent in (Path.home().resolve(), Path("/tmp"), Path("/"))
+    return not entry.name.startswith(".") and (entry.suffix in (".py", ".sh") or not crowded)
+
+
+def _copy(entry: Path, target: Path) -> None:
+    files = _few_files(entry)
+    if files is None or sum(file.stat().st_size for file in files) > _MOST_BYTES:
+        return  # --data shows it without copying.
+    if entry.is_dir():
+        target.mkdir()
+    for file in files:
+        if not any(part.startswith(".") for part in file.relative_to(entry).parts):
+            (copy := target / file.relative_to(entry)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
+
+
 def _few_files(entry: Path) -> list[Path] | None:
     """The files at or under `entry`; None for a data set too large to walk before every run."""
     inside = list(islice(entry.rglob("*"), _MOST_FILES)) if entry.is_dir() else [entry]
@@ -89,11 +111,21 @@ def _few_files(entry: Path) -> list[Path] | None:
     return files if len(inside) < _MOST_FILES else None
 
 
-def load_script(path: Path, source: str, installed: Collection[str], python: Path | None) -> Script:
-    """Check `source` and follow its local imports. `python` is the interpreter that the user chose."""
+def load_script(
+    path: Path,
+    source: str,
+    installed: Collection[str],
+    python: Path | None,
+    commands: Sequence[str],
+    named: Mapping[str, str],
+) -> Script:
+    """Check `source` and follow its local imports.
+
+    `python` is the interpreter that the user chose, and `named` the code that `commands` reach beside the script.
+    """
     if path.suffix == ".ipynb":
         raise InputError(f"{path} is a notebook. Export it as a script first.")
-    if not any(line.strip() and not line.lstrip().startswith("#") for line in source.split("\n")):
+    if not commands and not any(line.strip() and not line.lstrip().startswith("#") for line in source.split("\n")):
         raise InputError(f"{path} is empty: it holds no code.")
     pending = list(_checked_imports(source, path, python).items())
     found: dict[str, bool] = {}
@@ -110,7 +142,7 @@ def load_script(path: Path, source: str, installed: Collection[str], python: Pat
             if (name := str(file.relative_to(path.parent))) not in siblings:
                 siblings[name] = file.read_text("utf-8", "surrogateescape")
                 pending += [(inner, needed and must) for inner, must in _imports_if_valid(siblings[name])]
-    return Script(path, source, found, siblings)
+    return Script(path, source, found, {**named, **siblings}, commands)
 
 
 def _local_files(folder: Path, module: str) -> Iterator[Path]:

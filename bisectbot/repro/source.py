@@ -16,9 +16,10 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _COOKIE = re.compile(r"\A((?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*)([-\w.]+)")
+# A string that never closes runs to its line's or the file's end, so that no text is scanned twice.
 _STRING_OR_REST = re.compile(
-    r"""(?P<string>\"\"\"(?:\\.|[^\\])*?\"\"\"|'''(?:\\.|[^\\])*?'''"""
-    r"""|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')|\#[^\n]*|[^"'\#]+""",
+    r"""(?P<string>\"\"\"(?>\\.?|[^\\])*?(?:\"\"\"|\Z)|'''(?>\\.?|[^\\])*?(?:'''|\Z)"""
+    r"""|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?)|\#[^\n]*|[^"'\#]+""",
     re.DOTALL,
 )
 _WIDE_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u202f\u3000"

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from bisectbot.search.evidence import DECIDED, UNTRIED, Bench, Outcome, OutOfBudget, Tally
 from bisectbot.search.finding import Ending, Finding
 from bisectbot.search.ghosts import where_to_look
 from bisectbot.search.line import Candidate, beside, line_between, listed, nightlies_from
 from bisectbot.search.posterior import passes_to_trust
-from bisectbot.search.step import MAX_BLOCKED, Span, advise, best_so_far
+from bisectbot.search.rounds import Crew, likely_after, next_round
+from bisectbot.search.step import MAX_BLOCKED, Probe, Span, advise, best_so_far
 from bisectbot.search.strides import places_to_look
 
 # Passes at the bad end before it counts as not reproduced.
@@ -24,6 +26,7 @@ class Hunt:
     steady: bool
     summon: Callable[[int], bool] = lambda _: False
     """Looks for an unlisted day's nightly. On success, that candidate is an ordinary one from then on."""
+    crew: Crew | None = None
     _line: list[int] = field(default_factory=list)
 
     def search(self, good: int | None, bad: int) -> Finding:
@@ -49,6 +52,11 @@ class Hunt:
         return tally.fails > 1
 
     def _check_ends(self, good: int | None, bad: int) -> Finding | None:
+        if self.crew and good is not None and not self._tally(bad).runs:
+            line = [Tally(passes=1), *self._tallies(self._line)[1:-1], Tally(fails=1)]
+            middle = likely_after(self.crew, self._line, [line], partial(self._advise, self._line))
+            self.crew.foresee([bad, good, *middle])
+            self.crew.start([bad, good])
         verdict = self.settle(bad, passes=BAD_END_TRIES)
         if verdict is not Outcome.FAIL:
             if verdict is Outcome.PASS and good is not None:
@@ -57,7 +65,7 @@ class Hunt:
         if good is not None and (verdict := self.settle(good, passes=1)) is not Outcome.PASS:
             return Finding(Ending.GOOD_UNTESTABLE if verdict is Outcome.SKIP else Ending.GOOD_FAILS, good, bad)
         while not self.steady and (tally := self._tally(bad)).runs < _EARLY_RUNS and not tally.passes:
-            self.bench.run(bad)
+            self.run_all([bad] * min(self._hands, _EARLY_RUNS - tally.runs))
         return None
 
     def settle(self, candidate: int, passes: int | None = None) -> Outcome:
@@ -67,7 +75,17 @@ class Hunt:
             enough = 1 if self.steady else passes or passes_to_trust(self.bench.tallies().values())
             if tally.verdict and (tally.fails or tally.passes >= enough or tally.blocked(self.steady)):
                 return tally.verdict
+            self.run_all([candidate] * (min(self._hands, enough - tally.passes) if tally.passes else 1))
+
+    def run_all(self, candidates: Sequence[int]) -> None:
+        if self.crew and len(candidates) > 1:
+            self.crew.start(candidates)
+        for candidate in candidates:
             self.bench.run(candidate)
+
+    @property
+    def _hands(self) -> int:
+        return self.crew.hands if self.crew else 1
 
     def _locate(self, good: int | None, bad: int) -> Finding:
         while True:
@@ -91,19 +109,28 @@ class Hunt:
 
     def _narrow(self, line: list[int]) -> Finding | None:
         self._line = line
-        releases = [place for place, one in enumerate(line) if self.candidates[one].branch]
-        first = releases if len(releases) < len(line) else []
         while True:
             tallies = self._tallies(line)
             if not any(tally.fails for tally in tallies):
                 return None
-            step = advise(tallies, self.steady, self.bench.install_cost(), first)
+            step = self._advise(line, tallies)
             if isinstance(step, Span):
                 return self._located(step) if step.good >= 0 else None
             near = sorted(line[step.place - 1 : step.place + 2])
             unlisted = sum(one.unlisted_day for one in self.candidates[near[0] : near[-1]]) if near else 0
             self.bench.expect(max(step.installs_left, unlisted.bit_length()))
-            self.bench.run(line[step.place])
+            places = next_round(self.crew, line, tallies, step) if self.crew else [step.place]
+            if self.crew and step.among and len(places) == 1:
+                (place,) = places
+                futures = [[*tallies[:place], one, *tallies[place + 1 :]] for one in (Tally(passes=1), Tally(fails=1))]
+                self.crew.foresee([line[place], *likely_after(self.crew, line, futures, partial(self._advise, line))])
+            elif self.crew:
+                self.crew.foresee([line[places[0]]])
+            self.run_all([line[place] for place in places])
+
+    def _advise(self, line: Sequence[int], tallies: Sequence[Tally]) -> Probe | Span:
+        releases = [place for place, one in enumerate(line) if self.candidates[one].branch]
+        return advise(tallies, self.steady, self.bench.install_cost(), releases if len(releases) < len(line) else [])
 
     def _located(self, span: Span) -> Finding:
         between = tuple(sorted(self._line[span.good + 1 : span.bad]))

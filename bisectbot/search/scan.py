@@ -32,8 +32,13 @@ def scan(hunt: Hunt, line: Sequence[int]) -> Finding:
 
 def _run_all(hunt: Hunt, line: Sequence[int]) -> None:
     bench = hunt.bench
-    for done, candidate in enumerate([line[-1], *line[:-1]]):  # The bad end first: it defines the bug.
+    order = [line[-1], *line[:-1]]  # The bad end first: it defines the bug.
+    for done, candidate in enumerate(order):
         bench.expect(len(line) - done)
+        if (crew := hunt.crew) and candidate not in bench.tallies():
+            crew.foresee(order[done : done + crew.width + 1])
+            if done % crew.width == 0:
+                crew.start(order[done : done + crew.width])
         hunt.settle(candidate, passes=1)
     bench.expect(0)
     # A pass beside a failure may be luck. Repeating it may move the border, so go on until none moves.

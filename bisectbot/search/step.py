@@ -17,6 +17,8 @@ _RUNS_PER_FAILURE = 2
 class Probe:
     place: int
     installs_left: int
+    among: Sequence[int] = ()
+    """When `place` merely halves a stretch of untried places, that stretch."""
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,14 @@ def advise(line: Sequence[Tally], steady: bool, install_cost: float, first: Coll
         return Span(-1, 0, 1.0)
     # Until a build with the bug is seen to pass, halving is the best use of an install.
     if steady or not any(tally.passes for tally in line[bad:]):
-        if (place := _halve(line, good, bad, steady, first)) is not None:
-            return Probe(place, math.ceil(math.log2(bad - good)))
+        if halving := _halve(line, good, bad, steady, first):
+            return halving
         if steady:
             return Span(good, bad, 1.0)
     belief = believe(line)
     confidence = sum(belief.chances[good + 1 :])
-    if confidence >= CONFIDENCE:
-        place = _halve(line, good, bad, steady, first)
-        if place is None:
-            return Span(good, bad, confidence)
+    if confidence >= CONFIDENCE and not _halve(line, good, bad, steady, first):
+        return Span(good, bad, confidence)
     place = _most_telling(line, belief, install_cost, first)
     if place is None:
         return best_so_far(line, steady)
@@ -66,21 +66,21 @@ def best_so_far(line: Sequence[Tally], steady: bool) -> Span:
     return Span(good, bad, confidence)
 
 
-def _halve(line: Sequence[Tally], good: int, bad: int, steady: bool, first: Collection[int]) -> int | None:
-    inside = range(good + 1, bad)
-    blocked = [place for place in inside if line[place].blocked(steady)]
-    for place in inside:
-        if line[place].runs and place not in blocked:
-            return place
+def _halve(line: Sequence[Tally], good: int, bad: int, steady: bool, first: Collection[int]) -> Probe | None:
+    inside, left = range(good + 1, bad), math.ceil(math.log2(bad - good))
+    blocked = [place for place in inside if line[place].runs]
+    for place in blocked:
+        if not line[place].blocked(steady):
+            return Probe(place, left)
     if early := [place for place in first if place in inside and not line[place].runs]:
-        return min(early, key=lambda place: (abs(2 * place - good - bad), place))
+        return Probe(min(early, key=lambda place: (abs(2 * place - good - bad), place)), left, early)
     gaps = [(low, high) for low, high in pairwise([good, *blocked, bad]) if high - low > 1]
     # Untestable builds come in stretches, so the gaps beside the two ends are the hopeful ones.
     at_the_ends = [gap for gap in gaps if gap[0] == good or gap[1] == bad]
     if not at_the_ends and len(blocked) >= MAX_BLOCKED:
         return None
     low, high = max(at_the_ends or gaps, key=lambda gap: gap[1] - gap[0], default=(0, 0))
-    return (low + high) // 2 if high else None
+    return Probe((low + high) // 2, left, range(low + 1, high)) if high else None
 
 
 def _most_telling(line: Sequence[Tally], belief: Belief, install_cost: float, first: Collection[int]) -> int | None:

@@ -1,0 +1,126 @@
+"""Setting up all that a job runs with: the sandbox, the log, the stock of venvs and the GPUs."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from bisectbot.job.plan import Plan
+from bisectbot.job.request import usable_gpus
+from bisectbot.job.trials import Workshop
+from bisectbot.machine.leases import Leases
+from bisectbot.machine.process import free_memory
+from bisectbot.machine.workspace import cache_root, remove_tree, workspace
+from bisectbot.probe.lab import Lab
+from bisectbot.probe.launcher import Launcher, site_files
+from bisectbot.probe.runlog import RunLog
+from bisectbot.probe.variables import inherited_variables, telling, withheld
+from bisectbot.sandbox.choice import Sandbox, choose_sandbox
+from bisectbot.timeline.pairing import Pairer
+from bisectbot.venvs.resolve import Resolver
+from bisectbot.venvs.stock import Stock, open_stock
+from bisectbot.words import count, listing, quote
+
+_MEMORY_SHARE = 0.8
+
+
+@contextlib.contextmanager
+def open_workshop(plan: Plan, pairer: Pairer) -> Iterator[Workshop]:
+    options, repro, commons = plan.options, plan.script, plan.commons
+    assert repro
+    cache, temporary = cache_root(options.cache_dir).resolve(), Path(tempfile.gettempdir()).resolve()
+    sandbox = _sandbox(plan, cache)
+    passed = inherited_variables(sandbox.confines, options.allow_network)
+    if sandbox.confines and (kept_out := withheld({**passed, **dict(options.env)}, repro.mentions)):
+        plan.note(f"The sandbox kept {listing(map(quote, kept_out))} from the repro. --env passes a variable in.")
+    log = RunLog(cache / "runs", _experiment(plan, pairer, sandbox, passed), options.fresh)
+    scratch = commons.once("scratch", lambda: commons.enter_context(workspace(temporary)))
+    stock = _stock(plan, cache)
+    with _downloads(stock, options.allow_network) as downloads:
+        launcher = Launcher(
+            repro=repro,
+            installed=plan.installed_modules,
+            inherited=plan.request.inherited,
+            pattern=options.fail_on or options.metric,
+            sandbox=sandbox,
+            tasks=options.process_limit * (options.jobs or 1),
+            downloads=downloads,
+            passed=passed,
+            asked=dict(options.env),
+            scratch=scratch,
+            keep=log.keep_output,
+        )
+        memory = options.memory_limit or _MEMORY_SHARE * free_memory()
+        timed, leases = bool(options.metric), _leases(plan, [cache, temporary])
+        lab = Lab(
+            stock, launcher, log, leases, memory, bool(options.memory_limit), timed, timed or bool(options.timeout)
+        )
+        try:
+            yield Workshop(lab, Resolver(stock.uv, pairer), dict(pairer.needs.inherited))
+        finally:
+            lab.stop.set()
+
+
+def _experiment(plan: Plan, pairer: Pairer, sandbox: Sandbox, passed: Mapping[str, str]) -> dict[str, object]:
+    """All that could change a verdict, other than the venv. The points are not part of it."""
+    options, repro, inherited = plan.options, plan.script, plan.request.inherited
+    assert repro
+    # These count only when set, so that the keys of runs made without them stay as they are.
+    optional = {
+        "env": sorted(options.env),
+        "sandbox": sandbox.confines and [sandbox.name, options.allow_network, options.process_limit],
+        "lent": options.gpus is not None and [options.gpus],
+    }
+    return {
+        **repro.identity,
+        "bug": [options.fail_on and options.fail_on.pattern, options.metric and options.metric.pattern],
+        "judging": [options.any_failure, options.steady, options.timeout, options.memory_limit],
+        "wanted": [options.cuda, sorted(map(str, pairer.needs.requirements))],
+        "gpus": list(map(str, pairer.preference.gpus)),
+        "variables": telling(passed, repro.mentions),
+        "inherited": inherited and [inherited.sites, inherited.packages],
+        **{key: value for key, value in optional.items() if value},
+    }
+
+
+def _sandbox(plan: Plan, cache: Path) -> Sandbox:
+    insist = plan.options.untrusted
+    asked = plan.options.sandbox or ("auto" if insist else "none")
+    sandbox = plan.commons.once(("sandbox", asked, insist, cache), lambda: choose_sandbox(asked, insist, cache))
+    if sandbox.why_none:
+        plan.note(f"The repro ran with your rights, since no sandbox can be used here: {sandbox.why_none}.")
+    return sandbox
+
+
+def _stock(plan: Plan, cache: Path) -> Stock:
+    options, index, inherited = plan.options, plan.catalog.pypi_url, plan.request.inherited
+    key = ("stock", cache, options.cache_limit, index, options.find_links, options.inherit)
+    return plan.commons.once(
+        key, lambda: plan.commons.enter_context(open_stock(options, index, inherited, site_files()))
+    )
+
+
+def _leases(plan: Plan, folders: list[Path]) -> Leases:
+    devices, each = usable_gpus(plan.commons), plan.options.gpus
+    assert plan.script
+    if each is None:
+        each = len(devices) if plan.script.may_use_several_gpus and not plan.options.jobs else 1
+    leases = Leases(devices, each, folders)
+    if leases.lanes and (plan.options.jobs or 1) > leases.lanes:
+        plan.note(f"With {count(len(devices), 'GPU')}, --jobs {plan.options.jobs} came to {leases.lanes} at a time.")
+    return leases
+
+
+@contextlib.contextmanager
+def _downloads(stock: Stock, network: bool) -> Iterator[Path | None]:
+    """Model hubs' caches that last for this job alone: a repro can write there, so no other may trust them."""
+    if not network:
+        yield None
+        return
+    folder = Path(tempfile.mkdtemp(prefix="downloads", dir=stock.uv.work))
+    try:
+        for hub in ("hub", "huggingface"):
+            (folder / hub).mkdir()
+        yield folder
+    finally:
+        remove_tree(folder)

@@ -1,0 +1,80 @@
+"""Repros that are pytest tests."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+import bisectbot
+from tests.world.tools import pytest_wheels
+from tests.world.wheels import module
+
+
+@pytest.fixture(autouse=True)
+def tools(desk):
+    for dist in pytest_wheels():
+        dist.save(desk.wheels)
+
+
+def search(desk, code, name="test_lib.py", select="", **options):
+    local = {"package": "lib", "find_links": [desk.wheels], "offline": True, "python": sys.executable, "steady": True}
+    return bisectbot.bisect(f"{desk.script(code, name)}{select}", "1.0", **local | options)
+
+
+def test_two_tests_that_break_on_different_nights_share_their_installs(desk, index):
+    index.add("/simple", *pytest_wheels())
+    for day in range(1, 17):
+        index.add("/simple", module("lib", f"2025.3.{day}", f"DAY = {day}", uploaded=f"2025-03-{day:02}T12:00:00Z"))
+    tests = (
+        "import lib\ndef test_early(): assert lib.DAY < 10\ndef test_late(): assert lib.DAY < 14\ndef test_well(): pass"
+    )
+    desk.script(tests, "test/test_lib.py")
+    flags = ["--package", "lib", "--good", "2025.3.1", "--steady", "--json", "out.json", "--pypi-only", *index.flags]
+    done = desk.cli("run", "--cmd", "pytest test_lib.py", "--dir", "test", "--sandbox", "auto", *flags)
+    result = json.loads(Path("out.json").read_text())
+    answers = {one["test"]: one["suspects"] for one in result["tests"]}
+    assert answers == {"test_lib.py::test_early": ["2025.3.10"], "test_lib.py::test_late": ["2025.3.14"]}
+    assert "2025.3.14" in done.stdout
+    # Alone, each search installs both ends and four builds between them.
+    assert len({run["version"] for run in result["runs"]}) == len(result["runs"]) <= 9
+
+
+def test_a_skipped_or_uncollected_test_is_never_a_pass(desk):
+    desk.releases("", "", "", "")
+    code = """
+        import lib, pytest
+        assert lib.N != 3, "too old"
+        def test_well(): pass
+        @pytest.mark.skipif(lib.N == 2, reason="no kernel")
+        def test_bug(): assert lib.N < 2
+    """
+    result = search(desk, code)
+    assert (result.status, result.suspects, result.test) == ("range", ("2.0", "3.0", "4.0"), "test_lib.py::test_bug")
+    details = {run.version: (run.outcome, run.detail) for run in result.runs}
+    assert details["2.0"] == ("skip", "Skipped: no kernel")
+    assert details["3.0"][0] == "skip"
+
+    done = desk.cli("check", "test_lib.py::test_bug", "--at", "2.0", "--steady", *desk.flags)
+    assert (done.returncode, done.stdout.split()[2]) == (1, "skip")
+
+
+def test_each_test_has_its_own_signature_even_when_it_crashes_the_run(desk):
+    desk.releases("def go(): pass", "def go(): raise KeyError(1)", "import os\ndef go(): os.abort()")
+    result = search(desk, "import lib\ndef test_well(): pass\ndef test_go(): lib.go()")
+    assert result.test == "test_lib.py::test_go"
+    assert [run.outcome for run in result.runs] == ["fail", "pass", "other"]
+
+
+def test_an_id_that_matches_nothing_is_named_at_once(desk):
+    desk.releases("", "")
+    with pytest.raises(bisectbot.InputError, match="test_typo"):
+        search(desk, "def test_bug(): pass", select="::test_typo")
+    with pytest.raises(bisectbot.InputError, match=r"there is no test_other\.py"):
+        search(desk, "", "header.py", cmd="pytest test_other.py::test_bug")
+
+
+def test_a_script_that_is_merely_named_like_a_test_runs_as_a_script(desk):
+    desk.releases("", "")
+    result = search(desk, "import lib\ndef test_bug(n): assert n < 2\ntest_bug(lib.N)")
+    assert (result.suspects, result.test) == (("2.0",), None)

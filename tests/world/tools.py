@@ -1,0 +1,28 @@
+"""The real pytest, packed as wheels from the copy that is running, so that tests need no network."""
+
+import functools
+from importlib.metadata import distribution
+
+from tests.world.wheels import Dist
+
+NEEDS = ("pluggy", "iniconfig", "packaging", "pygments")
+
+
+@functools.cache
+def pytest_wheels():
+    return [_packed("pytest", NEEDS), *map(_packed, NEEDS)]
+
+
+def _packed(name, requires=()):
+    installed = distribution(name)
+    sources = [file for file in installed.files if file.suffix == ".py" and ".." not in file.parts]
+    # Of the 250 lexers, pytest uses two.
+    kept = [
+        one for one in sources if "lexers" not in one.parts or one.stem in ("__init__", "_mapping", "python", "diff")
+    ]
+    dist = Dist(
+        name, installed.version, {str(file): file.read_text() for file in kept}, requires, "2020-01-01T00:00:00Z"
+    )
+    if points := installed.read_text("entry_points.txt"):
+        dist.files[f"{dist.stem}.dist-info/entry_points.txt"] = points
+    return dist
