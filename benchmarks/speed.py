@@ -1,0 +1,167 @@
+"""bisectbot against hand-written loops, side by side: `python -m benchmarks.speed FOLDER [ROW...]`.
+
+FOLDER keeps both tools' wheels between runs; the real rows need about 45 GB there. Each of those first runs
+every contender once untimed, so that the wheels are cached.
+"""
+
+import json
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date, timedelta
+from itertools import pairwise
+from pathlib import Path
+
+import psutil
+
+import bisectbot
+from benchmarks.loops import by_hand
+from bisectbot.search.evidence import UNTRIED, Tally
+from bisectbot.search.step import advise
+from tests.world.server import Index
+from tests.world.wheels import module
+
+REPROS = Path(__file__).parent.parent / "repros"
+Row = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    result: dict
+    peak_mb: float
+
+
+def bot(*arguments: object) -> Timing:
+    """The command line, in its default sandbox, reusing no run."""
+    with tempfile.NamedTemporaryFile(suffix=".json") as out:
+        command = [sys.executable, "-m", "bisectbot", *map(str, arguments), "--json", out.name, "--fresh"]
+        started, peak = time.monotonic(), 0
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+            while process.poll() is None:
+                status = Path(f"/proc/{process.pid}/status").read_text()
+                peak = max([peak, *(int(line.split()[1]) for line in status.split("\n") if line.startswith("VmHWM"))])
+                time.sleep(0.05)
+        return Timing(time.monotonic() - started, json.loads(Path(out.name).read_text()), peak / 1024)
+
+
+def real(folder: Path, name: str, package: str, held: list[str], answer: str, default_too: bool) -> Iterator[Row]:
+    cache, script = folder / "bisectbot", REPROS / name
+    flags = [script, "--python", sys.executable, "--cache-dir", cache, "--cache-limit", "60GB"]
+
+    def ours(*more: str, compiled: bool = False) -> Timing:
+        if not compiled:
+            shutil.rmtree(cache / "bytecode", ignore_errors=True)
+        timing = bot("run", *flags, *more)
+        assert timing.result["suspects"] == [answer], timing.result["summary"]
+        return timing
+
+    def theirs(reuse: bool) -> float:
+        seconds, found = by_hand(script, package, versions, held, folder / "uv", reuse)
+        assert found == answer
+        return seconds
+
+    versions = [mark["version"] for mark in ours("--steady").result["timeline"]]
+    theirs(reuse=True)
+    new, reused = theirs(reuse=False), theirs(reuse=True)
+    yield f"{package}: a new venv for each step; one reused venv", f"{new:.1f} s; {reused:.1f} s"
+    contenders = {"--steady": ours("--steady"), "--steady, bytecode cached": ours("--steady", compiled=True)}
+    contenders |= {"default confidence": ours()} if default_too else {}
+    for label, one in contenders.items():
+        speed = f"{one.seconds:.1f} s: {new / one.seconds:.2f}x and {reused / one.seconds:.2f}x"
+        yield f"{package}: {label}", f"{speed}, {len(one.result['runs'])} runs, {one.peak_mb:.0f} MB"
+    alone = ours("--steady", "--jobs", "1", compiled=True)
+    runs = alone.result["runs"]
+    own = (alone.seconds - sum(run["seconds"] for run in runs)) / len(runs)
+    yield f"{package}: own cost per probe, start-up included", f"{own:.2f} s"
+
+
+def tensordict(folder: Path) -> Iterator[Row]:
+    held = ["torch==2.8.0", "numpy==1.26.4"]
+    return real(folder, "tensordict_to_dict_of_stacked_labels.py", "tensordict-nightly", held, "2025.2.21", True)
+
+
+def torch(folder: Path) -> Iterator[Row]:
+    return real(folder, "torch_load_weights_only.py", "torch", ["numpy==1.26.4"], "2.6.0", False)
+
+
+def loopback(work: Path, seconds: float, padding: int) -> tuple[Index, Path, list[str]]:
+    """60 nightlies, broken from the 38th on, and a repro that sleeps."""
+    index, days = Index(), [date(2025, 3, 1) + timedelta(number) for number in range(60)]
+    index.details = True
+    for number, day in enumerate(days):
+        dist = module("lib", f"{day:%Y.%-m.%-d}", f"N = {number}", uploaded=f"{day}T12:00:00Z")
+        dist.files["lib/weights.txt"] = random.Random(number).randbytes(padding // 2).hex()
+        index.add("/simple", dist)
+    (script := work / "repro.py").write_text(f"import lib, time\ntime.sleep({seconds})\nassert lib.N < 37\n")
+    return index, script, [f"{day:%Y.%-m.%-d}" for day in days]
+
+
+def throttled(folder: Path) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        work = Path(name)
+        index, script, versions = loopback(work, 4, 4_000_000)
+        index.throttle = 2_000_000
+        flags = ["--default-index", f"{index.url}/simple"]
+        seconds, _ = by_hand(script, "lib", versions, flags, work / "uv", reuse=False)
+        their_bytes, index.bytes_sent = index.bytes_sent, 0
+        events: list[tuple[float, bisectbot.Progress]] = []
+        options = {"package": "lib", "steady": True, "pypi_only": True, "cache_dir": work / "cache", **index.options}
+        started = time.monotonic()
+        result = bisectbot.bisect(
+            script, versions[0], sandbox="auto", progress=lambda one: events.append((time.monotonic(), one)), **options
+        )
+        assert result.suspects == (versions[37],)
+        ends = [place for place, (_, one) in enumerate(events) if one.step == "outcome"][1]
+        waited = sum(end - at for (at, one), (end, _) in pairwise(events[ends:]) if one.step != "run")
+        yield "Throttled: not running a repro, after the two ends", f"{waited / (events[-1][0] - events[ends][0]):.1%}"
+        yield "Throttled: bytes against the loop's", f"{index.bytes_sent / their_bytes:.2f}x"
+        yield "Throttled: the loop; bisectbot", f"{seconds:.1f} s; {events[-1][0] - started:.1f} s"
+        index.close()
+
+
+def jobs(folder: Path) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        index, script, versions = loopback(Path(name), 2, 0)
+        flags = [script, "--package", "lib", "--good", versions[0], "--steady", "--pypi-only", *index.flags]
+        one, three = (bot("run", *flags, "--jobs", count, "--cache-dir", Path(name, str(count))) for count in (1, 3))
+        assert one.result["suspects"] == three.result["suspects"] == [versions[37]]
+        yield "--jobs 1; --jobs 3", f"{one.seconds:.1f} s; {three.seconds:.1f} s: {one.seconds / three.seconds:.2f}x"
+        index.close()
+
+
+def small(_: Path) -> Iterator[Row]:
+    def median(action: Callable[[], object]) -> str:
+        times = []
+        for _ in range(7):
+            started = time.monotonic()
+            action()
+            times.append(time.monotonic() - started)
+        return f"{statistics.median(times):.3f} s"
+
+    helping = [sys.executable, "-m", "bisectbot", "--help"]
+    yield "--help", median(lambda: subprocess.run(helping, capture_output=True, check=True))
+    for label, bad in (("steady", Tally(fails=5)), ("flaky", Tally(passes=3, fails=2))):
+        line = [Tally(passes=1), *[UNTRIED] * 10_000, bad]
+        yield f"A probe among 10,000 commits, {label}", median(lambda line=line: advise(line, False, 2))
+
+
+def main() -> None:
+    rows = {row.__name__: row for row in (tensordict, torch, throttled, jobs, small)}
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    (folder := Path(sys.argv[1]).resolve()).mkdir(parents=True, exist_ok=True)
+    print(f"{psutil.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+    for name in sys.argv[2:] or rows:
+        for label, figure in rows[name](folder):
+            print(f"| {label} | {figure} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
