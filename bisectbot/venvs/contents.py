@@ -3,8 +3,10 @@
 import hashlib
 import re
 from dataclasses import dataclass
-from importlib.metadata import Distribution, distributions
+from importlib.metadata import Distribution
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 _RECORDED = re.compile(
     r"(?:git_version|git_commit|git_hash|commit_id|__commit__)\b[^=\n]*=\s*['\"]g?([0-9a-f]{7,40})['\"]"
@@ -18,6 +20,13 @@ _SOURCE_LABELS = ("source", "source code", "repository", "code")
 class Origin:
     commit: str | None = None
     repository: str | None = None
+
+
+def installed_in(site: Path, name: str) -> Distribution | None:
+    # importlib's own search remembers a folder's contents by its date, which never changes in these venvs.
+    named = {canonicalize_name(one.stem.rpartition("-")[0]): one for one in site.glob("*.dist-info")}
+    folder = named.get(canonicalize_name(name))
+    return Distribution.at(folder) if folder else None
 
 
 def origin_of(installed: Distribution, site: Path) -> Origin:
@@ -37,7 +46,8 @@ def origin_of(installed: Distribution, site: Path) -> Origin:
 
 def python_files(site: Path, name: str) -> dict[str, str]:
     """Each Python file of the package, with the hash that git would give it."""
-    names = [file for one in distributions(name=name, path=[str(site)]) for file in _files(one) if file.endswith(".py")]
+    found = installed_in(site, name)
+    names = [file for file in _files(found) if file.endswith(".py")] if found else []
     contents = ((file, (site / file).read_bytes()) for file in names if (site / file).is_file())
     return {file: hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest() for file, data in contents}
 

@@ -44,10 +44,6 @@ class Lock:
         """Overlays share a venv, but not their runs."""
         return _digest([self.venv_key, self.overlay.files]) if self.overlay else self.venv_key
 
-    @property
-    def build_flags(self) -> list[str]:
-        return wheels_only([name for name, pin in self.pins.items() if pin.sdist])
-
 
 def _digest(parts: list[object]) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]

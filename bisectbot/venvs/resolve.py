@@ -30,7 +30,6 @@ _MAX_EXEMPTIONS = 6
 class Resolver:
     uv: Uv
     pairer: Pairer
-    _held: dict[Python, set[str]] = field(default_factory=dict)
     _listed: dict[str, bool] = field(default_factory=dict)
 
     def lock(self, pairing: Pairing) -> Lock:
@@ -45,6 +44,7 @@ class Resolver:
         lines += [str(one) for one in needs.requirements if one.name not in chosen]
         request = _Request(self.uv, pairing.python, [*lines, *undeclared], [*needs.inherited, *pairing.replaced])
         request.sdists = [name for name, pin in chosen.items() if pin.sdist]
+        request.stamps = {name: pin.stamp for name, pin in chosen.items()}
         if any(map(TENSORRT.fullmatch, chosen)) and "tensorrt" not in chosen:
             request.excluded.append("tensorrt")
 
@@ -82,16 +82,13 @@ class Resolver:
 
     def _held_closure(self, python: Python) -> set[str]:
         """Held packages and all that they need: they may be newer than any build."""
-        if python not in self._held:
-            needs = self.pairer.needs
-            held = [wanted for wanted in needs.requirements if is_held(wanted) and not TENSORRT.fullmatch(wanted.name)]
-            self._held[python] = {wanted.name for wanted in held}
-            try:
-                request = _Request(self.uv, python, list(map(str, held)), list(needs.inherited))
-                self._held[python] |= {one.name for one in request.resolve()} if held else set()
-            except Refused:
-                pass  # A torch that PyPI lacks, say. What it needs is then exempted as uv asks for it.
-        return self._held[python]
+        needs = self.pairer.needs
+        held = [wanted for wanted in needs.requirements if is_held(wanted) and not TENSORRT.fullmatch(wanted.name)]
+        try:
+            needed = _Request(self.uv, python, list(map(str, held)), list(needs.inherited)).resolve() if held else []
+        except Refused:
+            needed = []  # A torch that PyPI lacks, say. What it needs is then exempted as uv asks for it.
+        return {one.name for one in (*held, *needed)}
 
     def _as_of(self, request: "_Request", pairing: Pairing, exempt: set[str]) -> tuple[list[Requirement], list[str]]:
         if pairing.built is None:
@@ -125,19 +122,22 @@ class _Request:
     lines: Sequence[str]
     excluded: list[str]
     sdists: list[str] = field(default_factory=list)
+    stamps: dict[str, str] = field(default_factory=dict)
 
     def resolve(self, cutoff: datetime | None = None, exempt: Collection[str] = ()) -> list[Requirement]:
-        output, excludes = self.uv.work / "resolved.txt", self.uv.work / "excludes.txt"
-        output.unlink(missing_ok=True)  # uv would prefer the versions in it
-        excludes.write_text("".join(f"{name}\n" for name in self.excluded))
-        arguments = ["pip", "compile", "requirements.in", "-o", output.name, "--python", self.python.request]
-        arguments += ["--no-header", "--no-annotate", *self.uv.index_flags, *wheels_only(self.sdists)]
-        arguments += ["--excludes", excludes.name] if self.excluded else []
+        arguments = ["pip", "compile", "requirements.in", "-o", "out.txt", "--python", self.python.request]
+        arguments += ["--no-header", "--no-annotate", *self.uv.source_flags, *wheels_only(self.sdists)]
+        arguments += ["--excludes", "excludes.txt"] if self.excluded else []
         if cutoff:
             arguments += ["--exclude-newer", cutoff.isoformat()]
             arguments += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
-        self.uv.run(arguments, self.lines)
-        return [Requirement(line) for line in output.read_text().splitlines() if line.strip()]
+
+        def ask_uv() -> list[Requirement]:
+            output = self.uv.run(arguments, self.lines, excludes=self.excluded)
+            return [Requirement(line) for line in output.splitlines() if line.strip()]
+
+        question = [arguments, self.lines, sorted(self.excluded), sorted(self.stamps.items()), self.python.version]
+        return self.uv.resolutions.answer(question, self.stamps, ask_uv)
 
 
 def _pin(wheel: Wheel) -> Pin:

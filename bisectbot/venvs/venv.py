@@ -1,23 +1,28 @@
-"""Installing a lock into a new venv, and checking the result."""
+"""What a lock's venv holds, and whether that is what was asked for."""
 
+import contextlib
+import functools
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import Distribution, distributions
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from bisectbot.errors import MachineError, Untestable
-from bisectbot.machine.pythons import Inherited
+from bisectbot.errors import Untestable
+from bisectbot.machine.pythons import Inherited, Python
 from bisectbot.timeline.needs import satisfies
-from bisectbot.venvs.contents import Origin, origin_of
+from bisectbot.venvs.contents import Origin
+from bisectbot.venvs.entry import TREE, Entry
 from bisectbot.venvs.lock import Lock
-from bisectbot.venvs.overlay import Canvas
-from bisectbot.venvs.uv import Uv
-from bisectbot.words import plain
+from bisectbot.venvs.skeleton import Skeleton, shebang, site_of
+from bisectbot.venvs.store import Held
+from bisectbot.venvs.tree import Layout
+from bisectbot.words import plain, quote
+
+_LAYERING = "zz_inherited.pth"
 
 
 @dataclass(frozen=True)
@@ -27,85 +32,79 @@ class Venv:
     requires: Mapping[str, list[str]]
     """The names that each installed package depends on."""
     origins: Mapping[str, Origin]
-    canvas: Canvas
     interpreter: Path
-    """What `bin/python` linked to before any wheel was installed."""
+    """What `bin/python` links to."""
 
     @property
     def python(self) -> Path:
         return self.root / "bin" / "python"
 
 
-@dataclass(frozen=True)
-class Installer:
-    uv: Uv
-    inherited: Inherited | None
-    held: Mapping[str, str]
-    """The inherited versions that count."""
-
-    def install(self, lock: Lock, on_download: Callable[[str], None]) -> Venv:
-        root = self.uv.work / lock.venv_key
-        self.uv.run(["venv", "--clear", "--no-project", "--python", lock.python.request, str(root)])
-
-        interpreter = (root / "bin" / "python").readlink()
-
-        def on_line(line: str) -> None:
-            if line.startswith("Downloading "):
-                on_download(line.removeprefix("Downloading "))
-
-        arguments = ["pip", "install", "--python", str(root), "--no-deps", "-r", "requirements.in"]
-        requirements = [pin.requirement for pin in lock.pins.values()]
-        self.uv.run([*arguments, *self.uv.index_flags, *lock.build_flags], requirements, on_line)
-        site = _site(root, lock)
-        found = {str(canonicalize_name(one.name)): one for one in distributions(path=[str(site)])}
-        requires = self._check(found, lock)
-        origins = {name: origin_of(found[name], site) for name in lock.pins}
-        if self.inherited:
-            (site / "zz_inherited.pth").write_text(_layering(self.inherited) + "\n")
-        return Venv(root, site, requires, origins, Canvas(site, root / "lifted"), interpreter)
-
-    def recipe(self, lock: Lock, folder: str) -> list[str]:
-        """Shell commands that make the same venv in `folder`."""
-        python = lock.python.request if self.inherited else str(lock.python)
-        install = ["uv", "pip", "install", "--python", folder, "--no-deps", *self.uv.index_flags]
-        commands = [
-            shlex.join(["uv", "venv", "--python", python, folder]),
-            shlex.join([*install, *(pin.requirement for pin in lock.pins.values())]),
-        ]
-        if any(pin.sdist for pin in lock.pins.values()):
-            commands[1] = f"NVIDIA_TENSORRT_DISABLE_INTERNAL_PIP=1 {commands[1]}"
-        if self.inherited:
-            target = _site(Path(folder), lock) / "zz_inherited.pth"
-            commands.append(f"echo {shlex.quote(_layering(self.inherited))} > {shlex.quote(str(target))}")
-        return list(map(plain, commands))
-
-    def _check(self, found: Mapping[str, Distribution], lock: Lock) -> dict[str, list[str]]:
-        """Compare what is there with what was asked for, without starting the venv's interpreter."""
-        requires: dict[str, list[str]] = {}
-        for name, pin in lock.pins.items():
-            if name not in found:
-                raise MachineError(f"uv reported success, but {name} is not in the venv.")
-            if not _same_version(found[name].version, pin.version):
-                raise Untestable(f"asked for {name} {pin.version}, but {plain(found[name].version)} was installed")
-            requires[name] = []
-            for line in found[name].requires or ():
-                try:
-                    needed = Requirement(line)
-                except InvalidRequirement:
-                    continue
-                if needed.marker and not needed.marker.evaluate(lock.python.markers):
-                    continue
-                requires[name].append(other := canonicalize_name(needed.name))
-                if other in self.held and not satisfies(self.held[other], needed):
-                    raise Untestable(
-                        f"{name} {pin.version} needs `{other}{needed.specifier}`, but --inherit holds "
-                        f"{self.held[other]}; --with can replace it"
-                    )
-        return requires
+def added_files(lock: Lock, inherited: Inherited | None, extras: Mapping[str, str]) -> dict[str, bytes | None]:
+    """What goes into site-packages over the wheels. None hides a wheel's file."""
+    added: dict[str, bytes | None] = {}
+    for name, blob in lock.overlay.files.items() if lock.overlay else ():
+        assert lock.overlay
+        if {"", ".", "..", "__pycache__"} & set(name.split("/")):
+            raise Untestable(f"{quote(name)} is no place for a source file")
+        added[name] = lock.overlay.read(blob) if blob else None
+    added |= {name: text.encode() for name, text in extras.items()}
+    return added | ({_LAYERING: f"{_layering(inherited)}\n".encode()} if inherited else {})
 
 
-def _site(root: Path, lock: Lock) -> Path:
-    return root / "lib" / f"python{lock.python}" / "site-packages"
+def layout_of(root: Path, skeleton: Skeleton, wheels: Sequence[Held], added: Mapping[str, bytes | None]) -> Layout:
+    scripts = {path: shebang(root) + body for wheel in wheels for path, body in wheel.entry.scripts.items()}
+    own = {f"{skeleton.site}/{name}": data for name, data in added.items()}
+    return Layout(
+        linked=[(wheel.folder / TREE, wheel.entry.files) for wheel in wheels],
+        written=scripts | skeleton.files_at(root) | {path: data for path, data in own.items() if data is not None},
+        executable=scripts.keys(),
+        hidden=[*skeleton.links, *(path for path, data in own.items() if data is None)],
+        folders=[skeleton.site, *(folder for wheel in wheels for folder in wheel.entry.empty_folders)],
+        symlinks=skeleton.links,
+    )
+
+
+def checked_requires(lock: Lock, found: Mapping[str, Entry]) -> dict[str, list[str]]:
+    """Compare the wheels with what was asked for, without starting an interpreter among them."""
+    requires: dict[str, list[str]] = {}
+    for name, pin in lock.pins.items():
+        if not _same_version(found[name].version, pin.version):
+            raise Untestable(f"asked for {name} {pin.version}, but {plain(found[name].version)} was installed")
+        requires[name] = []
+        for needed in _applying(found[name].requires, lock.python):
+            requires[name].append(other := canonicalize_name(needed.name))
+            if other in lock.held and not satisfies(lock.held[other], needed):
+                raise Untestable(
+                    f"{name} {pin.version} needs `{other}{needed.specifier}`, but --inherit holds "
+                    f"{lock.held[other]}; --with can replace it"
+                )
+    return requires
+
+
+def recipe_of(lock: Lock, folder: str, inherited: Inherited | None, index_flags: Sequence[str]) -> list[str]:
+    """Shell commands that make the same venv in `folder`."""
+    python = lock.python.request if inherited else str(lock.python)
+    install = ["uv", "pip", "install", "--python", folder, "--no-deps", *index_flags]
+    commands = [
+        shlex.join(["uv", "venv", "--python", python, folder]),
+        shlex.join([*install, *(pin.requirement for pin in lock.pins.values())]),
+    ]
+    if any(pin.sdist for pin in lock.pins.values()):
+        commands[1] = f"NVIDIA_TENSORRT_DISABLE_INTERNAL_PIP=1 {commands[1]}"
+    if inherited:
+        target = Path(folder, site_of(lock.python), _LAYERING)
+        commands.append(f"echo {shlex.quote(_layering(inherited))} > {shlex.quote(str(target))}")
+    return list(map(plain, commands))
+
+
+@functools.lru_cache(maxsize=512)
+def _applying(lines: tuple[str, ...], python: Python) -> list[Requirement]:
+    parsed = []
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement):
+            parsed.append(Requirement(line))
+    return [needed for needed in parsed if not needed.marker or needed.marker.evaluate(python.markers)]
 
 
 def _layering(inherited: Inherited) -> str:

@@ -1,0 +1,1 @@
+"""What the cache folder holds, and keeping it within its limit."""

@@ -1,0 +1,98 @@
+"""The venvs of a job: who has each, and which may be turned into another."""
+
+import itertools
+import threading
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bisectbot.machine.pythons import Python
+from bisectbot.venvs.store import Held
+from bisectbot.venvs.tree import Tree
+from bisectbot.venvs.venv import Venv
+
+
+@dataclass(eq=False)
+class Slot:
+    python: Python
+    tree: Tree
+    key: Hashable = None
+    """None while it changes, and once it is spoiled."""
+    venv: Venv | None = None
+    wheels: list[Held] = field(default_factory=list)
+    """Held for as long as the tree links to them, since evicting them would free nothing."""
+    borrowers: list[int] = field(default_factory=list)
+
+    def take_wheels(self, wheels: list[Held]) -> None:
+        for wheel in self.wheels:
+            wheel.release()
+        self.wheels = wheels.copy()
+        wheels.clear()
+
+    def remove(self) -> None:
+        self.tree.remove()
+        self.take_wheels([])
+
+
+class Shelf:
+    """An idle venv is always reused, so there are no more than were ever on loan at once."""
+
+    def __init__(self, work: Path) -> None:
+        self._roots = (work / f"venv{number}" for number in itertools.count())
+        self._slots: list[Slot] = []
+        self._changed = threading.Condition()
+
+    def borrow(self, key: Hashable) -> Slot | None:
+        with self._changed:
+            if slot := next((slot for slot in self._slots if slot.key == key), None):
+                slot.borrowers.append(threading.get_ident())
+            return slot
+
+    def vacant(self, python: Python, cache_tag: str, wheels: Collection[Path]) -> Slot:
+        """The idle venv that has the most of these wheels' files, or else an empty one."""
+
+        def shared(slot: Slot) -> int:
+            return sum(len(wheel.entry.files) for wheel in slot.wheels if wheel.folder in wheels)
+
+        with self._changed:
+            idle = [slot for slot in self._slots if not slot.borrowers and slot.python == python]
+            if (slot := max(idle, key=shared, default=None)) is None:
+                self._slots.append(slot := Slot(python, Tree(next(self._roots), cache_tag)))
+            slot.key = None
+            slot.borrowers.append(threading.get_ident())
+            return slot
+
+    def give_back(self, slot: Slot) -> None:
+        with self._changed:
+            me = threading.get_ident()
+            slot.borrowers.remove(me if me in slot.borrowers else slot.borrowers[0])
+            if spoiled := slot.key is None and not slot.borrowers and slot in self._slots:
+                self._slots.remove(slot)
+            elif slot in self._slots:  # Among equals, `vacant` takes the one that has been idle longest.
+                self._slots.sort(key=lambda one: one is slot)
+            self._changed.notify_all()
+        if spoiled:
+            slot.remove()
+
+    def holding(self, venv: Venv) -> Slot | None:
+        with self._changed:
+            return next((slot for slot in self._slots if slot.tree.root == venv.root), None)
+
+    def clear_idle(self) -> bool:
+        """Remove the idle venvs. If there are none, wait for another thread's. False if there is none to wait for."""
+        with self._changed:
+            # Two threads that both hold a venv would wait for each other.
+            if not any(threading.get_ident() in slot.borrowers for slot in self._slots):
+                self._changed.wait_for(lambda: not self._slots or not all(slot.borrowers for slot in self._slots))
+            idle = [slot for slot in self._slots if not slot.borrowers]
+            self._slots = [slot for slot in self._slots if slot.borrowers]
+        for slot in idle:
+            slot.remove()
+        return bool(idle)
+
+    def close(self) -> None:
+        with self._changed:
+            slots, self._slots = self._slots, []
+            self._changed.notify_all()
+        for slot in slots:
+            slot.remove()
