@@ -1,0 +1,90 @@
+"""Telling each issue of each change, once. It needs only the state, so it can happen apart from the runs."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from pathlib import Path
+
+from bisectbot.errors import MachineError
+from bisectbot.report.markdown import _prose
+from bisectbot.sweep.news import Event, by_landing, describe, headline, names
+from bisectbot.sweep.records import Change, digest
+from bisectbot.sweep.repros import Repro
+from bisectbot.sweep.state import State
+
+# Turning --comment on must not replay a year of breaks that have since been fixed.
+_STALE = timedelta(days=30)
+_IN_FULL = 5
+
+
+@dataclass(frozen=True)
+class Comment:
+    issue: str
+    key: str
+    """It follows from the build, so a sweep that has lost its record of a comment edits that comment."""
+    body: str
+    subjects: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Posted:
+    issue: str
+    url: str
+
+
+def owed(
+    state: State, repros: Sequence[Repro], ours: Collection[str], events: Sequence[Event], desk: str | None, today: str
+) -> Iterator[Comment]:
+    """The comments that the repros named in `ours` still call for. `desk` takes what has no issue of its own."""
+    issues = {repro.name: repro.issue or desk for repro in repros}
+    located = [change for name in issues for change in state.changes[name].values() if change.located]
+    newest = {change.subject: change for change in located}
+    cutoff = (date.fromisoformat(today) - _STALE).isoformat()
+    for group in by_landing(sorted(located, key=lambda one: (one.date, one.after.day))):
+        key = f"sweep-{group[0].direction}-{digest(*group[0].landing)}"
+        by_issue: dict[str, dict[str, Change]] = defaultdict(dict)
+        for change in group:
+            if issue := issues[change.repro]:
+                by_issue[issue.lower()][change.subject] = change
+        for issue, changes in by_issue.items():
+            untold = [one for subject, one in changes.items() if subject not in state.told[issue, key]]
+            if any(one.repro in ours and (one.date >= cutoff or newest[one.subject] is one) for one in untold):
+                others = {one.subject for one in group} - changes.keys()
+                yield Comment(issue, key, _body(list(changes.values()), others), frozenset(changes))
+    for event in events if desk else ():
+        if desk and not state.told[desk.lower(), f"sweep-{event.key}"]:
+            body = (
+                f"{_prose(event.text)}\n\nNo repro's issue was told. The next sound build is compared with the last.\n"
+            )
+            yield Comment(desk.lower(), f"sweep-{event.key}", body, frozenset([event.version]))
+
+
+def post(state: State, comments: Sequence[Comment], cache: Path | None) -> tuple[list[Posted], list[str]]:
+    """Returns what was posted, and why the rest was not. The next sweep owes those again."""
+    from bisectbot.github.comments import open_issue  # PyGithub is slow to load, and most nights bring no news.
+
+    posted, refused = [], {}
+    for comment in comments:
+        if comment.issue not in refused:  # Or a fix could be told before its break.
+            try:
+                url = open_issue(comment.issue, cache).post(comment.key, comment.body)
+            except MachineError as error:
+                refused[comment.issue] = str(error)
+            else:
+                state.add_told(comment.issue, comment.key, comment.subjects, url)
+                posted.append(Posted(comment.issue, url))
+    return posted, list(refused.values())
+
+
+def _body(changes: Sequence[Change], others: Collection[str]) -> str:
+    blocks = [f"### {_prose(headline(changes))}"]
+    if others:
+        blocks.append(_prose(f"The sweep found that the same build also changed {names(others)}."))
+    for change in changes[:_IN_FULL]:
+        if len(changes) > 1:
+            blocks.append(f"#### {_prose(describe(change))}")
+        blocks.append(change.markdown.removeprefix("### ").strip() or _prose(change.summary))
+    if rest := changes[_IN_FULL:]:
+        blocks.append("\n".join(f"- {_prose(describe(change))}" for change in rest))
+    return "\n\n".join(blocks) + "\n"

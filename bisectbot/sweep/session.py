@@ -1,0 +1,183 @@
+"""One sweep from start to end."""
+
+import contextlib
+import fcntl
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bisectbot.errors import BisectbotError, InputError, machine_faults
+from bisectbot.job.commons import Commons
+from bisectbot.job.request import stack_modules
+from bisectbot.machine.workspace import workspace
+from bisectbot.options import Options, gather
+from bisectbot.progress import Listener
+from bisectbot.sweep import announce
+from bisectbot.sweep.inquiry import Inquiry
+from bisectbot.sweep.journal import NIGHTS, SHELVES, WHEELS, holds_records, now, unite
+from bisectbot.sweep.news import current_events
+from bisectbot.sweep.nightly import Nightly, Ready
+from bisectbot.sweep.page import render_page
+from bisectbot.sweep.records import DECIDED, Change
+from bisectbot.sweep.repros import Repro, command_repro, find_repros, share, watched_repros
+from bisectbot.sweep.state import State
+from bisectbot.sweep.tidings import Row, Tidings
+from bisectbot.sweep.turns import is_flaky
+from bisectbot.sweep.watched import read_watched
+from bisectbot.sweep.wheels import WheelBook
+from bisectbot.timeline.points import parse_point
+from bisectbot.timeline.stacks import load_stacks
+
+
+@dataclass(frozen=True)
+class Orders:
+    folder: Path | None
+    state: Path
+    given: Mapping[str, object]
+    """Options for every repro."""
+    at: str | None = None
+    shard: tuple[int, int] = (1, 1)
+    run: bool = True
+    merge: Sequence[Path] = ()
+    comment: bool = False
+    issue: str | None = None
+    tolerance: float = 0.1
+    page: Path | None = None
+
+
+def run_sweep(orders: Orders, listener: Listener, deliver: Callable[[Tidings], None]) -> Tidings:
+    """Changes count as reported only once `deliver` has returned."""
+    started, today = time.monotonic(), now()[:10]
+    options = gather(orders.given, {})
+    at = parse_point(orders.at) if orders.at else None
+    with machine_faults(), workspace(Path(tempfile.gettempdir())) as scratch:
+        orders.state.mkdir(parents=True, exist_ok=True)
+        state = State(orders.state)
+        known = {change.id: change for changes in state.changes.values() for change in changes.values()}
+        _merge(orders.merge, state)
+        repros, helpers, damaged = _gather_repros(orders, options, scratch)
+        ours = share(repros, *orders.shard)
+        _secure_token(orders.comment)
+        faults: list[str] = []
+        if orders.run:
+            wheels = WheelBook(orders.state, options, load_stacks(options.envs))
+            damaged += wheels.damaged
+            with Commons() as commons:
+                nightly = Nightly(state, wheels, commons, listener, at, today)
+                deadline = started + options.max_time if options.max_time else None
+                faults += _run(ours, Inquiry(nightly, deadline, orders.tolerance))
+        with _alone(orders.state):
+            state.read()
+            tidings = replace(_tidings(state, ours, known), faults=faults, helpers=helpers)
+            tidings = replace(tidings, damaged=[*state.damaged, *damaged])
+            if orders.comment:
+                names = {repro.name for repro in ours}
+                comments = list(announce.owed(state, repros, names, tidings.events, orders.issue, today))
+                posted, refused = announce.post(state, comments, options.cache_dir)
+                tidings = replace(tidings, comments=posted, faults=[*faults, *refused])
+            _replace_file(orders.page or orders.state / "index.html", render_page(state, repros, tidings.damaged))
+            deliver(tidings)
+            state.add_reported(tidings.new)
+    return tidings
+
+
+def _run(repros: Sequence[Repro], inquiry: Inquiry) -> list[str]:
+    nightly, faults = inquiry.nightly, {}
+
+    def attempt(step: Callable[[Ready], None], some: Sequence[Ready]) -> None:
+        for ready in some:
+            try:
+                if ready.repro.name not in faults:
+                    step(ready)
+            except BisectbotError as error:
+                faults[ready.repro.name] = f"A change in {ready.repro.name} is left for the next sweep: {error}"
+
+    nightly.wheels.fill_cache()
+    try:
+        # Neighbours that need the same packages, so that a full cache evicts none that is still wanted.
+        sound = sorted(
+            filter(None, map(nightly.read, repros)),
+            key=lambda one: (one.request.lead, sorted(map(str, one.request.stated))),
+        )
+        attempt(inquiry.bisect, sound)  # Those left over go first, or long nights would starve them.
+        ran = [ready for ready in sound if nightly.run(ready)]
+        attempt(inquiry.confirm, ran)
+        attempt(inquiry.bisect, ran)
+    finally:
+        nightly.wheels.learn_from_cache()
+    return list(faults.values())
+
+
+def _gather_repros(orders: Orders, options: Options, scratch: Path) -> tuple[list[Repro], list[str], list[str]]:
+    given = {**orders.given, "cmd": None}
+    repros: list[Repro] = []
+    helpers: list[str] = []
+    if orders.folder:
+        packages = {*stack_modules(load_stacks(options.envs)), (options.package or "").replace("-", "_")}
+        repros, helpers = find_repros(orders.folder, given, packages, [orders.state, *orders.merge])
+    if options.cmd:
+        repros.append(command_repro(options.cmd, given))
+    watches, damaged = read_watched(orders.state)
+    return [*repros, *watched_repros(watches, given, scratch)], helpers, damaged
+
+
+def _merge(folders: Sequence[Path], state: State) -> None:
+    for folder in folders:
+        shards = [one for one in (folder, *sorted(folder.iterdir())) if holds_records(one)]
+        if not shards and any(entry.name not in (*SHELVES, "index.html") for entry in folder.iterdir()):
+            raise InputError(f"--merge: {folder} is neither a sweep's state nor a folder of them.")
+        for shard in shards:
+            # A runner that ran strangers' scripts does not get to say what is watched.
+            State(shard)  # Refuses a newer format before any of it is copied.
+            unite(shard, state.folder, (NIGHTS, WHEELS))
+    if folders:
+        state.read()
+
+
+def _tidings(state: State, repros: Sequence[Repro], known: Mapping[str, Change]) -> Tidings:
+    rows = []
+    for repro in repros:
+        if night := state.latest.get(repro.name):
+            history = state.history(repro.name, night.recipe).values()
+            first = night.outcome in DECIDED and sum(one.outcome in DECIDED for one in history) == 1
+            rows.append(Row(replace(night, output=state.output_of(night)), repro.issue, is_flaky(history), first))
+    every = [change for repro in repros for change in state.changes[repro.name].values()]
+    changes = [one for one in every if one.waiting or one.id not in state.reported or known.get(one.id) != one]
+    new = {one.id for one in changes if one.id not in state.reported and one.status != "suspected"}
+    events = current_events(state, {row.night.repro: row.night for row in rows})
+    return Tidings(rows, changes, new, events, (), (), (), ())
+
+
+def _secure_token(needed: bool) -> None:
+    """Before any repro runs: it leaves the environment, and a missing one is named before hours are spent."""
+    if needed or {"GITHUB_TOKEN", "GH_TOKEN"} & os.environ.keys():
+        from bisectbot.github.client import connect, take_token
+
+        (connect if needed else take_token)()
+
+
+@contextlib.contextmanager
+def _alone(state: Path) -> Iterator[None]:
+    """Sweeps that share a folder take turns to comment and to draw the page."""
+    descriptor = os.open(state, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with contextlib.suppress(OSError):  # NFS locks no folder. Each comment's key still keeps it single.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _replace_file(path: Path, text: str) -> None:
+    if path.exists() and (path.is_symlink() or not path.is_file()):
+        path.write_text(text, encoding="utf-8")
+        return
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

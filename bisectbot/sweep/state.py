@@ -1,0 +1,157 @@
+"""The records of all sweeps so far, read into memory, and the way to add to them."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from datetime import date
+from pathlib import Path
+from typing import Any, get_args
+
+from packaging.version import Version
+
+from bisectbot.sweep.journal import NIGHTS, Journal, Record, read_shelf
+from bisectbot.sweep.records import DECIDED, Change, Missing, Night, Showing, Status, Swept
+
+_SHOWINGS, _STATUSES = get_args(Showing), get_args(Status)
+
+
+class State:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._journal = Journal(folder, NIGHTS)
+        self.read()
+
+    def read(self) -> None:
+        """Again, to see what other shards have added."""
+        self.latest: dict[str, Night] = {}
+        self.histories: dict[str, dict[str, dict[Swept, Night]]] = defaultdict(lambda: defaultdict(dict))
+        """By repro and recipe. Each holds its decided nights in the order in which they were decided."""
+        self.outputs: dict[tuple[str, str], str] = {}
+        """By repro and manner of failing."""
+        self.first_swept: dict[Swept, str] = {}
+        self.changes: dict[str, dict[str, Change]] = defaultdict(dict)
+        """By repro and id."""
+        self.missing: dict[Missing, None] = {}
+        self.told: dict[tuple[str, str], set[str]] = defaultdict(set)
+        """By issue and comment key: what that comment speaks of."""
+        self.reported: set[str] = set()
+        """The changes that a sweep which ran to its end has reported."""
+        self.damaged = read_shelf(self.folder, NIGHTS, self._take)
+
+    def history(self, repro: str, recipe: str) -> dict[Swept, Night]:
+        return self.histories[repro].get(recipe, {})
+
+    def output_of(self, night: Night) -> str:
+        return night.output or self.outputs.get((night.repro, night.manner), "")
+
+    def add_night(self, night: Night) -> None:
+        if night.outcome == "pass" or (night.repro, night.manner) in self.outputs:
+            night = replace(night, output="")
+        self._add("night", {name: value for name, value in asdict(night).items() if value or value == 0})
+
+    def add_change(self, change: Change) -> None:
+        self._add("change", asdict(change))
+
+    def add_missing(self, missing: Missing) -> None:
+        if missing not in self.missing:
+            self._add("missing", asdict(missing))
+
+    def add_told(self, issue: str, key: str, subjects: Collection[str], url: str) -> None:
+        self._add("told", {"issue": issue, "key": key, "subjects": sorted(subjects), "url": url})
+
+    def add_reported(self, ids: Collection[str]) -> None:
+        if ids:
+            self._add("reported", {"changes": sorted(ids)})
+
+    def _add(self, kind: str, fields: Record) -> None:
+        record = {"kind": kind, **fields}
+        self._journal.add(record)
+        self._take(record)
+
+    def _take(self, record: Record) -> None:
+        match record["kind"]:
+            case "night":
+                self._take_night(_night(record))
+            case "change":
+                change = _change(record)
+                known = self.changes[change.repro].get(change.id)
+                if not (known and known.located):  # Another shard's file may sort later and know less.
+                    self.changes[change.repro][change.id] = change
+            case "missing":
+                self.missing[Missing(_day(record["day"]), _build(**record["newest"]))] = None
+            case "told":
+                self.told[record["issue"].lower(), _text(record["key"])].update(map(_text, record["subjects"]))
+            case "reported":
+                self.reported.update(map(_text, record["changes"]))
+            case _:
+                raise ValueError(record["kind"])
+
+    def _take_night(self, night: Night) -> None:
+        self.latest[night.repro] = night
+        if night.output:
+            self.outputs[night.repro, night.manner] = night.output
+        if night.build is None:
+            return
+        self.first_swept.setdefault(night.build, night.date)
+        history = self.histories[night.repro][night.recipe]
+        known = history.get(night.build)
+        if known is None or known.outcome not in (*DECIDED, "flaky"):
+            history.pop(night.build, None)
+        elif night.outcome == "error":
+            return
+        history[night.build] = night
+
+
+def _night(record: Record) -> Night:
+    get = record.get
+    if record["outcome"] not in _SHOWINGS:
+        raise ValueError(record["outcome"])
+    return Night(
+        _text(record["repro"]),
+        _text(get("recipe", "")),
+        _build(**record["build"]) if "build" in record else None,
+        record["outcome"],
+        _day(record["date"]),
+        _text(get("detail", "")),
+        _text(get("output", "")),
+        float(record["value"]) if "value" in record else None,
+        {test: _text(outcome) for test, outcome in record["tests"].items()} if "tests" in record else {},
+    )
+
+
+def _change(record: Record) -> Change:
+    if record["status"] not in _STATUSES or record["direction"] not in ("regression", "fix"):
+        raise ValueError(record["status"])
+    for version in (record["origin"], *record["suspects"]):
+        Version(version)
+    texts: dict[str, Any] = {
+        name: _text(record[name])
+        for name in ("repro", "recipe", "test", "direction", "origin", "status", "summary", "text", "markdown")
+    }
+    return Change(
+        before=_build(**record["before"]),
+        after=_build(**record["after"]),
+        date=_day(record["date"]),
+        values=tuple(map(float, record["values"])),
+        cut_short=bool(record["cut_short"]),
+        suspects=tuple(record["suspects"]),
+        **texts,
+    )
+
+
+@functools.cache
+def _build(package: str, version: str, day: str) -> Swept:
+    Version(version)
+    return Swept(_text(package), version, _text(day) and _day(day))
+
+
+@functools.cache
+def _day(text: str) -> str:
+    return date.fromisoformat(text).isoformat()
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(value)
+    return value

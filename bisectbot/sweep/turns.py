@@ -1,0 +1,83 @@
+"""Where a repro's history turns from passing to failing or back. No I/O."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from bisectbot.sweep.records import DECIDED, WHOLE, Change, Night, Swept
+
+_RECENT = 14
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Two nights that differ, and that nobody has looked into yet."""
+
+    test: str
+    direction: Literal["regression", "fix"]
+    before: Swept
+    after: Swept
+    origin: Swept
+    values: tuple[float, ...] = ()
+
+
+def next_turn(nights: Collection[Night], changes: Collection[Change], tolerance: float) -> Turn | None:
+    """The first open turn of one recipe's history, in the repro itself or in one of its tests."""
+    for test in dict.fromkeys([WHOLE, *(test for night in nights for test in night.tests)]):
+        trail = _trail(nights, test)
+        settled = [change.after for change in changes if change.test == test]
+        last = max(settled, key=_Later, default=None)
+        since = [(build, night) for build, night in trail if not (last and last.follows(build))]
+        baseline = next((night.value for _, night in trail if night.value is not None), None)
+        if turn := _first_turn(since, test, baseline, tolerance):
+            return turn
+    return None
+
+
+def is_flaky(nights: Iterable[Night]) -> bool:
+    """Whether one of its recent builds gave both results."""
+    return any(night.outcome == "flaky" or "flaky" in night.tests.values() for night in list(nights)[-_RECENT:])
+
+
+def in_order(builds: Iterable[Swept]) -> list[Swept]:
+    return sorted(builds, key=_Later)
+
+
+@dataclass(frozen=True)
+class _Later:
+    build: Swept
+
+    def __lt__(self, other: "_Later") -> bool:
+        return other.build.follows(self.build)
+
+
+def _trail(nights: Iterable[Night], test: str) -> list[tuple[Swept, Night]]:
+    """The decided nights that each moved forward. A replay of an older build is no news."""
+    trail: list[tuple[Swept, Night]] = []
+    for night in nights:
+        if night.build and night.outcome_of(test) in DECIDED and (not trail or night.build.follows(trail[-1][0])):
+            trail.append((night.build, night))
+    return trail
+
+
+def _first_turn(
+    trail: Sequence[tuple[Swept, Night]], test: str, baseline: float | None, tolerance: float
+) -> Turn | None:
+    if not trail:
+        return None
+    (before, start), origin = trail[0], trail[0][0]
+    level = start.value if test == WHOLE and start.outcome == "pass" else None
+    previous = start
+    for build, night in trail[1:]:
+        if (outcome := night.outcome_of(test)) != start.outcome_of(test):
+            return Turn(test, "fix" if outcome == "pass" else "regression", before, build, origin)
+        # Against the level and not the night before, so that a slow drift adds up.
+        if level is not None and night.value is not None and abs(night.value - level) > tolerance * abs(level):
+            back = baseline is not None and abs(night.value - baseline) <= tolerance * abs(baseline)
+            values = (level if previous.value is None else previous.value, night.value)
+            return Turn(test, "fix" if back else "regression", before, build, before, values)
+        # Behind another failure, the first may have been mended at any time.
+        if outcome == "pass" or test != WHOLE or night.manner == start.manner:
+            origin = build
+        before, previous = build, night
+    return None
