@@ -1,0 +1,36 @@
+# /// script
+# [tool.bisectbot]
+# good = "2.7.0"
+# bad = "2.9.0.dev20250706+cu128"
+# fail-on = "ScaleMode is illegal"
+# gpus = 1
+# ///
+"""TensorRT cannot build a ResNet-18 that modelopt quantized to INT8. It logs the cause, and a bare assert follows.
+
+Random weights and calibration data stand in for the first report's downloads.
+It needs TensorRT on an NVIDIA GPU, and PyTorch's nightly index. It has not been run there.
+"""
+
+import modelopt.torch.quantization as mtq
+import torch
+import torch_tensorrt
+import torchvision
+from modelopt.torch.quantization.utils import export_torch_mode
+
+torch.manual_seed(0)
+model = torchvision.models.resnet18(weights=None, num_classes=10).eval().cuda()
+batches = torch.rand(4, 8, 3, 32, 32, device="cuda")
+
+
+def calibrate(quantized):
+    for batch in batches:
+        quantized(batch)
+
+
+mtq.quantize(model, mtq.INT8_DEFAULT_CFG, forward_loop=calibrate)
+with torch.no_grad(), export_torch_mode():
+    program = torch.export.export(model, (batches[0],), strict=False)
+    compiled = torch_tensorrt.dynamo.compile(
+        program, inputs=[batches[0]], enabled_precisions={torch.int8}, min_block_size=1
+    )
+    assert compiled(batches[0]).shape == (8, 10)
