@@ -11,7 +11,9 @@ It needs TensorRT on an NVIDIA GPU, and PyTorch's nightly index. It has not been
 
 import torch
 import torchao  # noqa: F401 (importing it before torch_tensorrt is the bug)
-import torch_tensorrt  # isort: skip
+
+# isort: split
+import torch_tensorrt
 
 
 class Double(torch.nn.Module):
