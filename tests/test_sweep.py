@@ -18,6 +18,7 @@ from bisectbot.errors import InputError
 from bisectbot.sweep.watched import unwatch, watch
 from tests.world import pytorch
 from tests.world.github import Fault, GitHub
+from tests.world.tools import pytest_wheels
 from tests.world.wheels import module
 
 
@@ -64,8 +65,6 @@ class Yard:
             self.folder,
             "--state",
             self.state,
-            "--sandbox",
-            "none",
             "--python",
             sys.executable,
             *(sources or self.desk.flags),
@@ -316,6 +315,31 @@ def test_the_state_finds_a_delisted_nightly_for_a_runner_with_no_cache(yard, wor
         if dist.name == "torchao" and ".dev" in dist.version:
             dist.listed = "20251031" in dist.version
     assert yard.sweep(sources=sources).changes == [("a.py", "regression", "found", "0.14.0.dev20251030+cu130")]
+
+
+def test_a_test_that_breaks_is_told_though_its_neighbour_always_fails(yard):
+    yard.publish(1, 2)
+    for dist in pytest_wheels():
+        dist.save(yard.desk.wheels)
+    yard.repro("test_lib.py", "def test_old(): assert False\ndef test_new(): assert lib.N < 2", issue=1)
+    assert [yard.night(day).status for day in (1, 2)] == [0, 1]
+    assert yard.told() == ["`test_lib.py::test_new` broke in lib 2025.3.2"]
+
+
+def test_commands_get_their_setup_variables_and_data_and_unmet_needs_are_skipped(yard):
+    yard.publish(1)
+    yard.desk.script("7", "weights.txt")
+    yard.repro("step.py", "", header="cmd = 'python main.py'\nsetup = 'touch made'\nenv = { MODE = 'a' }")
+    yard.desk.script("import os, lib\nassert os.path.exists('made') and os.environ['MODE'] == 'a'", "repros/main.py")
+    yard.repro("big.py", "pass", header="gpus = 2")
+    yard.desk.script("", "checkout/marker")
+    steps = yard.night(1, "--steady")
+    assert (steps.status, steps.outcomes) == (0, {"big.py": "skip", "step.py": "pass"})
+    assert "needs 2 GPUs" in steps.report["repros"][0]["detail"]
+    yard.folder = yard.desk.root / "checkout"
+    command = "test -e marker && grep $WORD weights.txt"
+    flags = ("--steady", "--cmd", command, "--dir", "checkout", "--data", "weights.txt", "--env", "WORD=7")
+    assert yard.night(1, *flags).outcomes == {command: "pass"}
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,7 @@ from bisectbot.sweep.records import DECIDED, WHOLE, Change, Night, Swept
 from bisectbot.sweep.turns import Turn, is_flaky, next_turn
 from bisectbot.words import quote
 
-# Checks of each side. One ends at its first failure, or after three passes.
-_LOOKS = {"fail": 3, "pass": 1}
+_FAILURES = 3  # A check ends at its first failure or after three passes, so a failing side needs several.
 _DOUBT = 3  # The factor for a repro that was flaky lately.
 _MOST_TEXT = 20_000
 
@@ -71,12 +70,12 @@ class Inquiry:
         self.nightly.voice(ready)(
             Progress("note", detail=f"{was} on {turn.before}, {now} on {turn.after}. Confirming.")
         )
-        seen, _ = self._again(ready, turn.after, turn.test, now)
+        seen, _ = self._again(ready, turn.after, turn.test)
         if seen != now:
             # The older night stays the one to compare with, so a real change is still caught on a later build.
             self._mark(ready, turn.after, turn.test, "flaky" if seen in (*DECIDED, "flaky") else "skip")
             return None
-        seen, detail = self._again(ready, turn.before, turn.test, was)
+        seen, detail = self._again(ready, turn.before, turn.test)
         if seen == was:
             return change
         if seen == "flaky":
@@ -88,11 +87,12 @@ class Inquiry:
             reason = f"{turn.before} cannot be run again to compare: {quote(detail or seen)}."
         return replace(change, status="dismissed", summary=reason)
 
-    def _again(self, ready: Ready, build: Swept, test: str, expected: str) -> tuple[str, str]:
+    def _again(self, ready: Ready, build: Swept, test: str) -> tuple[str, str]:
         """How the build behaves on this machine today, and its failure."""
         name = ready.repro.name
-        doubted = is_flaky(self.nightly.state.history(name, ready.recipe).values())
-        wanted = 1 if ready.request.options.steady and not doubted else _LOOKS[expected] * (_DOUBT if doubted else 1)
+        history = self.nightly.state.history(name, ready.recipe)
+        wanted = 1 if ready.request.options.steady or history[build].outcome == "pass" else _FAILURES
+        wanted *= _DOUBT if is_flaky(history.values()) else 1
         looks = self._looks.setdefault((name, build), [])
         try:
             if len(looks) < wanted:
@@ -109,7 +109,9 @@ class Inquiry:
         night = state.history(ready.repro.name, ready.recipe)[build]
         tonight = state.latest[ready.repro.name]
         if test != WHOLE:
-            state.add_night(replace(night, tests={**night.tests, test: outcome}))
+            tests = {**night.tests, test: outcome}
+            whole = "flaky" if outcome == "flaky" and "fail" not in tests.values() else night.outcome
+            state.add_night(replace(night, outcome=whole, tests=tests))
         else:
             shown = together([night, *self._looks[ready.repro.name, build]])
             state.add_night(replace(shown, outcome="flaky" if outcome == "flaky" else "skip"))

@@ -4,13 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import cast
 
 from bisectbot.errors import BisectbotError, InputError, MachineError, Unmet, machine_faults
 from bisectbot.job.checking import Checked, run_check
 from bisectbot.job.commons import Commons
 from bisectbot.job.plan import Plan
-from bisectbot.job.request import Request, read_request
+from bisectbot.job.request import Request, check_runnable, read_request
 from bisectbot.options import SPECS
 from bisectbot.progress import Listener, Progress
 from bisectbot.sweep.records import DECIDED, Missing, Night, Showing, Swept, digest
@@ -35,8 +34,8 @@ class Ready:
     recipe: str
 
     @property
-    def file(self) -> str:
-        return cast(str, self.repro.path and str(self.repro.path))  # None for a command
+    def file(self) -> str | None:
+        return str(self.repro.path) if self.repro.path else None
 
 
 @dataclass
@@ -55,7 +54,8 @@ class Nightly:
             if repro.fault:
                 raise InputError(repro.fault)
             with machine_faults():
-                request = read_request(repro.path, repro.given)
+                request = read_request(repro.path, repro.given, self.commons)
+                check_runnable(request, self.commons)
         except BisectbotError as error:
             self.record_trouble(repro.name, "", None, error)
             return None
@@ -111,15 +111,16 @@ class Nightly:
         detail, value = checked.detail, None
         if ready.request.options.metric and (read := re.match(r"metric (\S+) ?", detail)):
             detail, value = detail[read.end() :], float(read[1])
-        if outcome == "fail" and checked.runs > 1 and not checked.tests:  # A check stops at its first failure.
-            outcome = "flaky"
+        whole = ready.request.options.metric or ready.request.options.fail_on
+        tests = {} if whole else {test: str(one) for test, one in checked.tests.items()}
+        if outcome == "fail" and checked.runs > 1:  # A check stops at its first failure.
+            outcome, tests = "flaky", {test: "flaky" if one == "fail" else one for test, one in tests.items()}
         elif outcome not in DECIDED and not checked.loaded and not detail.startswith("needs a GPU"):
             outcome = "broken"
         elif outcome == "pass" and ready.request.options.metric and value is None:
             outcome, detail = "other", "`metric` did not capture exactly one number"
         lines = plain(checked.output).rstrip().split("\n")[-_OUTPUT_LINES:]
         output = "\n".join(line if len(line) <= 200 else line[:197] + "..." for line in lines)
-        tests = {test: str(one) for test, one in checked.tests.items()}
         name = ready.repro.name
         return Night(name, ready.recipe, build, outcome, self.today, shorten(detail, 300), output, value, tests)
 
@@ -165,8 +166,7 @@ def together(nights: Sequence[Night | None]) -> Night:
     telling = [night for night in (*earlier, last) if night.outcome in (*DECIDED, "flaky")] or [last]
     shown = next((night for night in reversed(telling) if night.outcome != "pass"), telling[-1])
     tests = {test: _agreed([night.tests.get(test) for night in telling]) or one for test, one in shown.tests.items()}
-    # One unsteady test must not silence the others.
-    outcome = (not tests and _agreed([night.outcome for night in telling])) or shown.outcome
+    outcome = _agreed([night.outcome for night in telling]) or shown.outcome
     return replace(shown, outcome=outcome, tests=tests, date=last.date)
 
 
@@ -177,7 +177,8 @@ def _agreed(outcomes: Sequence[str | None]) -> Showing | None:
 
 def _recipe(request: Request) -> str:
     """What the repro is, in words that mean the same on every runner. Comments and points are no part of it."""
-    options, script = request.options, request.script
+    options, script = request.options, request.script and request.script.script
+    # Nor is a checkout under --dir, which changes daily. Running the older build again catches what that breaks.
     sources = {"": script.source, **script.siblings} if script else {}
     code = {
         name: [line.rstrip() for line in source.split("\n") if line.strip() and not line.lstrip().startswith("#")]

@@ -153,7 +153,6 @@ def _uses(source: str, commands: str) -> list[str]:
 
 
 def _repro(name: str, file: _File, given: Mapping[str, object]) -> Repro:
-    given = given if "cmd" in file.options else {**given, "dir": None}
     if "issue" not in file.options:
         return Repro(name, given, file.path, fault=file.fault)
     try:

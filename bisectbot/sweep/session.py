@@ -117,7 +117,8 @@ def _gather_repros(orders: Orders, options: Options, scratch: Path) -> tuple[lis
     helpers: list[str] = []
     if orders.folder:
         packages = {*stack_modules(load_stacks(options.envs)), (options.package or "").replace("-", "_")}
-        repros, helpers = find_repros(orders.folder, given, packages, [orders.state, *orders.merge])
+        leave = [orders.state, *orders.merge, *options.data, *filter(None, (options.dir, options.cache_dir))]
+        repros, helpers = find_repros(orders.folder, given, packages, leave)
     if options.cmd:
         repros.append(command_repro(options.cmd, given))
     watches, damaged = read_watched(orders.state)

@@ -29,7 +29,9 @@ class Tab:
 
     def send(self, method, **params):
         id = next(self._ids)
-        self._process.stdin.write(json.dumps({"id": id, "method": method, "params": params, **self._session}).encode() + b"\0")
+        self._process.stdin.write(
+            json.dumps({"id": id, "method": method, "params": params, **self._session}).encode() + b"\0"
+        )
         while (message := self._receive()).get("id") != id:
             pass
         return message["result"]
@@ -82,7 +84,9 @@ def open_tab():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
         # The pipe is descriptors 3 and 4.
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", CHROMIUM, *_FLAGS]
-        with subprocess.Popen([*command, f"--user-data-dir={profile}"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        with subprocess.Popen(
+            [*command, f"--user-data-dir={profile}"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        ) as process:
             try:
                 yield Tab(process)
             finally:
