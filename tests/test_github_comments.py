@@ -11,20 +11,12 @@ from markdown_it import MarkdownIt
 from bisectbot.errors import InputError
 from bisectbot.github.comments import Unposted, open_issue
 from bisectbot.github.fit import fit
-from tests.world.github import BOT, PERSONAL_TOKEN, TOKEN, Fault, GitHub
+from tests.world.github import BOT, PERSONAL_TOKEN, TOKEN, Fault, serving
 
 MARKER = "<!-- bisectbot:key -->\n"
 POST = "POST .*/comments$"
 
-
-@pytest.fixture
-def github(desk, monkeypatch):
-    github = GitHub()
-    monkeypatch.delenv("GH_TOKEN", raising=False)
-    for name, value in github.environment.items():
-        monkeypatch.setenv(name, value)
-    yield github
-    github.close()
+github = pytest.fixture(serving)
 
 
 def post(body, key="key"):

@@ -6,7 +6,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import requests
@@ -23,14 +23,22 @@ _TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
 _ATTEMPTS = 6
 _PATIENCE = 900.0
 _BURST = 10
+_HINTS = {
+    401: "The token is wrong or has expired.",
+    403: "The issue may be locked, or the token may lack `issues: write`.",
+    404: "There is no such issue, or the token may not see it.",
+    410: "The issue was deleted, or the repository has turned issues off.",
+}
 
 
 class Refused(MachineError):
     """GitHub did not do what was asked. `status` is None when no usable reply came."""
 
-    def __init__(self, message: str, status: int | None) -> None:
+    def __init__(self, message: str, status: int | None = None, lasting: bool = False) -> None:
         super().__init__(message)
         self.status = status
+        self.lasting = lasting
+        """Asking again later would not help."""
 
 
 class Again(Exception):
@@ -57,6 +65,15 @@ class Client:
     def hide(self, text: str) -> str:
         # No real token is this short, and masking a stand-in such as "test" would mangle the text.
         return text.replace(self._token, "***") if len(self._token) >= 12 else text
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Put the token back in the environment, for git. No repro may run meanwhile."""
+        os.environ[_TOKENS[0]] = self._token
+        try:
+            yield
+        finally:
+            take_token()
 
     def pace(self) -> None:
         """Call before a write. GitHub allows 80 a minute."""
@@ -93,16 +110,17 @@ class Client:
         except GithubException as error:
             said = quote(self.hide(_message(error)), 160)
             if wait := _rate_limit(error, 1):
-                raise Refused(f"GitHub's rate limit lasts {math.ceil(wait)} s more: {said}", error.status) from None
-            raise Refused(f"GitHub answered {error.status}: {said}", error.status) from None
+                raise Refused(f"GitHub's rate limit lasts {math.ceil(wait)} s more: {said}.", error.status) from None
+            message = f"GitHub answered {error.status}: {said}. {_HINTS.get(error.status, '')}".strip()
+            raise Refused(message, error.status, not _may_pass(error)) from None
         except Again as error:
-            raise Refused(str(error), None) from None
+            raise Refused(f"{error}.") from None
         except requests.RequestException as error:
-            raise Refused(f"GitHub could not be reached ({type(error).__name__})", None) from None
+            raise Refused(f"GitHub could not be reached ({type(error).__name__}).") from None
         except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             # These are how PyGithub meets a reply of another shape, or a link to another host.
             said = quote(self.hide(f"{type(error).__name__}: {error}"), 160)
-            raise Refused(f"The reply was not GitHub's ({said}); check GITHUB_API_URL", None) from None
+            raise Refused(f"The reply was not GitHub's ({said}); check GITHUB_API_URL.", lasting=True) from None
 
 
 _clients: dict[str, Client] = {}

@@ -24,9 +24,18 @@ _LIMIT = 59_999
 class Unposted(MachineError):
     """A comment could not be posted. `kept` is the file that holds its text, unless none could be written."""
 
-    def __init__(self, message: str, kept: Path | None) -> None:
+    def __init__(self, message: str, kept: Path | None, cause: Refused) -> None:
         super().__init__(message)
         self.kept = kept
+        self.cause = cause
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The issue itself, as it is now."""
+
+    body: str | None
+    locked: bool
 
 
 @dataclass(frozen=True)
@@ -51,17 +60,25 @@ class Thread:
         except Refused as error:
             kept = self._keep(key, whole)
             where = f"Its text is in {kept}." if kept else "Its text could not be saved either."
-            raise Unposted(f"The comment on {self} was not posted. {_why(error)} {where}", kept) from None
+            raise Unposted(f"The comment on {self} was not posted. {error} {where}", kept, error) from None
         except KeyboardInterrupt:
             self._keep(key, whole)
             raise
 
-    def is_locked(self) -> bool:
-        """Raises `Refused` if the issue cannot be read."""
+    def read(self) -> Opening:
+        def ask() -> Opening:
+            issue = self._issue()
+            return Opening(issue.body, bool(issue.locked))
+
         try:
-            return self.client.attempt(lambda: bool(self._issue().locked))
+            return self.client.attempt(ask)
         except Refused as error:
-            raise Refused(f"{self} cannot be read. {_why(error)}", error.status) from None
+            raise Refused(f"{self} cannot be read. {error}", error.status, error.lasting) from None
+
+    def permission(self, login: str) -> str:
+        return self.client.attempt(
+            lambda: self.client.github.get_repo(self.repository).get_collaborator_permission(login)
+        )
 
     def react(self, comment: int) -> None:
         """Show that a comment was seen. Nothing rests on it, so it is tried once."""
@@ -125,13 +142,3 @@ def open_issue(reference: str, cache_dir: Path | None = None) -> Thread:
     except ValueError as error:
         raise InputError(f"The issue {reference!r} {error}.") from None
     return Thread(connect(), repository, int(number), cache_dir)
-
-
-def _why(error: Refused) -> str:
-    hints: dict[int | None, str] = {
-        401: " The token is wrong or has expired.",
-        403: " The issue may be locked, or the token may lack `issues: write`.",
-        404: " There is no such issue, or the token may not see it.",
-        410: " The issue was deleted, or the repository has turned issues off.",
-    }
-    return f"{error}." + ("" if "rate limit" in str(error) else hints.get(error.status, ""))

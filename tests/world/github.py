@@ -4,6 +4,7 @@ It serves one repository, `owner/repo`, under the prefix that GitHub Enterprise 
 """
 
 import json
+import os
 import re
 import threading
 from dataclasses import dataclass, field
@@ -41,6 +42,7 @@ class GitHub:
         self.faults = []
         self.locked, self.deleted = set(), set()
         self.moved = {}
+        self.issue_body = None
         self._ids = count(1000)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
         self._server.handle_error = lambda *_: None
@@ -50,10 +52,6 @@ class GitHub:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
-
-    @property
-    def environment(self):
-        return {"GITHUB_API_URL": self.url, "GITHUB_TOKEN": TOKEN}
 
     def bodies(self, number=1, login=BOT):
         return [one["body"] for one in self.comments if one["issue"] == number and one["user"]["login"] == login]
@@ -112,7 +110,16 @@ class GitHub:
             there = f"{issues}/{self.moved[number]}{rest}"
             return 301 if method == "GET" else 307, {"Location": there}, {"message": "Moved", "url": there}
         if not rest:
-            return 200, {}, {"number": number, "url": f"{issues}/{number}", "locked": number in self.locked}
+            return (
+                200,
+                {},
+                {
+                    "number": number,
+                    "url": f"{issues}/{number}",
+                    "locked": number in self.locked,
+                    "body": self.issue_body,
+                },
+            )
         if method == "POST":
             if number in self.locked:
                 return _error(403, "Unable to create comment because issue is locked.")
@@ -121,6 +128,36 @@ class GitHub:
         comments = [one for one in self.comments if one["issue"] == number]
         link = f'<{issues}/{number}/comments?per_page={size}&page={page + 1}>; rel="next"'
         return 200, {"Link": link} if comments[page * size :] else {}, comments[(page - 1) * size : page * size]
+
+
+def aim_at(url, token, monkeypatch):
+    """The tests may themselves be running under Actions, whose token and files they must not use."""
+    for name in [name for name in os.environ if name.startswith(("GITHUB_", "GH_", "RUNNER_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GITHUB_API_URL", url)
+    monkeypatch.setenv("GITHUB_TOKEN", token)
+
+
+def serving(desk, monkeypatch):
+    """The body of a fixture."""
+    github = GitHub()
+    aim_at(github.url, TOKEN, monkeypatch)
+    yield github
+    github.close()
+
+
+def event(comment, issue, *, by="maintainer", id=77, number=1, repository="owner/repo"):
+    return {
+        "action": "created",
+        "comment": {"id": id, "body": comment, "user": {"login": by, "type": "User"}, "author_association": "MEMBER"},
+        "issue": {"number": number, "body": issue, "locked": False, "user": {"login": "reporter"}},
+        "repository": {"full_name": repository},
+    }
+
+
+def report(script, *rest):
+    """An issue's text, with the line ends that a browser sends."""
+    return "\n\n".join(["It used to work.", f"```python\n{script}\n```", *rest]).replace("\n", "\r\n")
 
 
 def _error(status, message):

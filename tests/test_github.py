@@ -1,0 +1,299 @@
+"""From an event file to the final comment, with real bisections of tiny wheels."""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+import bisectbot
+from bisectbot.errors import InputError
+from bisectbot.github import steps
+from bisectbot.github.announce import prepare_comment
+from bisectbot.github.event import Ignored
+from bisectbot.github.watching import State
+from bisectbot.sweep.watched import read_watched
+from tests.world.github import TOKEN, Fault, event, report, serving
+from tests.world.wheels import module
+
+github = pytest.fixture(serving)
+
+SCRIPT = "import lib\nassert lib.N < 3, 'too big'"
+ISSUE = report(SCRIPT)
+FOUND = "### First failing build: lib 3.0. The build before it, 2.0, passes."
+
+
+class Bot:
+    """An installation whose runner has `lib` 1.0 to 4.0 in a folder."""
+
+    def __init__(self, desk, github, monkeypatch):
+        self.desk, self.github = desk, github
+        self.event = desk.root / "event.json"
+        desk.releases("", "", "", "")
+        settings = {"package": "lib", "find_links": desk.wheels, "offline": 1, "steady": 1, "github_wait": 1}
+        for name, value in settings.items():
+            monkeypatch.setenv(f"BISECTBOT_{name.upper()}", str(value))
+        monkeypatch.setenv("GITHUB_EVENT_PATH", str(self.event))
+
+    def hears(self, comment, issue=ISSUE, **more):
+        self.event.write_text(json.dumps(event(comment, issue, **more)))
+
+    def handle(self, comment, issue=ISSUE, state=None, listener=lambda _: None, **operator):
+        """In this process, which is quicker than the command."""
+        self.hears(comment, issue)
+        try:
+            return steps.handle(self.event, operator, self.desk.root, state or State(None, None, "b"), listener)
+        except Ignored:
+            return 0
+
+    @property
+    def said(self):
+        (body,) = self.github.bodies()
+        marker, _, text = body.partition("\n")
+        assert marker == "<!-- bisectbot:comment-77 -->"
+        return text
+
+    @property
+    def ran(self):
+        return self.desk.cache.exists() and any(self.desk.cache.rglob("runs.jsonl"))
+
+
+@pytest.fixture
+def bot(desk, github, monkeypatch):
+    return Bot(desk, github, monkeypatch)
+
+
+def test_a_command_gets_one_comment_with_the_answer_first(bot, desk, github):
+    trace = 'Traceback (most recent call last):\n  File "repro.py", line 2, in <module>\nAssertionError: too big'
+    bot.hears("/bisect good=1.0", report(SCRIPT, f"```\n{trace}\n```"))
+    done = desk.cli("github", "handle")
+    assert done.returncode == 0, done.stderr
+    assert bot.said.startswith(FOUND)
+    assert github.reactions == [(77, "eyes")]
+    writes = [one.split()[0] + " " + one.rpartition("/")[2] for one in github.requests if not one.startswith("GET")]
+    assert writes == ["POST reactions", "POST comments", "PATCH 1000"]
+    assert "The failure is the one in the issue's traceback." in bot.said
+    fences = {one.info: one.content for one in MarkdownIt().parse(bot.said) if one.type == "fence"}
+    assert fences["python"] == SCRIPT + "\n"
+    assert hashlib.sha256(fences["python"].encode()).hexdigest() in bot.said
+    assert not any(str(folder) in bot.said for folder in (desk.root, desk.tmp))
+
+    rerun = re.search(r"^bisectbot (run .*)", bot.said, re.MULTILINE)[1]
+    desk.script(fences["python"])
+    assert "--commits" in rerun and "--package lib" in rerun
+    assert desk.cli(*shlex.split(rerun)).stdout.startswith(FOUND[4:])
+
+    assert desk.cli("github", "handle").returncode == 0
+    assert bot.said.startswith(FOUND)
+
+
+def test_three_jobs_hand_over_files(bot, desk, github, monkeypatch):
+    files, outputs, summary = ["--ticket", "in/ticket", "--answer", "out/answer"], Path("outputs"), Path("summary")
+    monkeypatch.setenv("GITHUB_OUTPUT", str(outputs))
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
+    bot.hears("/bisect --good 1.0")
+    assert desk.cli("github", "authorise", *files[:2]).returncode == 0
+    assert outputs.read_text() == "next=bisect\n"
+    assert bot.said.startswith("### Bisecting") and not bot.ran
+
+    asked = len(github.requests)
+    with monkeypatch.context() as gpu_runner:
+        gpu_runner.delenv("GITHUB_TOKEN")
+        gpu_runner.delenv("GITHUB_EVENT_PATH")
+        assert desk.cli("github", "bisect", *files).returncode == 0
+    assert len(github.requests) == asked
+
+    github.comments.clear()  # Someone deleted the placeholder.
+    assert desk.cli("github", "report", *files[2:]).returncode == 0
+    assert bot.said.startswith(FOUND)
+    assert summary.read_text() == bot.said
+
+
+def test_the_script_sees_no_token_and_commands_neither_the_log_nor_the_comment(bot, desk, monkeypatch):
+    monkeypatch.setenv("GH_TOKEN", TOKEN)
+    script = f"""import os, lib
+assert not any({TOKEN[:12]!r} in value for value in os.environ.values()), "leaked"
+print("`" * 300, "</details> @everyone")
+assert lib.N < 3, "one\\n::error::two ##[error]three @everyone #12" """
+    bot.hears("/bisect good=2.0 bad=3.0", report(script))
+    done = desk.cli("github", "handle", "--sandbox", "none")
+    assert bot.said.startswith(FOUND)
+    assert "::error::" in done.stderr + bot.said
+    assert not re.search(rf"^\s*::|##\[|{TOKEN}", done.stdout + done.stderr, re.MULTILINE)
+    html = MarkdownIt().enable("table").render(bot.said)
+    assert "@everyone" not in re.sub(r"<code.*?</code>", "", html, flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_cancelled_job_says_so(bot, desk, stop):
+    bot.hears("/bisect good=1.0", report("import time, lib\ntime.sleep(600)"))
+    with subprocess.Popen(desk.command("github", "handle"), stderr=subprocess.PIPE, text=True) as job:
+        next(line for line in job.stderr if line.startswith("bisectbot: run "))
+        environment = Path(f"/proc/{job.pid}/environ").read_bytes()
+        job.send_signal(stop)
+        job.send_signal(signal.SIGTERM)
+        job.communicate()
+    assert job.returncode == 130
+    assert bot.said.startswith("### No answer: the job was cancelled")
+    assert b"GITHUB_API_URL" in environment and TOKEN.encode() not in environment
+
+
+def test_an_unexpected_error_ends_in_the_comment(bot):
+    assert bot.handle("/bisect", listener=lambda _: 1 / 0) == 3
+    assert "an error of its own" in bot.said and "ZeroDivisionError" in bot.said
+
+
+def test_the_machines_failure_ends_in_the_comment(bot, desk):
+    desk.cache.write_text("not a folder")
+    assert bot.handle("/bisect good=1.0") == 3
+    assert bot.said.startswith("### No answer: the runner or its network failed.")
+    assert str(desk.root) not in bot.said
+
+
+def test_the_operators_mistake_is_not_blamed_on_the_commenter(bot):
+    assert bot.handle("/bisect", find_links=("/no/such/folder",)) == 2
+    assert "own settings are wrong" in bot.said and "/no/such" not in bot.said
+
+
+def test_an_answer_that_cannot_be_posted_is_kept(bot, desk, github):
+    github.faults.append(Fault("POST .*/comments$", 502, times=99))
+    bot.hears("/bisect good=2.0 bad=3.0")
+    done = desk.cli("github", "handle")
+    (kept,) = (desk.cache / "unposted").iterdir()
+    assert done.returncode == 3 and str(kept) in done.stderr
+    assert kept.read_text().startswith(FOUND)
+
+
+def test_the_command_beats_the_header_which_beats_the_issue(bot):
+    header = '# /// script\n# [tool.bisectbot]\n# good = "1.0"\n# bad = "3.0"\n# ///\n'
+    bot.handle("/bisect --good 2.0", report(header + SCRIPT, "```\npip install lib==4.0\n```"))
+    assert bot.said.startswith(FOUND)
+    assert "Timeline of 2 builds" in bot.said and "--bad" not in bot.said
+
+
+def test_the_issues_point_is_used_if_it_exists(bot):
+    bot.handle("/bisect --good 2.0", report(SCRIPT, "```\npip install lib==3.0\n```"))
+    assert "Read from the issue: the bad point `3.0`." in bot.said and "--bad 3.0" in bot.said
+
+
+def test_what_the_issue_gets_wrong_is_dropped_with_a_note(bot):
+    assert bot.handle("/bisect --good 2.0", report(SCRIPT, "```\npip install lib==9.9 nosuchthing==1.0\n```")) == 0
+    assert bot.said.startswith(FOUND)
+    assert "bad point, `9.9`, could not be used, so the newest build stands in" in bot.said
+    assert "installs `nosuchthing==1.0`, which was left out" in bot.said
+
+
+def test_the_reporters_python_gives_way_when_a_build_has_no_wheel_for_it(bot, desk):
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    issue = report(SCRIPT, f"Python version: {python}.1")
+    bot.handle("/bisect check --at 1.0", issue)
+    assert f"--python {python}" in bot.said
+    (wheel,) = desk.wheels.glob("lib-1.0-*")
+    wheel.rename(wheel.with_name("lib-1.0-cp38-none-any.whl"))
+    bot.handle("/bisect check --at 1.0", issue)
+    assert f"The issue's Python, `{python}`, could not be used." in bot.said and "--python" not in bot.said
+
+
+def test_a_point_that_the_commenter_typed_is_never_replaced(bot):
+    assert bot.handle("/bisect --good 2.0 --bad 9.9") == 0
+    assert bot.said.startswith("### No answer") and "Unknown point '9.9'" in bot.said
+    assert not bot.ran
+
+
+def test_another_failure_than_the_reported_one_is_pointed_out(bot):
+    trace = "Traceback (most recent call last):\n  File \"bug.py\", line 2, in <module>\nKeyError: 'weight'"
+    bot.handle("/bisect good=2.0 bad=3.0", report(SCRIPT, f"```\n{trace}\n```"))
+    assert bot.said.startswith(f"{FOUND}\n\n- This is not the failure in the issue's traceback")
+
+
+@pytest.mark.parametrize(("gpu", "differs"), [("NVIDIA GeForce RTX 4090", True), ("NVIDIA H100 PCIe", False)])
+def test_a_bug_that_does_not_show_may_need_the_reporters_machine(bot, desk, gpu, differs):
+    desk.gpu("NVIDIA H100 80GB HBM3, 580.65.06, 9.0")
+    machine = (
+        f"```\nPyTorch version: 2.7.0\nOS: Microsoft Windows 11 Pro\nGPU models and configuration: GPU 0: {gpu}\n```"
+    )
+    assert bot.handle("/bisect good=1.0", report("import lib\nprint(lib.N)", machine)) == 0
+    assert bot.said.startswith("### Not reproduced")
+    assert "`Microsoft Windows 11 Pro`, and this runner is Linux" in bot.said
+    assert (f"`{gpu}`, and this runner has `NVIDIA H100 80GB HBM3`" in bot.said) == differs
+    assert ("that GPU" in bot.said) == differs
+
+
+def test_check_copes_without_a_nightly(bot):
+    assert bot.handle("/bisect check") == 0
+    assert bot.said.startswith("### Reproduced: it fails on lib 4.0.")
+    assert "No nightly of lib is listed" in bot.said
+    assert "bisectbot check repro.py --at latest" in bot.said
+
+
+def test_check_runs_the_newest_release_and_nightly(bot, desk):
+    module("lib", "5.0.dev20250706", "N = 0").save(desk.wheels)
+    bot.handle("/bisect check")
+    assert bot.said.startswith("### Reproduced: it fails on lib 4.0 and passes on lib 5.0.dev20250706.")
+
+
+def test_a_test_that_is_not_on_the_default_branch_is_named(bot):
+    assert bot.handle("/bisect test/test_x.py::test_y") == 0
+    assert "There is no file `test/test_x.py` on the default branch." in bot.said
+
+
+def test_watch_keeps_the_approved_script_in_the_state_branch(bot, desk):
+    subprocess.run(["git", "init", "-q", "--bare", "remote"], check=True)
+
+    def watched(name):
+        subprocess.run(["git", "clone", "-q", "-b", "bisectbot-state", "remote", name], check=True)
+        return read_watched(desk.root / name)[0]
+
+    bot.hears("/bisect watch --fail-on boom")
+    assert desk.cli("github", "handle", "--state", "one", "--state-remote", "remote").returncode == 0
+    assert bot.said.startswith("### This issue is watched.")
+    (watch,) = watched("first")
+    assert (watch.issue, watch.script, watch.by) == ("owner/repo#1", SCRIPT + "\n", "maintainer")
+    assert watch.options == {"fail_on": "boom", "package": "lib"}
+
+    elsewhere = State(desk.root / "two", "remote", "bisectbot-state")
+    bot.handle("/bisect unwatch", None, elsewhere)
+    assert "no longer watched" in bot.said and watched("second") == []
+    bot.handle("/bisect unwatch", None, elsewhere)
+    assert "is not watched" in bot.said and not bot.ran
+    assert "GITHUB_TOKEN" not in os.environ
+
+
+def test_watch_without_a_sweep_or_with_a_broken_remote(bot, desk):
+    assert bot.handle("/bisect watch") == 0
+    assert "has no sweep" in bot.said
+    assert bot.handle("/bisect watch", state=State(desk.root / "state", "missing", "bisectbot-state")) == 3
+    assert "was not changed" in bot.said and str(desk.root) not in bot.said
+
+
+def test_a_search_started_by_hand_posts_the_same_comment_once(bot, desk, github):
+    given = {"good": "2.0", "bad": "3.0", "env": ("HF_TOKEN=hf_private",)}
+    script = str(desk.script(SCRIPT))
+    result = bisectbot.bisect(script, **given)
+    first, again = (prepare_comment("owner/repo#1", script, given)(result) for _ in range(2))
+    (body,) = github.bodies()
+    assert first == again and FOUND in body and hashlib.sha256(SCRIPT.encode()).hexdigest() in body
+    assert "hf_private" not in body and str(desk.root) not in body
+    assert prepare_comment("owner/repo#1", script, given | {"good": "1.0"})(result) != first
+
+
+@pytest.mark.parametrize(
+    ("reference", "said"),
+    [
+        ("repo#1", "OWNER/REPO#N"),
+        ("owner/other#1", "no such issue"),
+        ("owner/repo#2", "locked"),
+        ("owner/repo#3", "deleted"),
+    ],
+)
+def test_a_bad_issue_is_named_before_the_search(bot, desk, github, reference, said):
+    github.locked.add(2), github.deleted.add(3)
+    with pytest.raises(InputError, match=said):
+        prepare_comment(reference, str(desk.script(SCRIPT)), {})
