@@ -1,8 +1,6 @@
 """From an event file to the final comment, with real bisections of tiny wheels."""
 
 import hashlib
-import json
-import os
 import re
 import shlex
 import signal
@@ -13,56 +11,11 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-import bisectbot
-from bisectbot.errors import InputError
-from bisectbot.github import steps
-from bisectbot.github.announce import prepare_comment
-from bisectbot.github.event import Ignored
-from bisectbot.github.watching import State
-from bisectbot.sweep.watched import read_watched
-from tests.world.github import TOKEN, Fault, event, report, serving
+from tests.world.github import FOUND, SCRIPT, TOKEN, Bot, Fault, report, serving
+from tests.world.tools import pytest_wheels
 from tests.world.wheels import module
 
 github = pytest.fixture(serving)
-
-SCRIPT = "import lib\nassert lib.N < 3, 'too big'"
-ISSUE = report(SCRIPT)
-FOUND = "### First failing build: lib 3.0. The build before it, 2.0, passes."
-
-
-class Bot:
-    """An installation whose runner has `lib` 1.0 to 4.0 in a folder."""
-
-    def __init__(self, desk, github, monkeypatch):
-        self.desk, self.github = desk, github
-        self.event = desk.root / "event.json"
-        desk.releases("", "", "", "")
-        settings = {"package": "lib", "find_links": desk.wheels, "offline": 1, "steady": 1, "github_wait": 1}
-        for name, value in settings.items():
-            monkeypatch.setenv(f"BISECTBOT_{name.upper()}", str(value))
-        monkeypatch.setenv("GITHUB_EVENT_PATH", str(self.event))
-
-    def hears(self, comment, issue=ISSUE, **more):
-        self.event.write_text(json.dumps(event(comment, issue, **more)))
-
-    def handle(self, comment, issue=ISSUE, state=None, listener=lambda _: None, **operator):
-        """In this process, which is quicker than the command."""
-        self.hears(comment, issue)
-        try:
-            return steps.handle(self.event, operator, self.desk.root, state or State(None, None, "b"), listener)
-        except Ignored:
-            return 0
-
-    @property
-    def said(self):
-        (body,) = self.github.bodies()
-        marker, _, text = body.partition("\n")
-        assert marker == "<!-- bisectbot:comment-77 -->"
-        return text
-
-    @property
-    def ran(self):
-        return self.desk.cache.exists() and any(self.desk.cache.rglob("runs.jsonl"))
 
 
 @pytest.fixture
@@ -79,6 +32,7 @@ def test_a_command_gets_one_comment_with_the_answer_first(bot, desk, github):
     assert github.reactions == [(77, "eyes")]
     writes = [one.split()[0] + " " + one.rpartition("/")[2] for one in github.requests if not one.startswith("GET")]
     assert writes == ["POST reactions", "POST comments", "PATCH 1000"]
+    assert "4.0" in next(line for line in bot.said.split("\n") if "newest" in line)
     assert "The failure is the one in the issue's traceback." in bot.said
     fences = {one.info: one.content for one in MarkdownIt().parse(bot.said) if one.type == "fence"}
     assert fences["python"] == SCRIPT + "\n"
@@ -244,56 +198,19 @@ def test_a_test_that_is_not_on_the_default_branch_is_named(bot):
     assert "There is no file `test/test_x.py` on the default branch." in bot.said
 
 
-def test_watch_keeps_the_approved_script_in_the_state_branch(bot, desk):
-    subprocess.run(["git", "init", "-q", "--bare", "remote"], check=True)
-
-    def watched(name):
-        subprocess.run(["git", "clone", "-q", "-b", "bisectbot-state", "remote", name], check=True)
-        return read_watched(desk.root / name)[0]
-
-    bot.hears("/bisect watch --fail-on boom")
-    assert desk.cli("github", "handle", "--state", "one", "--state-remote", "remote").returncode == 0
-    assert bot.said.startswith("### This issue is watched.")
-    (watch,) = watched("first")
-    assert (watch.issue, watch.script, watch.by) == ("owner/repo#1", SCRIPT + "\n", "maintainer")
-    assert watch.options == {"fail_on": "boom", "package": "lib"}
-
-    elsewhere = State(desk.root / "two", "remote", "bisectbot-state")
-    bot.handle("/bisect unwatch", None, elsewhere)
-    assert "no longer watched" in bot.said and watched("second") == []
-    bot.handle("/bisect unwatch", None, elsewhere)
-    assert "is not watched" in bot.said and not bot.ran
-    assert "GITHUB_TOKEN" not in os.environ
+@pytest.mark.parametrize(("comment", "allowed"), [("/bisect check", False), ("/bisect check --allow-network", True)])
+def test_only_the_commenter_allows_the_network(bot, confined, index, monkeypatch, comment, allowed):
+    monkeypatch.setenv("BISECTBOT_ALLOW_NETWORK", "1")
+    port = index.url.rpartition(":")[2]
+    script = f"import lib, _socket as s\nc = s.socket()\nassert c.connect_ex(('127.0.0.1', {port})) == 0"
+    bot.handle(comment, report(script))
+    assert bot.said.startswith("### Not reproduced" if allowed else "### Reproduced")
 
 
-def test_watch_without_a_sweep_or_with_a_broken_remote(bot, desk):
-    assert bot.handle("/bisect watch") == 0
-    assert "has no sweep" in bot.said
-    assert bot.handle("/bisect watch", state=State(desk.root / "state", "missing", "bisectbot-state")) == 3
-    assert "was not changed" in bot.said and str(desk.root) not in bot.said
-
-
-def test_a_search_started_by_hand_posts_the_same_comment_once(bot, desk, github):
-    given = {"good": "2.0", "bad": "3.0", "env": ("HF_TOKEN=hf_private",)}
-    script = str(desk.script(SCRIPT))
-    result = bisectbot.bisect(script, **given)
-    first, again = (prepare_comment("owner/repo#1", script, given)(result) for _ in range(2))
-    (body,) = github.bodies()
-    assert first == again and FOUND in body and hashlib.sha256(SCRIPT.encode()).hexdigest() in body
-    assert "hf_private" not in body and str(desk.root) not in body
-    assert prepare_comment("owner/repo#1", script, given | {"good": "1.0"})(result) != first
-
-
-@pytest.mark.parametrize(
-    ("reference", "said"),
-    [
-        ("repo#1", "OWNER/REPO#N"),
-        ("owner/other#1", "no such issue"),
-        ("owner/repo#2", "locked"),
-        ("owner/repo#3", "deleted"),
-    ],
-)
-def test_a_bad_issue_is_named_before_the_search(bot, desk, github, reference, said):
-    github.locked.add(2), github.deleted.add(3)
-    with pytest.raises(InputError, match=said):
-        prepare_comment(reference, str(desk.script(SCRIPT)), {})
+def test_a_pytest_id_is_bisected_in_the_checkout(bot, desk):
+    for dist in pytest_wheels():
+        dist.save(desk.wheels)
+    desk.script("import lib\ndef test_y():\n    assert lib.N < 3\ndef test_z():\n    assert False", "test/test_x.py")
+    assert bot.handle("/bisect test/test_x.py::test_y good=2.0 bad=3.0", None, newest=False) == 0
+    assert FOUND[4:] in bot.said and "test_z" not in bot.said
+    assert "--cmd 'pytest test/test_x.py::test_y'" in bot.said and str(desk.root) not in bot.said

@@ -17,6 +17,7 @@ from bisectbot.github.guesses import Guess, blame_guesses, with_fallback
 from bisectbot.github.order import SCRIPT, Order, read_order, setting
 from bisectbot.github.remarks import compared, failures_of
 from bisectbot.job.checking import Check, run_check
+from bisectbot.job.commons import Commons
 from bisectbot.job.request import read_request
 from bisectbot.machine.pythons import available_pythons
 from bisectbot.options import Options
@@ -39,7 +40,8 @@ class Work:
         """`folder` is empty. A script sees what lies beside it, so it has that folder to itself."""
         if command.test:
             where = _test_options(command.test, checkout)
-            lead = read_request(None, {**self._given(command), **where}).lead
+            with Commons() as commons:
+                lead = read_request(None, {**self._given(command), **where}, commons).lead
             order, repro = read_order(self._ticket, command, self._operator, lead), None
             commit = os.environ.get("GITHUB_SHA", "")
             at = f", at {commit[:10]}" if re.fullmatch(r"[0-9a-f]{40,64}", commit) else ""
@@ -64,7 +66,7 @@ class Work:
             options = {**wanted, **self._described(order, guesses), **where}
             self._remember("run", repro, options)
             given: dict[str, Any] = {**self._given(order.command), **options}
-            result = bisect(repro, progress=self._listener, **given)  # type: ignore[arg-type, unused-ignore]
+            result = bisect(repro, progress=self._listener, **given)
             if result.status == "inconclusive":
                 blame_guesses(guesses, [run.detail for run in result.runs if run.outcome == "skip"])
             return result
@@ -82,7 +84,7 @@ class Work:
             options = {**self._described(order, guesses), **where}
             self._remember("check", repro, options, at)
             given = {**self._given(order.command), **options}
-            check = run_check(repro, at, given, self._listener)  # type: ignore[arg-type, unused-ignore]
+            check = run_check(str(repro) if repro else None, at, given, self._listener)
             blame_guesses(guesses, [one.detail for one in check.points if not one.loaded])
             return check
 

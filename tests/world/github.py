@@ -12,6 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from urllib.parse import parse_qs, urlsplit
 
+from bisectbot.github import steps
+from bisectbot.github.event import Ignored
+from bisectbot.github.watching import State
+
 BOT = "github-actions[bot]"
 TOKEN = "ghs_workflow_token_0123456789"
 PERSONAL_TOKEN = "ghp_personal_token_0123456789"
@@ -158,6 +162,46 @@ def event(comment, issue, *, by="maintainer", id=77, number=1, repository="owner
 def report(script, *rest):
     """An issue's text, with the line ends that a browser sends."""
     return "\n\n".join(["It used to work.", f"```python\n{script}\n```", *rest]).replace("\n", "\r\n")
+
+
+SCRIPT = "import lib\nassert lib.N < 3, 'too big'"
+ISSUE = report(SCRIPT)
+FOUND = "### First failing build: lib 3.0. The build before it, 2.0, passes."
+
+
+class Bot:
+    """An installation whose runner has `lib` 1.0 to 4.0 in a folder."""
+
+    def __init__(self, desk, github, monkeypatch):
+        self.desk, self.github = desk, github
+        self.event = desk.root / "event.json"
+        desk.releases("", "", "", "")
+        settings = {"package": "lib", "find_links": desk.wheels, "offline": 1, "steady": 1, "github_wait": 1}
+        for name, value in settings.items():
+            monkeypatch.setenv(f"BISECTBOT_{name.upper()}", str(value))
+        monkeypatch.setenv("GITHUB_EVENT_PATH", str(self.event))
+
+    def hears(self, comment, issue=ISSUE, **more):
+        self.event.write_text(json.dumps(event(comment, issue, **more)))
+
+    def handle(self, comment, issue=ISSUE, state=None, listener=lambda _: None, **operator):
+        """In this process, which is quicker than the command."""
+        self.hears(comment, issue)
+        try:
+            return steps.handle(self.event, operator, self.desk.root, state or State(None, None, "b"), listener)
+        except Ignored:
+            return 0
+
+    @property
+    def said(self):
+        (body,) = self.github.bodies()
+        marker, _, text = body.partition("\n")
+        assert marker == "<!-- bisectbot:comment-77 -->"
+        return text
+
+    @property
+    def ran(self):
+        return self.desk.cache.exists() and any(self.desk.cache.rglob("runs.jsonl"))
 
 
 def _error(status, message):
