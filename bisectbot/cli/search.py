@@ -23,7 +23,8 @@ from bisectbot.words import count
 @flags(SPECS.keys() - {"args"})
 @output("json", "JSON")
 @output("markdown", "Markdown")
-def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, **given: Any) -> int:
+@click.option("--issue", metavar="OWNER/REPO#N", envvar=variable("issue"), help="Also post the result there.")
+def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, issue: str | None, **given: Any) -> int:
     """Find where the script REPRO, or --cmd, changed its behaviour.
 
     REPRO exits with 0 when all is well, and with 125 when a build cannot be tested. If --bad is older than
@@ -31,6 +32,11 @@ def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, *
     """
     repro, given = _script_or_command(repro, given)
     spare(repro, json_file, markdown_file)
+    post = None
+    if issue:
+        from bisectbot.github.announce import prepare_comment
+
+        post = prepare_comment(issue, repro, given)
     with showing_progress() as listener:
         result = bisect(repro, progress=listener, **given)
     try:
@@ -38,6 +44,8 @@ def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, *
         write(markdown_file, result.to_markdown())
     finally:
         say(result.to_text().rstrip())
+    if post:
+        say(f"Posted: {post(result)}")
     return 0 if result.status in ("found", "range") else 1
 
 
