@@ -1,11 +1,20 @@
 """Release candidates, source versions and commit hashes as points."""
 
-from datetime import date
+import sys
+from datetime import date, timedelta
 
 import pytest
 
 import bisectbot
+from bisectbot.job.checking import run_check
+from bisectbot.job.commons import Commons
+from bisectbot.job.listing import list_builds
+from bisectbot.job.plan import Plan
+from bisectbot.job.request import read_request
 from bisectbot.timeline.points import parse_point
+from tests.world.project import Project
+from tests.world.pytorch import nightly, publish_candidates
+from tests.world.wheels import module
 
 SHA = "b465a5843b92f33fe3e89ff7ee91c6833df6aec0"
 
@@ -46,3 +55,182 @@ def test_what_a_point_says(text, commit, month, approximate):
 def test_what_is_no_point(text, message):
     with pytest.raises(bisectbot.InputError, match=message):
         parse_point(text)
+
+
+@pytest.fixture
+def plan(desk, index):
+    with Commons() as commons:
+
+        def make(package="torch-tensorrt", **given):
+            request = read_request(None, {"package": package, **index.options, **given}, commons)
+            return Plan(request, lambda _: None, commons)
+
+        yield make
+
+
+def ends(plan):
+    return [str(plan.builds[end].version) for end in plan.ends()]
+
+
+def nearest(plan, text):
+    return str(plan.builds[plan.at(parse_point(text), earlier=True)].version)
+
+
+def test_rc_is_paired_from_the_test_channel_which_is_read_for_no_other_point(desk, world):
+    publish_candidates(world)
+    script, given = desk.script("import torch_tensorrt, torchvision"), {"good": "2025-10-30", **world.options}
+    assert list_builds(script, given, lambda _: None).builds[-1].version == nightly("2025-10-31", "cu130")
+    assert not [path for path in world.requests if "/test/" in path]
+
+    listing = list_builds(script, given | {"bad": "rc"}, lambda _: None)
+    assert [build.version for build in listing.builds[-2:]] == [nightly("2025-10-31", "cu130"), "2.10.0+cu130"]
+    packages = listing.builds[-1].packages
+    assert (packages["torch"], packages["torchvision"]) == ("2.10.0+cu130", "0.25.0+cu130")
+    assert "test channel" in listing.notes[0]
+
+
+def test_rc_sits_at_its_cut_and_is_not_the_release_of_its_number(world, plan):
+    publish_candidates(world, "2.9.0", "2025-10-01T10:00:00Z")
+    both = plan(good="2.9.0", bad="rc")
+    release, candidate = both.ends()
+    assert (both.builds[candidate - 1].day, release) == (date(2025, 9, 9), candidate + 1)
+    pairer = both.pairer([release, candidate], [release, candidate], [])
+    pairings = [next(pairer.pairings(both.builds[end])) for end in (release, candidate)]
+    assert ["/test/" in pairing.lead.url for pairing in pairings] == [False, True]
+    assert "/test/" not in pairings[1].wheel("torch").url  # That torch has shipped.
+    assert "has been released since" in both.notes[0]
+    assert not any(build.candidate for build in plan().builds)
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_candidate_that_is_uploaded_again_is_run_again(desk, world, dated):
+    script = desk.script("import torch_tensorrt, triton\nassert torch_tensorrt.CANDIDATE and torch_tensorrt.MENDED")
+
+    def check(uploaded, code):
+        publish_candidates(world, uploaded=uploaded if dated else None, code=code)
+        given = {"steady": True, "python": sys.executable, **world.options}
+        return run_check(script, ["rc"], given, lambda _: None).points[0]
+
+    assert check("2025-11-05T10:00:00Z", "MENDED = False").outcome == "fail"
+    again = check("2025-11-06T10:00:00Z", "MENDED = True")
+    assert (again.outcome, again.packages["triton"]) == ("pass", "3.6.0")
+
+
+def test_rc_leaves_the_other_points_of_a_check_where_they_were(world, plan):
+    publish_candidates(world, "2.9.1")
+    one = plan()
+    chosen = [one.at(parse_point(text), earlier=True) for text in ("nightly", "rc", "nightly", "latest")]
+    assert [str(one.builds[at].version) for at in chosen] == [
+        nightly("2025-10-31"),
+        "2.9.1",
+        nightly("2025-10-31"),
+        "2.9.0",
+    ]
+
+
+def test_when_there_is_no_rc(world, plan):
+    publish_candidates(world, "2.8.0")
+    with pytest.raises(bisectbot.InputError, match=r"no release candidate in PyTorch's test channel .* 2\.9\.0"):
+        plan(good="2.7.0", bad="rc").ends()
+    with pytest.raises(bisectbot.InputError, match="--pypi-only forbids"):
+        plan(good="2.7.0", bad="rc", pypi_only=True).ends()
+
+
+def test_a_pre_release_is_the_rc_of_a_project_on_pypi(index, plan):
+    index.add("/simple", *(module("lib", version) for version in ("1.0rc1", "1.0", "2.0rc1", "2.0rc2", "2.1a1")))
+    index.add("/simple", *(module("old", version) for version in ("1.0rc1", "1.0", "2.0")))
+    assert ends(plan("lib", good="1.0", bad="rc")) == ["1.0", "2.0rc2"]
+    with pytest.raises(bisectbot.InputError, match="no release candidate"):
+        plan("old", good="1.0", bad="rc").ends()
+
+
+def test_without_a_history_a_source_version_widens_the_range(world, plan):
+    for good, bad, expected in [
+        ("2.8.0a0+git4aa1f99", "nightly", ["2.7.0", nightly("2025-10-31")]),
+        ("2.6.0", "2.7.0.dev0+4dc9acfc9", ["2.6.0", "2.7.0"]),
+        ("2.6.0", "2.7.0+gitabc1234", ["2.6.0", "2.7.0"]),
+        ("2.8.0", "2.9.0a0+git4aa1f99", ["2.8.0", nightly("2025-09-22")]),
+        ("2.9.0", "2.10.0a0", ["2.9.0", nightly("2025-10-31")]),
+        ("2.9.0", "2.8.0a0+git4aa1f99", ["2.9.0", "2.7.0"]),  # A fix: now the bad end moves back.
+        ("2.7.0", "2.9.0a0+b465a5843b.nv25.07", ["2.7.0", nightly("2025-07-31")]),
+        ("2.9.0a0+b465a5843b.nv25.10", "nightly", [nightly("2025-07-03"), nightly("2025-10-31")]),
+        ("2.9.0a0+b465a5843b.nv25.09", "2.9.0a0+872d972e41.nv25.08", [nightly("2025-09-22"), "2.8.0"]),
+    ]:
+        one = plan(good=good, bad=bad)
+        assert ends(one) == expected, (good, bad)
+        assert all("is approximate" in note and ("NGC month" in note) == ("nv25" in note) for note in one.notes)
+        assert one.notes
+    assert nearest(plan(), "2.8.0a0+git4aa1f99") == "2.8.0"
+    assert nearest(plan(), "2.9.0a0+b465a5843b.nv25.09") == nightly("2025-08-02")
+
+
+def test_source_that_cannot_be_placed_says_what_would_help(desk, world, plan):
+    with pytest.raises(bisectbot.InputError, match="add --commits or --repo torch-tensorrt="):
+        plan(good=SHA).ends()
+    with pytest.raises(bisectbot.InputError, match="another package's version"):
+        plan(good="0.7.0+gitabc1234").ends()
+    assert not (desk.cache / "git").exists()
+
+
+def test_a_build_that_names_the_source_is_exact(index, plan):
+    index.add("/simple", *(module("lib", one) for one in ("1.0", "1.1a0", "1.2+git0123abc", "1234a56")))
+    one = plan("lib")
+    points = ("1.1a0", "1.2+git0123abc", "0123abcdef", "1234a56")
+    assert [nearest(one, text) for text in points] == ["1.1a0", "1.2", "1.2", "1234a56"]
+    assert not one.notes
+
+
+def test_a_commit_lies_between_the_nightlies_of_the_nightly_branch(desk, index, plan):
+    project, early, tips, copies = Project(desk.root / "lib", index), {}, {}, {}
+    project.git("branch", "nightly")
+    for day in range(1, 6):
+        early[day] = project.commit("Early", {"src/lib/other.py": f"A = {day}"})
+        tips[day] = project.commit("Late", {"src/lib/other.py": f"B = {day}"})
+        subject = f"2025-03-0{day} nightly release ({tips[day]})"
+        copies[day] = project.git("commit-tree", "-p", "nightly", "-m", subject, "HEAD^{tree}")
+        project.git("branch", "-f", "nightly", copies[day])
+        project.release(f"1.0.dev2025030{day}", tag=False)
+    unbuilt = project.commit("After the last nightly", {"src/lib/other.py": ""})
+
+    def days(good, bad):
+        one = plan("lib", good=good, bad=bad, repo=[f"lib={project.root}"])
+        return [int(version[-1]) for version in ends(one)], " ".join(one.notes)
+
+    assert days(early[3][:7], f"1.0a0+git{early[4][:7]}")[0] == [2, 4]
+    assert days(early[4], early[3])[0] == [4, 2]
+    assert days(tips[2], copies[4])[0] == [2, 4]
+    assert days("1.0.dev20250303", early[3])[0] == [3, 2]
+    found, notes = days(tips[2], unbuilt)
+    assert (found, "though it may be older" in notes) == ([2, 5], True)
+    found, notes = days("1.0a0+gitfffffff", "2025-03-04")
+    assert (found, "no single commit fffffff" in notes) == ([1, 4], True)
+    with pytest.raises(bisectbot.InputError, match="no single commit fffffff"):
+        days("fffffff", "nightly")
+
+
+def test_a_commit_lies_between_the_releases_that_lack_it_and_have_it(desk, index, plan):
+    project = Project(desk.root / "lib", index)
+    project.release("1.0")
+    project.now += timedelta(days=5)
+    project.git("branch", "release")
+    after_the_cut = project.commit("On main", {"src/lib/other.py": "A = 1"})
+    project.now += timedelta(days=5)
+    project.git("checkout", "-q", "release")
+    picked = project.commit("On the branch", {"src/lib/core.py": "B = 1"})
+    tagged = project.commit("Set the version", {"version.txt": "2.0"})
+    project.release("2.0")
+    project.git("checkout", "-q", "main")
+    project.busywork(1)
+    project.release("3.0")
+    repo = [f"lib={project.root}"]
+    assert ends(plan("lib", good="1.0", bad=after_the_cut, repo=repo)) == ["1.0", "3.0"]
+    assert ends(plan("lib", good=after_the_cut, bad="3.0", repo=repo)) == ["1.0", "3.0"]
+    assert ends(plan("lib", good="1.0", bad=picked, repo=repo)) == ["1.0", "2.0"]
+    assert ends(plan("lib", good=tagged, bad="3.0", repo=repo)) == ["2.0", "3.0"]
+
+
+def test_the_report_says_that_a_point_is_approximate(desk):
+    desk.releases("", "", "")
+    result = desk.bisect("import lib\nassert lib.N < 2", "2.0a0+gitabc1234", steady=True)
+    assert (result.before.version, result.after.version) == ("1.0", "2.0")
+    assert "`2.0a0+gitabc1234` is approximate" in result.to_text()

@@ -59,7 +59,7 @@ class Placer:
         if not (estimate := self._estimate(point)):
             return self._plain(self._exactly(point), earlier is not False)
         side = estimate.nearest if earlier is None else estimate.earliest if earlier else estimate.latest
-        index = self._plain(self._within_reach(side, estimate), side is estimate.earliest and earlier is True).index
+        index = self._plain(self._within_reach(side, estimate), earlier is True).index
         builds = self.timeline.builds
         if side is estimate.latest and not earlier and builds[index].version in estimate.lacking:
             later = [at for at in range(index, len(builds)) if not builds[at].unlisted]
@@ -67,12 +67,21 @@ class Placer:
         way = "nearest build" if earlier is None else f"nearest build that is no {'newer' if earlier else 'older'}"
         if earlier is False and self._is_beyond(index, estimate):
             way = "newest build, though it may be older"
+        elif earlier and self._is_short(index, point, estimate):
+            way = "oldest build, though it may be newer"
         note = f"{quote(point.text)} is approximate. It was mapped by {estimate.how}, to the {way}: "
         return Located(index, f"{note}{self.stack.lead} {builds[index].version}.")
 
     def _is_beyond(self, index: int, estimate: Estimate) -> bool:
         build, day = self.timeline.builds[index], estimate.latest.day
         return build.version in estimate.lacking or bool(day and build.day and build.day < day)
+
+    def _is_short(self, index: int, point: Point, estimate: Estimate) -> bool:
+        build, day = self.timeline.builds[index], estimate.earliest.day
+        if day:
+            return bool(build.day and build.day > day)
+        heading_for = point.version.release if point.from_source and point.version else None
+        return bool(heading_for and estimate.earliest is not estimate.latest and build.version.release >= heading_for)
 
     def _exactly(self, point: Point) -> Point:
         build = made_from(point, self.timeline.builds) if point.approximate else None

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
+from typing import TypeVar
 
 from packaging.tags import Tag
 from packaging.version import Version
@@ -16,6 +17,7 @@ from bisectbot.timeline.wheels import Wheel, nightly_date
 # Nightlies keep a release's number for up to this long after its branch is cut.
 _BUMP_LAG = timedelta(days=21)
 _BEFORE_THE_FIRST = timedelta(days=120)
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -40,16 +42,22 @@ class Build:
 
     @cached_property
     def variants(self) -> frozenset[str]:
-        return frozenset(wheel.variant for wheel in self.wheels if wheel.variant)
+        return _shared(frozenset(wheel.variant for wheel in self.wheels if wheel.variant))
 
     @cached_property
     def kinds(self) -> frozenset[tuple[frozenset[Tag], str | None]]:
         """All that decides which Pythons it has a wheel for. Most builds share theirs with many others."""
-        return frozenset((wheel.tags, wheel.requires_python) for wheel in self.wheels)
+        return _shared(frozenset((wheel.tags, wheel.requires_python) for wheel in self.wheels))
 
     @cached_property
     def built(self) -> datetime | None:
         return first_upload(self.wheels)
+
+
+@cache
+def _shared(members: frozenset[_T]) -> frozenset[_T]:
+    """One object for equal sets, which makes counting them quick."""
+    return members
 
 
 def first_upload(wheels: Iterable[Wheel]) -> datetime | None:

@@ -125,4 +125,6 @@ def _redated(wheel: Wheel) -> Wheel:
     """The listing may lag the file by an hour. With no time from either, no earlier run is trusted."""
     served = http.served(wheel.url)
     times = filter(None, [wheel.uploaded, served.modified if served else None])
-    return replace(wheel, uploaded=max(times, default=datetime.now(UTC)))
+    uploaded = max(times, default=datetime.now(UTC))
+    # uv caches a wheel by its URL, and would install the earlier upload. No server sees a fragment.
+    return replace(wheel, uploaded=uploaded, url=f"{wheel.url}#uploaded={uploaded.astimezone(UTC):%Y%m%dT%H%M%S.%f}")

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import requests
 import tenacity
 from requests.adapters import HTTPAdapter
-from requests.utils import get_netrc_auth
+from requests.utils import requote_uri
 from urllib3.exceptions import HTTPError
 
 from bisectbot.errors import MachineError
@@ -45,14 +45,8 @@ def on_main_host(text: str) -> str:
 
 def fetch(url: str, read: Callable[[requests.Response], _T], headers: dict[str, str] | None = None) -> _T | None:
     """What `read` makes of the reply, or None if there is nothing at `url`."""
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type((requests.RequestException, HTTPError)),
-        stop=tenacity.stop_after_attempt(_ATTEMPTS),
-        wait=_pause,
-        reraise=True,
-    )
     try:
-        answer = retrying(_get, url, read, headers)
+        answer = _RETRYING(_get, url, read, headers)
     except Unusable as error:
         raise MachineError(f"Cannot read {plain(url)}: {error}.") from None
     except (requests.RequestException, HTTPError) as error:
@@ -87,19 +81,22 @@ def served(url: str) -> Served | None:
 
 
 @functools.cache
-def _client(origin: str) -> tuple[requests.Session, dict[str, Any]]:
-    """One pool for all threads. Reading the proxy settings and netrc anew would double the cost of a request."""
+def _client(origin: str) -> tuple[requests.Session, requests.PreparedRequest, dict[str, Any]]:
+    """One pool for all threads. Working out the proxy, credentials and headers anew would double a request's cost."""
     session = requests.Session()
     session.headers["User-Agent"] = f"bisectbot/{version('bisectbot')}"
-    session.auth = get_netrc_auth(origin)
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
-    return session, dict(session.merge_environment_settings(origin, {}, True, None, None))
+    settings = dict(session.merge_environment_settings(origin, {}, True, None, None))
+    return session, session.prepare_request(requests.Request("GET", f"{origin}/")), settings
 
 
 def _get(url: str, read: Callable[[requests.Response], _T], headers: dict[str, str] | None) -> _T | None:
-    session, settings = _client("/".join(url.split("/", 3)[:3]))
-    request = requests.Request("GET", url, {**session.headers, **(headers or {})}, auth=session.auth).prepare()
+    parts = url.split("/", 3)
+    session, to_root, settings = _client("/".join(parts[:3]))
+    request = to_root.copy()
+    request.url = f"{to_root.url}{requote_uri(''.join(parts[3:]))}"
+    request.headers.update(headers or {})
     with session.send(request, timeout=(10, 60), **settings) as response:
         if response.status_code in (304, *_ABSENT):
             body(response, _BLOCK)  # Otherwise the connection is closed.
@@ -113,6 +110,15 @@ def _pause(state: tenacity.RetryCallState) -> float:
     response = getattr(state.outcome and state.outcome.exception(), "response", None)
     asked = "" if response is None else response.headers.get("Retry-After", "")
     return min(int(asked), 60) if asked.isdecimal() else 0.3 * 2.0 ** (state.attempt_number - 1)
+
+
+# Its state is kept per thread.
+_RETRYING = tenacity.Retrying(
+    retry=tenacity.retry_if_exception_type((requests.RequestException, HTTPError)),
+    stop=tenacity.stop_after_attempt(_ATTEMPTS),
+    wait=_pause,
+    reraise=True,
+)
 
 
 def _reason(error: BaseException) -> str:

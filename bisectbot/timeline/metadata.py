@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import urldefrag
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
@@ -75,7 +76,7 @@ class Metadata:
     def _look_up(self, asked: tuple[Wheel, tuple[str, ...]]) -> str | Untestable:
         wheel, question = asked
         identity = self._identities(wheel)
-        key = [plain(wheel.url).partition("?")[0], identity, *question]
+        key = [re.split("[?#]", plain(wheel.url))[0], identity, *question]
         if identity and isinstance(kept := self._shelf.get(key), str):
             return kept
         try:
@@ -119,7 +120,7 @@ def _requires(wheel: Wheel) -> str:
     """One requirement a line."""
     text = None
     if wheel.has_metadata:
-        text = http.fetch(f"{wheel.url}.metadata", lambda reply: http.body(reply, _LONGEST_HEADER))
+        text = http.fetch(f"{urldefrag(wheel.url).url}.metadata", lambda reply: http.body(reply, _LONGEST_HEADER))
     if text is None:
         with open_wheel(wheel) as archive:
             names = [name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]

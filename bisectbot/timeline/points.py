@@ -120,7 +120,9 @@ def _exact(point: Point, builds: Sequence[Build]) -> int | None:
     if not point.version:
         return None
     public = Version(point.version.public)
-    return next((index for index, build in enumerate(builds) if build.version == public and not build.candidate), None)
+    night = nightly_date(public)  # Days compare much faster than versions.
+    same_day = (index for index, build in enumerate(builds) if not night or build.day == night)
+    return next((index for index in same_day if builds[index].version == public and not builds[index].candidate), None)
 
 
 def _rough_place(point: Point | int, builds: Sequence[Build], lead: str) -> tuple[float, date]:

@@ -46,7 +46,7 @@ class Wheel:
 
     @property
     def public(self) -> Version:
-        return _public(self.version)
+        return _version(self.version.public) if self.version.local else self.version
 
     @property
     def built(self) -> datetime | None:
@@ -75,9 +75,8 @@ def fits(tags: frozenset[Tag], requires_python: str | None, python: Python) -> b
         return True
 
 
-@functools.cache
-def _public(version: Version) -> Version:
-    return Version(version.public) if version.local else version
+# By text: 3.0 equals 3.0.0, but each project keeps its own spelling.
+_version = functools.cache(Version)
 
 
 @functools.cache

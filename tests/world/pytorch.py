@@ -166,3 +166,21 @@ def _publish_others(index):
             bindings = Dist(f"{front}-bindings", version, {"tensorrt_bindings/__init__.py": ""}, uploaded=uploaded)
             index.add("/simple", sdist, bindings, Dist(f"{front}-libs", version, uploaded=uploaded, sdist=True))
             index.add("/nvidia", Dist(f"{front}-libs", version, {"tensorrt_libs/__init__.py": ""}))
+
+
+def publish_candidates(index, version="2.10.0", uploaded="2025-11-05T10:00:00Z", code=""):
+    """Fill the test channel, or replace what it holds under the same names. `code` goes into torch_tensorrt."""
+    minor = int(version.split(".")[1])
+    cut, its_abi, folder = RELEASES.get(version, [str(LAST)])[0], f"r{minor}", "/whl/test/cu130"
+    lead = torch_tensorrt(f"{version}+cu130", cut, its_abi, uploaded, f">={version},<2.{minor + 1}.0", "10.13", "cu130")
+    lead.files["torch_tensorrt/__init__.py"] += f"CANDIDATE = True\n{code}\n"
+    dists = [
+        lead,
+        torch(f"{version}+cu130", cut, its_abi, uploaded, ["triton==3.6.0"]),
+        module("torchvision", f"0.{minor + 15}.0+cu130", requires=[f"torch=={version}"], uploaded=uploaded),
+        module("triton", "3.6.0", tag=PLATFORM, uploaded=uploaded),
+    ]
+    for dist in dists:
+        page = index.pages[f"{folder}/{dist.name}/"]
+        page[:] = [pair for pair in page if pair[1].filename != dist.filename]
+    index.add(folder, *dists)
