@@ -234,3 +234,11 @@ def test_the_report_says_that_a_point_is_approximate(desk):
     result = desk.bisect("import lib\nassert lib.N < 2", "2.0a0+gitabc1234", steady=True)
     assert (result.before.version, result.after.version) == ("1.0", "2.0")
     assert "`2.0a0+gitabc1234` is approximate" in result.to_text()
+
+
+def test_a_change_between_a_candidate_and_its_release_is_the_leads(desk, world):
+    publish_candidates(world, "2.9.0", "2025-10-01T10:00:00Z")
+    script = desk.script("import torch_tensorrt\nassert not hasattr(torch_tensorrt, 'CANDIDATE')")
+    result = bisectbot.bisect(script, "2.9.0", "rc", steady=True, python=sys.executable, **world.options)
+    assert "2.9.0+cu130 (candidate)" in result.summary
+    assert result.blame == ("torch-tensorrt",)

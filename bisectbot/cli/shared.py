@@ -27,7 +27,7 @@ SOURCES = (
     "cache_dir",
     "cache_limit",
 )
-PAIRING = ("package", "with_", "python", "cuda", *SOURCES)
+PAIRING = ("package", "with_", "python", "cuda", "commits", "repo", *SOURCES)
 CONFINING = ("sandbox", "allow_network", "untrusted", "memory_limit", "process_limit")
 NEEDS = ("cmd", "dir", "setup", "env", "data", "gpus")
 RUNNING = (*CONFINING, *NEEDS, "jobs", "timeout", "fail_on", "any_failure", "metric", "steady", "fresh")

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
+from urllib.parse import urlsplit
 
 from bisectbot.timeline.stacks import TORCH, Stacks
 from bisectbot.timeline.tensorrt import TENSORRT
@@ -31,7 +32,7 @@ class Blame:
 
 def units(earlier: Lock, later: Lock, lead: str, stacks: Stacks) -> list[Unit]:
     """What differs, in the order of swapping."""
-    names = {name for name in (*earlier.pins, *later.pins) if _version(earlier, name) != _version(later, name)}
+    names = {name for name in (*earlier.pins, *later.pins) if _edition(earlier, name) != _edition(later, name)}
     tensorrt = sorted(filter(TENSORRT.fullmatch, names), key=lambda name: (name not in later.pins, len(name)))
     heads = dict.fromkeys([TORCH, lead, *tensorrt[:1], *sorted(stacks, key=lambda name: stacks[name].priority or 99)])
     found, left = [], set(names)
@@ -44,8 +45,10 @@ def units(earlier: Lock, later: Lock, lead: str, stacks: Stacks) -> list[Unit]:
     return found + [Unit(name, frozenset([name]), in_stack=False) for name in sorted(left)]
 
 
-def _version(lock: Lock, name: str) -> str | None:
-    return lock.pins[name].version if name in lock.pins else None
+def _edition(lock: Lock, name: str) -> tuple[str, str] | None:
+    """A release candidate has its release's number, and only its place on the index tells them apart."""
+    pin = lock.pins.get(name)
+    return pin and (pin.version, urlsplit(pin.url or "").path)
 
 
 def mix(

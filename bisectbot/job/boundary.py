@@ -88,7 +88,8 @@ class Boundary:
         locks, requires = (earlier.lock, later.lock), (earlier.load.requires, later.load.requires)
         if earlier.lock.python != later.lock.python:
             return
-        differing = units(*locks, self.bench.plan.stack.lead, self.bench.pairer.stacks)
+        if not (differing := units(*locks, self.bench.plan.stack.lead, self.bench.pairer.stacks)):
+            return
 
         def changed(taken: frozenset[Unit]) -> bool | None:
             self.bench.check_budget()

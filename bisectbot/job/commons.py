@@ -1,6 +1,7 @@
 """What several jobs in one process may share: index pages, facts about the machine, and venvs."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -13,11 +14,13 @@ class Commons(contextlib.ExitStack):
     def __init__(self) -> None:
         super().__init__()
         self._kept: dict[Hashable, Any] = {}
+        self._makers: dict[Hashable, threading.Lock] = {}
 
     def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """`key` must hold all that `make` depends on."""
-        if key not in self._kept:
-            self._kept[key] = make()
+        with self._makers.setdefault(key, threading.Lock()):
+            if key not in self._kept:
+                self._kept[key] = make()
         kept: _T = self._kept[key]
         return kept
 

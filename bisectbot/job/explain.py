@@ -48,7 +48,12 @@ def _of_the_newest(found: Conclusion) -> Iterator[str]:
 
 def _lead(found: Conclusion, candidate: int | None) -> str:
     assert candidate is not None
-    return f"{found.bench.plan.stack.lead} {found.name(candidate)}"
+    return f"{found.bench.plan.stack.lead} {_build(found, candidate)}"
+
+
+def _build(found: Conclusion, candidate: int) -> str:
+    trial = found.bench.trials.get(candidate)
+    return found.name(candidate) + (" (candidate)" if trial and trial.pairing and trial.pairing.lead.candidate else "")
 
 
 def _shown(found: Conclusion, candidate: int) -> str:
@@ -58,7 +63,7 @@ def _shown(found: Conclusion, candidate: int) -> str:
 def _located(found: Conclusion) -> Answer:
     sides, between = found.sides(), found.finding.between
     assert sides
-    before, after = found.name(sides[0]), _lead(found, sides[1])
+    before, after = _build(found, sides[0]), _lead(found, sides[1])
     notes = [*_all_changes(found), *_the_commit(found), *(found.boundary.notes if found.boundary else [])]
     notes += _how_sure(found, *sides)
     if not between and found.finding.cut_short and not found.boundary and not found.bench.plan.options.scan:

@@ -1,9 +1,7 @@
 """What plans share through their `Commons`: all that was read from the indexes and from the machine."""
 
 import os
-import threading
-from collections.abc import Callable, Hashable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from bisectbot.job.commons import Commons
 from bisectbot.job.request import Request
@@ -20,12 +18,10 @@ from bisectbot.timeline.once import in_parallel
 from bisectbot.timeline.pages import Pages
 from bisectbot.timeline.stacks import Stack
 
-_T = TypeVar("_T")
-
 
 class Grounds:
     def __init__(self, request: Request, commons: Commons) -> None:
-        self._commons, self._request = commons, request
+        self.once, self._request = commons.once, request
         options, stacks = request.options, request.stacks
         cache = cache_root(options.cache_dir)
         # Pages and metadata go by URL, so jobs that differ in --pypi-only or --find-links share them too.
@@ -35,15 +31,6 @@ class Grounds:
         self.key = (fresh.key, repr(stacks))
         self.delisted = commons.once(("delisted", self.key), lambda: Delisted(self.catalog, stacks, options.torch_url))
         self.offers = commons.once(("offers", self.key), lambda: Offers(self.catalog, self.delisted, stacks))
-
-    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
-        """For slow work, which only those who want the same thing wait for."""
-        empty: list[_T] = []
-        lock, made = self._commons.once(key, lambda: (threading.Lock(), empty))
-        with lock:
-            if not made:
-                made.append(make())
-        return made[0]
 
     def gpus(self) -> tuple[Gpu, ...]:
         return self.once(("gpus", *map(os.environ.get, ("PATH", "CUDA_VISIBLE_DEVICES"))), visible_gpus)
