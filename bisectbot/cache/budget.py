@@ -42,17 +42,20 @@ class Budget:
         self._root, self._limit = root, limit
         self._mutex = threading.RLock()
         self._slack, self._counted = 0, 0.0
+        self.hopeful = False
+        """Whether to start a download that fits only if it unpacks to less than is likely. It is the last resort."""
 
     def reserve(self, claim: Hold, least: int, likely: int, what: str) -> None:
         """Make room for a download that unpacks to `least` bytes or more."""
         with self._alone():
             os.ftruncate(claim.descriptor, 0)
             if not self._covers(likely):
-                held, others = self._shrink(likely), inventory.promised(self._root)[0]
-                self._insist(held + others + least, what)
-                if least > (free := free_disk(self._root)):
+                held, others = self._shrink(likely), inventory.promised(self._root)[0 if self.hopeful else 1]
+                needed = least if self.hopeful else likely
+                self._insist(held + others + needed, what)
+                if needed > (free := free_disk(self._root)):
                     raise NoRoom(
-                        f"No room for {what}: it takes {in_bytes(least)} or more, and the disk of {self._root} has "
+                        f"No room for {what}: it takes {in_bytes(needed)} or more, and the disk of {self._root} has "
                         f"{in_bytes(free)} free. Make room, or choose another --cache-dir; finished runs are kept."
                     )
             os.pwrite(claim.descriptor, f"{least} {likely}".encode(), 0)

@@ -30,14 +30,13 @@ def apply(mark: Mark, file: int) -> None:
     os.utime(file, (mark[2], mark[2]))
 
 
-def differing(files: Mapping[str, Mark], folder: int) -> list[str]:
-    """Those of `files`, by path from the open `folder`, that are not as marked."""
-    found, stat = [], os.stat
-    for path, (_, size, mtime, mode) in files.items():
-        try:
-            status = stat(path, dir_fd=folder, follow_symlinks=False)
+def all_match(files: Mapping[str, Mark], folder: int) -> bool:
+    """`files` are by path from the open `folder`."""
+    try:
+        for path, (_, size, mtime, mode) in files.items():
+            status = os.stat(path, dir_fd=folder, follow_symlinks=False)
             if status[8] != mtime or status[6] != size or status[0] != mode:
-                found.append(path)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
-            found.append(path)
-    return found
+                return False
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return False
+    return True

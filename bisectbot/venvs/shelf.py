@@ -22,6 +22,12 @@ class Slot:
     wheels: list[Held] = field(default_factory=list)
     """Held for as long as the tree links to them, since evicting them would free nothing."""
     borrowers: list[int] = field(default_factory=list)
+    _checked: int | None = None
+
+    def is_intact(self, quiet: int | None, new: Collection[str] = ()) -> bool:
+        """Looking at each of torch's files takes a while, so it is done only if someone could have written."""
+        unexposed, self._checked = quiet is not None and quiet == self._checked, quiet
+        return self.tree.has_intact(new) if unexposed else self.tree.is_intact()
 
     def take_wheels(self, wheels: list[Held]) -> None:
         for wheel in self.wheels:

@@ -18,6 +18,7 @@ from bisectbot.venvs.bytecode import Bytecode
 from bisectbot.venvs.crew import Crew
 from bisectbot.venvs.downloads import Downloads
 from bisectbot.venvs.entry import TREE
+from bisectbot.venvs.exposure import exposing, quiet_since
 from bisectbot.venvs.lock import Lock, Pin
 from bisectbot.venvs.resolutions import Resolutions
 from bisectbot.venvs.shelf import Shelf, Slot
@@ -40,6 +41,7 @@ class Stock:
     ) -> None:
         self.uv = uv
         self._cache, self._inherited, self._extras = cache, inherited, extras
+        self._exposure = cache / inventory.VENVS / ".exposed"
         self._timed = bool(options.metric)
         self._budget = Budget(cache, options.cache_limit)
         self._store = Store(cache, uv, self._budget)
@@ -55,14 +57,18 @@ class Stock:
         self._settled = False
 
     @contextlib.contextmanager
-    def lend(self, lock: Lock, say: Say) -> Iterator[Venv]:
-        """The lock's venv with its overlay, unchanged until the block ends. Raises `Untestable`."""
+    def lend(self, lock: Lock, say: Say, read_only: bool = False) -> Iterator[Venv]:
+        """The lock's venv with its overlay, unchanged until the block ends. Raises `Untestable`.
+
+        `read_only` promises that nothing in the block can change its files, which spares the next loan a check.
+        """
         key = (lock.key, *sorted(lock.held.items()))
         with self._making.setdefault(key, threading.Lock()):
             slot = self._reuse(key) or self._make_somehow(key, lock, say)
         try:
             assert slot.venv
-            yield slot.venv
+            with contextlib.nullcontext() if read_only else exposing(self._exposure):
+                yield slot.venv
         finally:
             self._shelf.give_back(slot)
 
@@ -112,7 +118,7 @@ class Stock:
             self._budget.trim()
 
     def _reuse(self, key: Hashable) -> Slot | None:
-        if (slot := self._shelf.borrow(key)) and slot.tree.changed():
+        if (slot := self._shelf.borrow(key)) and not slot.is_intact(quiet_since(self._exposure)):
             slot.key = None
             self._shelf.give_back(slot)
             return None
@@ -125,11 +131,16 @@ class Stock:
             self._fetching.wait()
             while True:
                 self._downloads.wait_for_stopped()
-                try:
+                with contextlib.suppress(NoRoom):
                     return self._make(key, lock, say)
-                except NoRoom:
-                    if not self._shelf.clear_idle():
-                        raise
+                if not self._shelf.clear_idle():
+                    break
+            self._downloads.wait_for_stopped()
+            self._budget.hopeful = True
+            try:
+                return self._make(key, lock, say)
+            finally:
+                self._budget.hopeful = False
 
     def _make(self, key: Hashable, lock: Lock, say: Say) -> Slot:
         if lock.overlay:
@@ -161,7 +172,7 @@ class Stock:
             root = slot.tree.root
             with contextlib.suppress(FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError):
                 new = slot.tree.arrange(layout_of(root, skeleton, list(wheels.values()), added))
-                if not slot.tree.changed():
+                if slot.is_intact(quiet_since(self._exposure), new):
                     bytecode.furnish(slot.tree, new)
                     origins = {name: entries[name].origin for name in lock.pins}
                     slot.venv = Venv(root, root / skeleton.site, requires, origins, skeleton.interpreter)

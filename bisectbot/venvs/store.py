@@ -54,7 +54,7 @@ class Held:
     def discard_if_damaged(self) -> None:
         """Others may be holding it. Their venvs have links of their own, and they will see the same damage."""
         with contextlib.suppress(FileNotFoundError, NotADirectoryError), opened(self.folder / TREE) as tree:
-            if not marks.differing(self.entry.files, tree):
+            if marks.all_match(self.entry.files, tree):
                 return
         if self.hold.is_at(self.folder):
             throw_away(self.folder)
@@ -101,6 +101,7 @@ class Store:
             claimed = claim(ticket)
         with claimed:
             try:
+                os.ftruncate(claimed.descriptor, 0)  # A killed job may have left its sizes there.
                 if hold := share(folder):
                     return hold
                 with self._uv.crew.working():

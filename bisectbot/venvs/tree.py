@@ -70,16 +70,21 @@ class Tree:
             self.files, self._folders, self.layout = files, folders, layout
         return new
 
-    def changed(self) -> list[str]:
-        """What is no longer as it was arranged. Python's own bytecode does not count."""
-        with self.mutex:
-            try:
-                with opened(self.root) as root:
-                    found = marks.differing(self.files, root) + marks.differing(self._compiled, root)
-                    found += [path for path, to in self.layout.symlinks.items() if os.readlink(path, dir_fd=root) != to]
-                    return found + [path for folder in self._folders for path in self._strays(folder, root)]
-            except OSError:
-                return list(self.files)
+    def is_intact(self) -> bool:
+        """Whether all is as it was arranged. Python's own bytecode does not count."""
+        with self.mutex, contextlib.suppress(OSError), opened(self.root) as root:
+            return (
+                marks.all_match(self.files, root)
+                and marks.all_match(self._compiled, root)
+                and all(os.readlink(path, dir_fd=root) == to for path, to in self.layout.symlinks.items())
+                and not any(self._strays(folder, root) for folder in self._folders)
+            )
+        return False
+
+    def has_intact(self, paths: Collection[str]) -> bool:
+        with contextlib.suppress(OSError), opened(self.root) as root:
+            return marks.all_match({path: self.files[path] for path in paths}, root)
+        return False
 
     def source_of(self, path: str) -> str:
         """Where the file will stay when this tree moves on, if anywhere."""
