@@ -16,12 +16,12 @@ DASHES = "\u2010\u2011\u2012\u2013\u2014\u2015\u2212"
 
 _HYPHENS = str.maketrans(DASHES, "-" * len(DASHES))
 _OUTPUTS = ("json", "markdown", "issue", "state")
-_LONGEST_PATTERN = 300
+_LONGEST_PATTERN = 200
 _DOUBLE, _SINGLE = '"\u201c\u201d\u201e', "'\u2018\u2019"
 _WORD = re.compile(
     rf"""(?P<head>(?:[-\w{DASHES}]++=){{0,2}})(?:
         (?P<ticks>`++)(?P<code>.+?)(?<!`)(?P=ticks)[,.]?(?!\S)
-      | [{_DOUBLE}](?P<double>.*?)[{_DOUBLE}][,.]?(?!\S)
+      | [{_DOUBLE}](?P<double>(?:\\.|[^\\])*?)[{_DOUBLE}][,.]?(?!\S)
       | [{_SINGLE}](?P<single>.*?)[{_SINGLE}][,.]?(?!\S)
       | (?P<bare>\S*))""",
     re.VERBOSE,
@@ -116,6 +116,6 @@ def _point(name: str, text: str) -> str:
     except (InputError, ValueError):
         raise InputError(
             f"{spelled(name)}: {quote(text, 100)} is not a point. Give a release (`2.7.0`), a date (`2025-07-06`), "
-            "a nightly's version, `nightly` or `latest`."
+            "a nightly's version, a commit hash, `nightly`, `latest` or `rc`."
         ) from None
     return point

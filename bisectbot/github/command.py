@@ -43,8 +43,8 @@ The script comes from your comment if that holds one, and otherwise from the iss
 | `--scan` | Run every build in range. |
 | `--no-commits` | Stop at builds. |
 
-A point is a release (`2.7.0`), a date (`2025-07-06`), a nightly's version, `nightly` or `latest`. If `--bad` is older
-than `--good`, the search is for the fix.
+A point is a release (`2.7.0`), a date (`2025-07-06`), a nightly's version, a commit hash, `nightly`, `latest` or `rc`.
+If `--bad` is older than `--good`, the search is for the fix.
 """
 
 _VERBS: Mapping[str, Verb] = {"run": "run", "check": "check", "help": "help", "watch": "watch", "unwatch": "unwatch"}
@@ -96,25 +96,25 @@ def _command_text(lines: list[str], first: int) -> str:
 
 
 def _interpret(words: list[Word]) -> Command:
-    if len(words) == 1 and words[0].quoted and not _TEST.fullmatch(words[0].text):
-        words = split_words(words[0].text)  # /bisect `--good 2.7.0 --bad 2.8.0`
+    if all(word.quoted and not _TEST.fullmatch(word.text) for word in words):
+        words = [inner for word in words for inner in split_words(word.text)]  # /bisect `--good 2.7.0 --bad 2.8.0`
     if words and words[0].text.lower().lstrip("-" + DASHES).rstrip(".") in ("help", "h", "?"):
         return Command("help")
     verb = _VERBS.get(words[0].text.lower().rstrip(".:!")) if words else None
-    given: dict[str, list[str | bool]] = {}
+    given: dict[str, list[str]] = {}
     tests = []
     for name, text in _settings(words[bool(verb) :]):
         if name == "help":
             return Command("help")
         if name:
-            given.setdefault(name, []).append(checked(name, text))
+            given.setdefault(name, []).append(text)
         elif verb == "check" and ".py" not in text and re.match(r"v?\d|nightly|latest|rc$", text):
-            given.setdefault("at", []).append(checked("at", text))
+            given.setdefault("at", []).append(text)
         elif text not in ("pytest", "and", "please"):
             tests.append(_test_id(text))
     if len(tests) > 1:
         raise InputError("Give one pytest id. To bisect several tests of a file, name the file or their class.")
-    at = tuple(dict.fromkeys(map(str, given.pop("at", ()))))
+    at = tuple(dict.fromkeys(str(checked("at", text)) for text in given.pop("at", ())))
     command = Command(verb or "run", _options(given), at, tests[0] if tests else None)
     _check_fit(command)
     return command
@@ -150,12 +150,12 @@ def _settings(words: list[Word]) -> Iterator[tuple[str | None, str]]:
             raise InputError(f"{spelled(name)} needs a value.")
 
 
-def _options(given: Mapping[str, list[str | bool]]) -> dict[str, object]:
+def _options(given: Mapping[str, list[str]]) -> dict[str, object]:
     options: dict[str, object] = {}
-    for name, values in given.items():
-        if not SPECS[name].repeats and len(set(values)) > 1:
+    for name, texts in given.items():
+        if not SPECS[name].repeats and len({*texts}) > 1:
             raise InputError(f"{spelled(name)} is given twice, with different values.")
-        options[name] = tuple(values) if SPECS[name].repeats else values[0]
+        options[name] = tuple(checked(name, text) for text in texts) if SPECS[name].repeats else checked(name, texts[0])
     if len(kinds := [name for name in _BUG_KINDS if options.get(name)]) > 1:
         raise InputError(f"{spelled(kinds[0])} and {spelled(kinds[1])} both define the bug: give one.")
     return options

@@ -59,8 +59,8 @@ def _blocks(text: str) -> list[Token]:
             raise InputError(_TANGLED)
         return False
 
-    parser = MarkdownIt("commonmark", {"maxNesting": _MOST_NESTING * 2}).disable(["inline", "reference"])
-    parser.block.ruler.before("code", "meter", meter, {"alt": ["paragraph", "blockquote", "list"]})
+    parser = MarkdownIt("commonmark", {"maxNesting": _MOST_NESTING * 2}).disable("inline")
+    parser.block.ruler.before("code", "meter", meter, {"alt": ["paragraph", "reference", "blockquote", "list"]})
     return parser.parse(text)
 
 
@@ -69,7 +69,7 @@ class _Hidden:
 
     def __init__(self) -> None:
         self._tags: Counter[str] = Counter()
-        self._in_comment = False
+        self._until = ""
 
     def open_stretches(self, text: str, raw: bool) -> Iterator[tuple[int, int]]:
         runs = defaultdict(list)
@@ -77,10 +77,10 @@ class _Hidden:
             runs[run[0]].append(run.start())
         last_close, place = text.rfind("-->"), 0
         while True:
-            if self._in_comment:
-                if last_close < place:
+            if self._until:
+                if (end := text.find(self._until, place)) < 0:
                     return
-                place, self._in_comment = text.index("-->", place) + 3, False
+                place, self._until = end + len(self._until), ""
             mark = _MARK.search(text, place)
             if not self._tags:
                 yield place, mark.start() if mark else len(text)
@@ -89,7 +89,7 @@ class _Hidden:
             place = mark.end()
             if mark[0] == "<!--":
                 place -= 2
-                self._in_comment = raw or last_close >= place
+                self._until = "-->" if raw or last_close >= place else ""
             elif mark[2] and (tag := mark[2].lower()) in _SETS_APART:
                 self._tags[tag] += -1 if mark[1] else 1
                 if self._tags[tag] <= 0:
@@ -97,4 +97,4 @@ class _Hidden:
             elif (closing := bisect_right(same := runs[mark[0]], mark.start())) < len(same):
                 place = same[closing] + len(mark[0])
             elif raw and mark[0].startswith(("```", "~~~")):
-                return  # Within HTML this is not shown as a fence, but it was meant as one.
+                self._until = mark[0]  # Within HTML this is not shown as a fence, but it was meant as one.

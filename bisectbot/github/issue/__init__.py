@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Literal
 
 from packaging.requirements import Requirement
@@ -13,13 +14,12 @@ from bisectbot.github.issue.blocks import Block, split_blocks
 from bisectbot.github.issue.claims import read_claims
 from bisectbot.github.issue.environment import read_environment
 from bisectbot.github.issue.installs import Installs, read_installs
-from bisectbot.github.issue.lines import SPACES
+from bisectbot.github.issue.lines import SPACES, TooMuch
 from bisectbot.github.issue.network import find_download, shell_download
-from bisectbot.github.issue.pieces import MOST_CODE, MOST_PIECES, TooMuch, read_pieces
+from bisectbot.github.issue.pieces import read_pieces
 from bisectbot.github.issue.points import Points, find_points
 from bisectbot.github.issue.reported import Reported, is_reported, read_reported
 from bisectbot.github.issue.script import PASTE, Choice, choose_script
-from bisectbot.github.issue.snippets import find_snippets
 from bisectbot.options import SPECS
 from bisectbot.repro.header import Header, read_header
 from bisectbot.timeline.stacks import TORCH, Stacks, default_lead, load_stacks
@@ -30,7 +30,7 @@ __all__ = ["Reading", "Reported", "is_reported", "read_issue"]
 Origin = Literal["comment", "issue"]
 _NEVER_REQUIRED = ("tensorrt", "tensorrt-*", "torch-tensorrt-*", "torchao-nightly", "pytorch", "pip", "uv", "wheel")
 _MOST_REQUIREMENTS = 40
-_LONGEST_HEADER = 10_000
+_LONGEST_HEADER = 5000
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Reading:
 def read_issue(
     issue_body: str | None, comment_body: str = "", *, package: str | None = None, allow_network: bool = False
 ) -> Reading:
-    stacks = load_stacks(None)
+    stacks = _built_in_stacks()
     issue, comment = split_blocks(issue_body or ""), split_blocks(comment_body)
     text = _joined(issue)
     reported = read_reported(text) or read_reported(_joined(comment))
@@ -93,8 +93,14 @@ def read_issue(
     )
 
 
+@cache
+def _built_in_stacks() -> Stacks:
+    return load_stacks(None)
+
+
 def _joined(blocks: Sequence[Block]) -> str:
-    return "\n".join(line for block in blocks for line in block.lines).translate(SPACES)
+    """The lines that are long enough to name a version or an error."""
+    return "\n".join([line for block in blocks for line in block.lines if len(line) > 2]).translate(SPACES)
 
 
 def _find_script(
@@ -110,10 +116,9 @@ def _find_script(
     ]
     for origin, blocks in sources:
         try:
-            choice = choose_script(read_pieces(find_snippets(blocks)), known, excused)
+            choice = choose_script(read_pieces(blocks), known, excused)
         except TooMuch:
-            limits = f"{MOST_CODE:,} characters or {MOST_PIECES} blocks"
-            return None, Choice(question=f"The {origin} holds over {limits} of code. Put a shorter script {PASTE}.")
+            return None, Choice(question=f"The {origin} holds too much code to read. Put a shorter script {PASTE}.")
         # A line or two that the commenter quotes or points at is no script, and no reason to pass over the issue's.
         if choice and (origin == "issue" or not choice.question or choice.meant):
             return origin, choice.within(origin)
@@ -185,7 +190,7 @@ def _left_undone(installs: Installs, text: str) -> list[str]:
     if installs.refused:
         shown = listing([quote(one, 80) for one in installs.refused[:3]])
         notes.append(f"The issue installs from {shown}. Nothing is installed from a URL or a path.")
-    setting = r"^(?:\$ )?(?:export |%env |(?=[^\n]{0,200} python))([A-Z][A-Z0-9_]{2,60}+=\S{1,100}+)"
+    setting = r"^(?:\$ )?(?:export |%env |(?=[A-Z][^\n]{0,200} python))([A-Z][A-Z0-9_]{2,60}+=\S{1,100}+)"
     if settings := list(dict.fromkeys(re.findall(setting, text, re.MULTILINE)))[:3]:
         shown = listing([quote(one, 80) for one in settings])
         notes.append(f"The issue sets {shown} in a shell. That applies here only if it is given with `--env`.")

@@ -15,11 +15,14 @@ _TICKED = re.compile(
 )
 _LANGUAGE = re.compile(r"[{.]{0,2}[\w+#-]*+\}?(?:[ :=](?:title=\S+|[\w./-]+\.py|linenums\S*))?")
 _CLOSE = re.compile(r"([ \t]*+)(`++|~++)(.*)")
+_REOPENS = re.compile(r"[a-z+]{1,12}|Python")
 _MARK = re.compile(r"`[^`]{1,200}+`|<!--|<(pre|code)\b[^<>]{0,200}+>", re.IGNORECASE)
 _TAG = re.compile(r"</?(?:pre|code|span|div|b|i|p)\b[^<>]{0,400}+>", re.IGNORECASE)
 _QUOTE = re.compile(r" {0,3}>(?!>>(?: |$)) ?")
 _UNSHOWN = re.compile(r"\x1b\[[0-9;]{0,40}m|[\x00\x1a\ufeff\ud800-\udfff]")
 _MOST_MARKS = 20
+_MOST_QUOTES = 1000
+MOST_BLOCKS = 5000
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Block:
 
 
 def split_blocks(body: str) -> list[Block]:
-    """HTML comments are dropped, since nobody who reads the issue sees them."""
+    """Stops at `MOST_BLOCKS`. HTML comments are dropped, since nobody who reads the issue sees them."""
     text = _UNSHOWN.sub("", body).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return _Scanner(text.split("\n")).blocks()
 
@@ -51,7 +54,7 @@ class _Scanner:
         self._never_closed: set[str] = set()
 
     def blocks(self) -> list[Block]:
-        while self._next < len(self._lines):
+        while self._next < len(self._lines) and len(self._blocks) < MOST_BLOCKS:
             line = self._lines[self._next]
             self._next += 1
             if "`" in line or "<" in line or "~~~" in line:
@@ -108,7 +111,8 @@ class _Scanner:
     def _fence(self, opener: re.Match[str]) -> bool:
         run, info, before = opener["run"], opener["info"].strip(), opener["before"].strip()
         named = bool(_LANGUAGE.fullmatch(info))
-        if run in self._never_closed or (not named and (before or run[0] == "~")):
+        hopeless = run in self._never_closed or (len(run) > 3 and len(self._never_closed) > 3)
+        if hopeless or (not named and (before or run[0] == "~")):
             return False
         if before and not info and not before.endswith((":", ">", ".")):
             return False
@@ -147,7 +151,7 @@ class _Scanner:
 
     def _say(self, line: str) -> None:
         quoted = ">" in line[:4] and bool(_QUOTE.match(line))
-        if quoted != self._quoted and line:
+        if quoted != self._quoted and line and len(self._blocks) < _MOST_QUOTES:
             self._end_prose(self._next)
             self._quoted = quoted
         self._prose.append(_unquoted(line, 12) if quoted else line)
@@ -166,7 +170,7 @@ def _ending(line: str, run: str, indent: int) -> tuple[str, str, bool] | None:
             return None
         if rest and (run[0] == "~" or rest[0] in "\"'"):
             return None
-        reopens = bool(re.fullmatch(r"[a-z+]{1,12}|Python", rest))
+        reopens = bool(_REOPENS.fullmatch(rest))
         return None if reopens and closer[2] != run else ("", "" if reopens else rest, reopens)
     code = line.rstrip().removesuffix("</details>").removesuffix(run)
     in_text = "`" in code or "#" in code or code.count('"') % 2 or code.count("'") % 2

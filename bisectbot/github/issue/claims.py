@@ -11,6 +11,7 @@ _MENTION = re.compile(
     rf"(?<![\w.+/:-])(?:(?P<glued>[A-Za-z][\w-]{{0,30}}?)(?:==|[-=@:])?)??v?(?P<version>{VERSION})(?![\w*%]|\.[x*\d])"
     rf"|\b(?:commit|main at) (?P<commit>{HASH})\b|\b(?P<day>20\d\d-\d\d-\d\d)\b"
 )
+_NUMBERED = re.compile(r"\d[.-]\d|commit|main at")
 _SENTENCE = re.compile(r"(?<=[.!?;])\s+")
 _CLAUSE = re.compile(
     r"\b(?:but|however|while|whereas|though|although|yet)\b"
@@ -21,8 +22,9 @@ _FAILING = (
     r"(?:fail|crash|error|break|broke|hang|segfault|happen|occur|reproduc|repro\b|raise|throw|issue|problem|bug)\w*"
 )
 _NOT = r"(?:\bnot|n't|\bno longer|\bnever|\bcannot|\bno|\bwithout)"
+_NO_FAULT = rf"{_NOT} (?:\w+ ){{0,2}}?{_FAILING}"
 _GOOD = re.compile(
-    rf"{_NOT} (?:\w+ ){{0,2}}?{_FAILING}|\bregress\w* (?:from|compared (?:to|with)|vs\.?|relative to)"
+    rf"{_NO_FAULT}|\bregress\w* (?:from|compared (?:to|with)|vs\.?|relative to)"
     r"|\b(?:fix(?:es|ed)|(?:re)?solve[sd])(?: (?:it|this|the \w+))?|\b(?:the \w+ )?(?:goes away|disappears|is gone)"
     r"|\b(?:works?|worked|working|passes|passed|passing|succeed(?:s|ed)|successfully|fine|ok|good)\b",
     re.IGNORECASE,
@@ -32,20 +34,28 @@ _NOT_GOOD = re.compile(
     re.IGNORECASE,
 )
 _BAD = re.compile(rf"\b(?:{_FAILING}|bad\b|regress\w+)", re.IGNORECASE)
+_THE_FAULT = re.compile(r"\b(?:th(?:e|is|at)) (?:same )?(?:error|issue|problem|bug|crash|failure)\b", re.IGNORECASE)
+_USING = re.compile(
+    r"\b(?:us(?:e|ing)|running|installed|environment|env|versions?|setup|I have|I'm on)\b", re.IGNORECASE
+)
 _HEDGE = re.compile(
     r"\?|\b(?:should|would|will|might|may|maybe|could|if|whether|unless|expect\w*|hope\w*|sure|probably|perhaps|think"
     r"|guess|suppos\w+|untested|without|eager|cpu|except|only when|other|similar|install(?:s|ation)?|build(?:s|ing))\b"
-    r"|n't (?:tr|test|check)|not (?:tried|tested|checked)",
+    r"|working on (?:an?|the|it)\b|(?:am|'m|we are) working|n't (?:tr|test|check)|not (?:tried|tested|checked)",
     re.IGNORECASE,
 )
-_EXCLUDING = re.compile(r"(?:\b(?:before|until|till|prior to|than|below|after|above)|[<>])\s*(?:[\w-]+ ){0,2}$", re.I)
+_EXCLUDING = re.compile(
+    r"(?:\b(?:before|prior to|than|below|after(?! up| down| switch)|above)|[<>])\s*(?:[\w-]+ ){0,2}$", re.I
+)
 _FILLER = {"version", "versions", "release", "v", "nightly", "stable", "the", "build", "of"}
 _LINKS = {
+    *("till", "until", "before", "after", "than"),
     *("on", "in", "with", "to", "from", "since", "at", "under", "using", "for", "and", "or", "is", "was", "as", "vs"),
     *("good", "bad", "working", "works", "worked", "fails", "failing", "broken", "passes", "ok", "both", "that", "but"),
 }
 _UNITS = re.compile(r" ?(?:[mµun]?s|sec\w*|[kmg]i?b|x|times|it/s)\b", re.IGNORECASE)
 _MOST_SENTENCES = 300
+_MOST_MENTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -53,12 +63,13 @@ class Claim:
     package: str | None
     """None when no name goes with the version."""
     point: str
-    works: bool
+    works: bool | None
+    """None for a version that the writer merely says is in use."""
 
 
 def read_claims(prose: str) -> list[Claim]:
     text = re.sub(r"[`*]|\(e\.g\.[^()\n]{0,40}\)", "", prose.replace("\u2019", "'").replace("\\_", "_"))
-    lines = (line for line in text.split("\n") if re.search(r"\d[.-]\d|commit", line))
+    lines = (line for line in text.split("\n") if _NUMBERED.search(line))
     sentences = (one for line in lines for one in _SENTENCE.split(line) if len(one) < 400)
     return [claim for sentence in islice(sentences, _MOST_SENTENCES) for claim in _claims(sentence)]
 
@@ -66,19 +77,24 @@ def read_claims(prose: str) -> list[Claim]:
 def _claims(sentence: str) -> Iterator[Claim]:
     package: str | None = None
     previous: bool | None = None
+    if not 0 < (mentions := len(_MENTION.findall(sentence))) <= _MOST_MENTIONS:
+        return
     for clause in _clauses(sentence):
         verdicts = _verdicts(clause)
         works = verdicts.pop() if len(verdicts) == 1 else None
         if not verdicts and works is None and previous is not None and re.match(r"\s*not\b", clause):
             works = not previous
-        hedged = _HEDGE.search(_GOOD.sub("", clause)) or sentence.rstrip().endswith("?")
+        hedged = _HEDGE.search(re.sub(_NO_FAULT, "", clause)) or sentence.rstrip().endswith("?")
         for mention in _MENTION.finditer(clause):
             before = clause[: mention.start()]
-            package = _subject(mention["glued"], before) or package
+            package = (named := _subject(mention["glued"], before)) or package
             point = mention["version"] or mention["commit"] or mention["day"]
-            unclear = hedged or _EXCLUDING.search(before[-60:]) or _UNITS.match(clause, mention.end())
+            unclear = bool(hedged or _EXCLUDING.search(before[-60:]) or _UNITS.match(clause, mention.end()))
+            # "Until 2.7" may or may not take in 2.7, unless the sentence goes on to name where it ends.
+            unclear |= bool(mentions == 1 and re.search(r"\b(?:until|till) (?:[\w-]+ ){0,2}$", before[-60:]))
             vague = mention["version"] and "dev" not in point and re.match(r" nightl", clause[mention.end() :])
-            if works is not None and not unclear and not vague and is_point(point):
+            telling = works is not None or (named and not verdicts and _USING.search(clause))
+            if telling and not unclear and not vague and is_point(point):
                 yield Claim(package, point, works)
         previous = works
 
@@ -91,6 +107,7 @@ def _clauses(sentence: str) -> Iterator[str]:
 def _verdicts(clause: str) -> set[bool]:
     rest, denied = _NOT_GOOD.subn("", clause)
     rest, good = _GOOD.subn("", rest)
+    rest = _THE_FAULT.sub("", rest) if good else rest  # "The error does not occur"
     return {*([True] if good else []), *([False] if denied or _BAD.search(rest) else [])}
 
 

@@ -56,7 +56,7 @@ def _arguments(blocks: Sequence[Block]) -> Iterator[str]:
     for block in blocks:
         if "install" not in (text := block.text):
             continue
-        text = text.translate(SPACES).replace("\\\n", " ")
+        text = re.sub(r'(?s)""".*?"""', "", text.translate(SPACES).replace("\\\n", " "))
         lines = [match[1] for match in _COMMAND.finditer(text)]
         if block.fenced:
             yield from lines

@@ -13,26 +13,45 @@ STATEMENT = re.compile(
     r"|[A-Za-z_][\w.]*+(?:\[[^\]\n]{0,80}+\])?(?:, ?[\w.]++){0,20}+(?:: [\w.\[\]]++)? *+[-+*/]?=(?!=)"
     r"|[A-Za-z_][\w.]*+\(|(?:with|for|if|while) [^\n]{1,200}:$|try:|assert [\w(]|@[\w.]++(?:\(|$)"
 )
+DOCSTRING = re.compile(r"(?:\w++ ?= ?)?[rRfF]?(?:\"{3}|'{3})")
 PROMPT = re.compile(r"(?:>>>|In ?\[[\d ]*+\]:)(?: |$)")
 SHELL = re.compile(
     r"[!%]{1,2} ?[a-z]|\$ |(?:\([\w.-]++\) )?[\w.-]++@[\w.-]++:\S*[$#] "
     r"|(?:[A-Z_][A-Z0-9_]*+=\S*+ ++){0,9}(?:sudo )?(?:uv|pip[\d.]*+|python[\d.]*+|pytest|torchrun|conda|mamba"
-    r"|apt|apt-get|export|cd|git|wget|curl|docker|source|cat) ++(?!(?:if|in|is|or|and|not)\b)[-\w\"'./~$]"
+    r"|apt|apt-get|export|cd|git|wget|curl|docker|source|cat) ++(?!(?:if|in|is|or|and|not)\b|[-/]=)[-\w\"'./~$]"
 )
 CRASH = re.compile(
     r"(?:\[\w++\]: ?)?Traceback \(most recent|(?:\w++\.)*+\w*(?:Error|Exception)(?:: | {3,}Traceback|$)|-{20,}$"
     r"|Segmentation fault|Aborted\b|Fatal Python error|terminate called|File \"[^\"]++\", line \d"
 )
 _OUTPUT = re.compile(
-    r"[-*+•] |\d|\*\*|[<|`=>]|!\[|\[[^\]]*+\](?:\(|:| ?\w)|https?://|[-_*]{3}|[^\x00-\x7f]"
-    r"|(?!else|try|finally|except|lambda)\w++(?::(?![^=]*+=)|:\S|[.!?,]*+$)|\(\w[^=]*+$"
+    r"[-*+•] |\d++[.)] |\*\*|[<|`=>]|!\[|\[[^\]]*+\](?:\(|:| ?\w)|https?://|[-_*]{3}"
+    r"|(?!else|try|finally|except|lambda)\w++(?::(?![^=]*+=)|:\S|[.!?,]*+$)|[^\w\x00-\x7f]"
+    r"|[\d(\x80-\U0010ffff](?!.*(?:=|[\w)]\(|\]\.))"
 )
+_SENTENCE = re.compile(r'(?:[A-Z][a-z]*+|it)""|[A-Z][a-z]*+,? [a-z][^=]*+$')  # The quotes are what is left of "It's".
 _PAIR = re.compile(r"(?<![\w.])(?=([\w.]++) ++(\w++))")
 _WORDS = frozenset((*keyword.kwlist, "match", "case", "type"))
 _TOKEN = re.compile(r"""\"\"\"|'''|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|#.*""")
 _STRING_END = {quote: re.compile(rf"(?:\\.?|(?!{quote})[^\\])*+{quote}") for quote in ('"""', "'''")}
 _WIDE = "\u00a0\u2002\u2003\u2007\u2009\u202f\u3000"
 SPACES = {ord(space): " " for space in _WIDE} | dict.fromkeys((0x200B, 0x2060), "")
+
+
+class TooMuch(Exception):
+    """Reading all the code would take too long."""
+
+
+class Allowance:
+    """Work that is left. A stranger chooses the text, so each costly step draws on one of these."""
+
+    def __init__(self, amount: int) -> None:
+        self._left = amount
+
+    def spend(self, amount: int = 1) -> None:
+        self._left -= amount
+        if self._left < 0:
+            raise TooMuch
 
 
 class Line(NamedTuple):
@@ -80,9 +99,7 @@ def is_foreign(line: Line) -> bool:
     if line.inside or not line.bare or line.bare in _WORDS:
         return False
     start = line.bare[:200]
-    if _OUTPUT.match(start) or CRASH.match(start) or re.match(r"(?:[A-Z][a-z]*|it)\"\"", start):
-        return True
-    if re.match(r"[A-Z][a-z]*+,? [a-z]", start) and "=" not in start:
+    if _OUTPUT.match(start) or CRASH.match(start) or _SENTENCE.match(start):
         return True
     return any(one not in _WORDS and other not in _WORDS for one, other in _PAIR.findall(start))
 

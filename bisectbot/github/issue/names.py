@@ -47,6 +47,8 @@ def names_in(tree: ast.Module) -> Names:
     mentioned: set[str] = set()
     for statement in tree.body:
         walk = _Walk(statement, lazy)
+        if isinstance(statement, ast.Assign) and getattr(statement.value, "value", None) is Ellipsis:
+            continue  # `model = ...` is a blank for the reader to fill in.
         now, deferred = walk.free()
         # In `model = model.eval()` the name is needed first. A loop or a block may well define it first.
         own = () if isinstance(statement, ast.Assign | ast.AugAssign) and not walk.walrus else walk.top.bound

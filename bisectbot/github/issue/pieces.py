@@ -3,16 +3,30 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from bisectbot.github.issue.lines import CRASH, DEFINITION, IMPORT, SHELL, STATEMENT, Line, is_foreign, lex
+from bisectbot.github.issue.blocks import MOST_BLOCKS, Block
+from bisectbot.github.issue.lines import (
+    CRASH,
+    DEFINITION,
+    IMPORT,
+    SHELL,
+    STATEMENT,
+    Allowance,
+    Line,
+    TooMuch,
+    is_foreign,
+    lex,
+)
 from bisectbot.github.issue.names import Names, names_in
-from bisectbot.github.issue.snippets import Snippet
+from bisectbot.github.issue.snippets import Snippet, find_snippets
 
 MOST_CODE = 80_000
 MOST_PIECES = 100
-_MOST_SNIPPETS = 1000
+_COSTLY = {"{": 10, "(": 4, ",": 1, "=": 1}
+"""What a sign adds to the time that parsing takes, in characters."""
+_MOST_LINES = 16_000
 _TIMING = re.compile(r"%time(?:it)? +(?:-\w ?\d+ +)*")
 _RUNS_IT = re.compile(r"(?:.{0,80}[$#] )?(?:\w++=\S*+ ++)*+(?:python[\d.]*+|pytest|torchrun) (?!-m pip)")
 _PRINTED = re.compile(r"(?:tensor|array|torch\.Size)\([\[\d-]")
@@ -34,6 +48,7 @@ class Piece:
     shell: tuple[str, ...]
     """The shell's and the notebook's lines that were taken out."""
     after_log: bool
+    """Output precedes it in its block, so it may be code that a compiler printed."""
 
     @property
     def has_header(self) -> bool:
@@ -49,42 +64,50 @@ class Broken:
     problem: str
     line: str
     imports: frozenset[str]
+    after_log: bool
 
     @property
     def lost_indentation(self) -> bool:
         return "indent" in self.problem
 
 
-class TooMuch(Exception):
-    """Parsing all the code would take too long."""
-
-
-def read_pieces(snippets: Iterable[Snippet]) -> list[Piece | Broken]:
+def read_pieces(blocks: Sequence[Block]) -> list[Piece | Broken]:
+    """Raises `TooMuch` for more code than can be read at once."""
+    if len(blocks) >= MOST_BLOCKS:
+        raise TooMuch
     pieces: dict[str, Piece | Broken] = {}
-    room = MOST_CODE
-    for count, snippet in enumerate(snippets):
-        if count > _MOST_SNIPPETS or len(pieces) > MOST_PIECES:
-            raise TooMuch
-        lines, shell, after_log = _trimmed(snippet.lines)
+    work, characters, count = Allowance(_MOST_LINES), Allowance(MOST_CODE), Allowance(MOST_PIECES)
+    for snippet in find_snippets(blocks, work):
+        if _is_log(snippet.lines):
+            continue
+        lines, shell, after_log = _trimmed(snippet.lines, work)
         text = "\n".join(line.text for line in lines).strip("\n").rstrip() + "\n"
         if text in pieces or " ".join(text.split()) == _ADVICE:
             continue
         if not _HEADER.search(text) and not any(STATEMENT.match(line.bare) for line in lines):
             continue
-        if (room := room - len(text)) < 0:
-            raise TooMuch
+        characters.spend(len(text) + sum(text.count(sign) * cost for sign, cost in _COSTLY.items()))
         if piece := _parsed(snippet, text, lines, shell, after_log):
+            count.spend()
             pieces[text] = piece
     return list(pieces.values())
 
 
-def _trimmed(raw: tuple[str, ...]) -> tuple[list[Line], tuple[str, ...], bool]:
+def _is_log(raw: tuple[str, ...]) -> bool:
+    first = next((line[:200] for line in raw if line.strip()), "")
+    if SHELL.match(first) or not is_foreign(next(lex([first]))):
+        return False
+    return not any(IMPORT.match(line) for line in raw if line.startswith(("import", "from")))
+
+
+def _trimmed(raw: tuple[str, ...], work: Allowance) -> tuple[list[Line], tuple[str, ...], bool]:
     """The code without the shell's lines in it, the log before it and the output after it."""
-    first = _after_log(raw)
+    first = _after_log(raw, work)
     lines: list[Line] = []
     shell = [line for line in raw[:first] if SHELL.match(line[:200])]
     begun, doubt, in_shell = False, None, False
     for line in lex(raw[first:]):
+        work.spend()
         words = line.text.strip()
         if line.inside and in_shell:
             continue
@@ -123,15 +146,18 @@ def _imports_it(words: str, lines: list[Line], doubt: int | None) -> bool:
     return doubt is None and any(line.bare.startswith("from ") and name in line.bare for line in lines[:50])
 
 
-def _after_log(raw: tuple[str, ...]) -> int:
+def _after_log(raw: tuple[str, ...], work: Allowance) -> int:
     """Where the code begins, if output or a sentence precedes its first import. Otherwise 0."""
     foreign, start = False, 0
     for number, text in enumerate(raw):
+        if number and not foreign and raw[number - 1].endswith("\\"):
+            continue
         if IMPORT.match(text) or _HEADER.match(text):
             return start if foreign else 0
         if not text.strip() or text.startswith("#"):
             continue
         start = number + 1
+        work.spend(not foreign)
         if not foreign and not SHELL.match(text[:200]):
             line = next(lex([text[:200]]))
             if not is_foreign(line) and not text.lstrip().startswith("File "):
@@ -149,18 +175,20 @@ def _parsed(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(text)
+        for stray in (one for one in tree.body if isinstance(one, ast.Return)):
+            raise SyntaxError("'return' outside function", ("", stray.lineno, 0, ""))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         first = next((line for line in lines if line.bare), None)
-        if after_log or (first and is_foreign(first) and not any(IMPORT.match(line.text) for line in lines)):
-            return None
+        if first and is_foreign(first) and not any(IMPORT.match(line.text) for line in lines):
+            return None  # A command and its output.
         modules = (line.bare.split()[1] for line in lines if IMPORT.match(line.bare))
         found = frozenset(re.split(r"[.,;]", module)[0] for module in modules)
         if not found and any(line.bare.endswith((";", ") {")) for line in lines):
             return None  # C++
         if not isinstance(error, SyntaxError):
-            return Broken(snippet, text, "too deeply nested", "", found)
+            return Broken(snippet, text, "too deeply nested", "", found, after_log)
         shown = text.split("\n")
-        return Broken(snippet, text, error.msg, shown[min(max(error.lineno or 1, 1), len(shown)) - 1], found)
+        return Broken(snippet, text, error.msg, shown[min(max(error.lineno or 1, 1), len(shown)) - 1], found, after_log)
     doing = [one for one in tree.body if not _only_defines(one)]
     if doing and len(text) < 600 and all(_asks_version(one, text) for one in doing):
         return None

@@ -1,6 +1,5 @@
 """The good and the bad point of the lead package, from what the issue lists and says."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,6 +23,7 @@ class Points:
 def find_points(lead: str, environment: Environment, claims: Sequence[Claim]) -> Points:
     names = (lead, lead.removesuffix("-nightly"))
     listed = next((environment.versions[name] for name in names if name in environment.versions), ())
+    listed = listed or tuple(dict.fromkeys(one.point for one in claims if one.package in names and one.works is None))
     majors = {one.partition(".")[0] for one in listed if "." in one} | set(_MAJORS.get(lead, ())) or {"0"}
     own = [
         one for one in claims if one.package in names or (one.package is None and one.point.partition(".")[0] in majors)
@@ -54,6 +54,11 @@ def _nearest(goods: Sequence[str], bad: str | None) -> str | None:
     return max(earlier, key=_order) if earlier else min(goods, key=_order, default=None)
 
 
+def _in_series(point: str, series: str) -> bool:
+    head, _, patch = point.partition("+")[0].rpartition(".")
+    return head == series and series.count(".") == 1 and patch.isdigit()
+
+
 def _order(point: str) -> Version:
     try:
         return Version(point)
@@ -62,6 +67,4 @@ def _order(point: str) -> Version:
 
 
 def _among(point: str, others: Sequence[str]) -> bool:
-    return any(
-        same_version(point, other) or re.match(rf"{re.escape(other)}\.\d+(\+|$)", point) for other in others[:20]
-    )
+    return any(same_version(point, other) or _in_series(point, other) for other in others[:20])

@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from bisectbot.report.result import Failure
 from bisectbot.words import shorten
 
-_MARGIN = r"(?:\[\w{1,12}+\]: ?|\([\w ]{1,30}+=\d++\) |E {3,}+|\d{4}-\d\d-\d\dT\S++ )?[ \t|]*+"
+_MARGIN = r"(?:\[\w{1,12}+\]: ?|\([\w ]{1,30}+=\d++\) |E {3,}+|[\w-]{1,40}+ ++\| )?(?:\d{4}-\d\d-\d\dT\S++ )?[ \t|]*+"
 _KNOWN = "Unsupported|BackendCompilerFailed|Exception|GuardOnDataDependentSymNode|KeyboardInterrupt|StopIteration"
 _TYPE = rf"(?:\w++\.)*+(?P<type>[A-Z]\w{{0,80}}(?:Error|Exception)|{_KNOWN})|(?:\w++\.)++(?P<dotted>[A-Z]\w++)(?=: )"
 _EVENT = re.compile(
@@ -22,6 +22,7 @@ _EVENT = re.compile(
     r"(?: ++\(core dumped\)|:? ?\d*+$| {2,}+\S))",
     re.MULTILINE,
 )
+_IN_TICKS = re.compile(r"`([\w.]{0,80}(?:Error|Exception): [^`\n]{1,400}+)`")
 _SIGNALS = {"seg": "SIGSEGV", "abo": "SIGABRT", "flo": "SIGFPE", "bus": "SIGBUS", "ill": "SIGILL"}
 _VOLATILE = re.compile(r"(?:[A-Z]:)?(?:[/\\][\w.@+-]++){2,}+|\b0x[0-9a-f]++|(?<![A-Za-z\d])\d[\d.]*+")
 _SUBJECT = re.compile(r"'[\w.]++'|\baten(?:\.|::)\w++|\b_Z\w++")
@@ -54,7 +55,7 @@ def read_reported(text: str) -> Reported | None:
     """None also when all that is shown is a type, which would match any failure of that type."""
     errors: deque[Shown] = deque(maxlen=_MOST)
     frames: deque[tuple[str, str]] = deque(maxlen=_INNERMOST)
-    for event in _EVENT.finditer(text):
+    for event in _EVENT.finditer(_IN_TICKS.sub(r"\n\1\n", text)):
         if event["start"]:
             frames.clear()
         elif file := event["file"] or event["cell_file"]:

@@ -18,7 +18,7 @@ _FAILS = re.compile(
 _WORKS = re.compile(r"\b(?:works?|worked|working|passes|succeeds|fine|ok|fix(?:es|ed)?|goes away|disappears)\b", re.I)
 _NO_FAILURE = re.compile(r"\b(?:no|without(?: an| any)?|not|n't|avoids?(?: the)?) (?:error|fail|crash|raise)\w*", re.I)
 _ASIDE = re.compile(
-    r"work-? ?around|expected|additional context|root cause|analysis|suggest|propos|possible (?:fix|solution)"
+    r"work-? ?around|expected|additional context|\bcause\b|culprit|comes from|analysis|suggest|propos|possible (?:fix|solution)"
     r"|\bI (?:also |have |'ve )?tried\b|generated (?:code|graph)|source code|/blob/",
     re.I,
 )
@@ -55,9 +55,9 @@ class Choice:
 
 def choose_script(found: Sequence[Piece | Broken], known: Collection[str], excused: Collection[str]) -> Choice | None:
     """None if there is no code. `known` are the stacks' modules; `excused` are names whose absence is the bug."""
+    if any(one.imports and not one.after_log for one in found):
+        found = [one for one in found if not one.after_log]
     pieces = _without_echoes([one for one in found if isinstance(one, Piece)])
-    if any(one.imports and not one.after_log for one in pieces):
-        pieces = [one for one in pieces if not one.after_log]
     broken = [one for one in found if isinstance(one, Broken)]
     web = Web(pieces, excused)
     whole = [one for one in pieces if not web.missing(one) and any(part.imports for part in web.closure(one))]

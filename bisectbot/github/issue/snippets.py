@@ -8,11 +8,13 @@ from bisectbot.github.issue.blocks import Block
 from bisectbot.github.issue.lines import (
     CRASH,
     DEFINITION,
+    DOCSTRING,
     IMPORT,
     PROMPT,
     SHELL,
     SPACES,
     STATEMENT,
+    Allowance,
     Line,
     dedent,
     is_foreign,
@@ -24,7 +26,9 @@ _GOES_ON = re.compile(r" *+\.\.\.:?(?: |$)")
 _HEREDOC = re.compile(r"<<-? ?['\"]?(\w++)")
 _DASH_C = re.compile(r"""\bpython[\d.]*+ (?:-\w )?-c (["'])""")
 _DIFF = re.compile(r"^(?:diff --git |@@ -\d|\+\+\+ \S)", re.MULTILINE)
-_MAYBE_CODE = re.compile(r"[(=]|import|class |# ///")
+_MAYBE_CODE = re.compile(r"[(=]|import|class |///|>>>|<<| -c |\]:|#!|try:|\"\"\"|'''")
+_TELLING = re.compile("|".join(one.pattern for one in (PROMPT, IMPORT, DEFINITION, DOCSTRING)))
+_ONLY_TAGS = re.compile(r"(?:<[^<>]*+> *+)++")
 _LONGEST_LABEL = 300
 
 
@@ -39,27 +43,29 @@ class Snippet:
     quoted: bool = False
 
 
-def find_snippets(blocks: Sequence[Block]) -> Iterator[Snippet]:
+def find_snippets(blocks: Sequence[Block], work: Allowance) -> Iterator[Snippet]:
+    """`work` is counted in lines that are looked at closely."""
     label = section = ""
     for block in blocks:
-        for part in _fenced(block) if block.fenced else _unfenced(block):
+        for part in _fenced(block, work) if block.fenced else _unfenced(block, work):
             if isinstance(part, Snippet):
                 yield replace(part, label=label, section=section, quoted=block.quoted)
                 label = ""
             elif part[0] in "#*" and _HEADING.fullmatch(part):
                 label = section = part[:_LONGEST_LABEL]
-            elif part[0] != "<" or re.sub(r"<[^<>]*+>", "", part).strip():
+            elif part[0] != "<" or not _ONLY_TAGS.fullmatch(part):
                 label = part[-_LONGEST_LABEL:]
         label = "" if block.fenced else label
 
 
-def _fenced(block: Block) -> Iterator[Snippet | str]:
+def _fenced(block: Block, work: Allowance) -> Iterator[Snippet | str]:
     text = block.text
     if not _MAYBE_CODE.search(text) or _DIFF.search(text):
         return
+    work.spend(3 + len(block.lines) // 10)
     lines = dedent(list(block.lines))
     starts = (line.translate(SPACES).lstrip() for line in lines)
-    first = next((line for line in starts if PROMPT.match(line) or IMPORT.match(line) or DEFINITION.match(line)), "")
+    first = next((line for line in starts if _TELLING.match(line)), "")
     if PROMPT.match(first):
         yield Snippet(_typed(lines), block.start)
     elif embedded := list(_embedded(lines, block.start)):
@@ -97,7 +103,7 @@ def _embedded(lines: list[str], start: int) -> Iterator[Snippet]:
     while number < len(lines):
         line = lines[number]
         number += 1
-        if IMPORT.match(line) or DEFINITION.match(line):
+        if _TELLING.match(line):
             return
         if "<<" in line and (heredoc := _HEREDOC.search(line)) and re.search(r"\bpython|\.py\b", line):
             ends = (end for end in range(number, len(lines)) if lines[end].strip() == heredoc[1])
@@ -116,7 +122,7 @@ def _embedded(lines: list[str], start: int) -> Iterator[Snippet]:
             yield Snippet(tuple(dedent(code)), start + first - 1)
 
 
-def _unfenced(block: Block) -> Iterator[Snippet | str]:
+def _unfenced(block: Block, work: Allowance) -> Iterator[Snippet | str]:
     """Code with no fence round it, and each line of the prose between."""
     lines, number, in_log = block.lines, 0, False
     while number < len(lines):
@@ -125,23 +131,29 @@ def _unfenced(block: Block) -> Iterator[Snippet | str]:
             number += 1
             continue
         indent, end = len(line) - len(line.lstrip()), number
-        if PROMPT.match(words):
+        maybe = len(words) > 2 and _MAYBE_CODE.search(words)
+        if maybe and PROMPT.match(words):
             end = _session_end(lines, number)
+            work.spend(end - number)
             yield Snippet(_typed(lines[number:end]), block.start + number)
-        elif not (in_log and indent) and _opens_code(words) and (end := _code_end(lines, number, indent)) > number:
-            yield from _fenced(Block(lines[number:end], block.start + number, True))
+        elif maybe and not (in_log and indent) and (end := _code_end(lines, number, indent, work)) > number:
+            yield from _fenced(Block(lines[number:end], block.start + number, True), work)
         else:
-            in_log = bool(CRASH.match(words[:200])) or (in_log and not words.startswith(("#", "<", "*")))
-            yield words
+            if len(words) > 2:
+                in_log = bool(CRASH.match(words[:200])) or (in_log and not words.startswith(("#", "<", "*")))
+                yield words
         number = max(end, number + 1)
 
 
-def _opens_code(words: str) -> bool:
+def _opens_code(words: str, work: Allowance) -> bool:
     if words.startswith("#"):
         return bool(re.match(r"#!/|# ?/// ?script", words))
     if SHELL.match(words[:200]):
         return "<<" in words or " -c " in words
-    return bool(STATEMENT.match(words)) and not is_foreign(next(lex([words[:200]])))
+    if not STATEMENT.match(words) and not DOCSTRING.match(words):
+        return False
+    work.spend()
+    return not is_foreign(next(lex([words[:200]])))
 
 
 def _is_prose(line: Line, margin: int) -> bool:
@@ -158,10 +170,13 @@ def _session_end(lines: Sequence[str], first: int) -> int:
     return end
 
 
-def _code_end(lines: Sequence[str], first: int, margin: int) -> int:
+def _code_end(lines: Sequence[str], first: int, margin: int, work: Allowance) -> int:
     """Just past the last line of code. Comments at the end are left out: they are the next headings."""
+    if not _opens_code(lines[first][:400].translate(SPACES).strip(), work):
+        return first
     end, heading = first, False
     for number, line in enumerate(lex(lines[at] for at in range(first, len(lines))), first):
+        work.spend()
         words = line.text.strip()
         if line.inside:
             if line.text.startswith("## ") and line.bare == "" and not lines[number - 1].strip() and end < number:
