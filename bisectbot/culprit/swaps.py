@@ -48,7 +48,7 @@ def units(earlier: Lock, later: Lock, lead: str, stacks: Stacks) -> list[Unit]:
 def _edition(lock: Lock, name: str) -> tuple[str, str] | None:
     """A release candidate has its release's number, and only its place on the index tells them apart."""
     pin = lock.pins.get(name)
-    return pin and (pin.version, urlsplit(pin.url or "").path)
+    return (pin.version, urlsplit(pin.url or "").path) if pin else None
 
 
 def mix(

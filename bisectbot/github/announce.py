@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from pathlib import Path
 
 from bisectbot.errors import InputError
 from bisectbot.github.answer import DESCRIBING, Answer, render_answer, rerun_command
@@ -12,6 +11,7 @@ from bisectbot.github.issue import read_issue
 from bisectbot.github.order import setting
 from bisectbot.github.privacy import without_paths
 from bisectbot.github.remarks import compared, failures_of
+from bisectbot.job.request import split_test_id
 from bisectbot.options import gather
 from bisectbot.report.result import Result
 from bisectbot.repro.header import read_header
@@ -23,7 +23,8 @@ def prepare_comment(reference: str, repro: str | None, given: Mapping[str, objec
 
     `repro` and `given` are `bisect()`'s. The same command edits the same comment.
     """
-    path = Path(repro).resolve() if repro else None
+    file, selector = split_test_id(repro)
+    path = file.resolve() if file else None
     script = read_source(path) if path else None
     options = gather(given, read_header(script or "", str(repro)).options)
     thread = open_issue(reference, options.cache_dir)
@@ -35,7 +36,7 @@ def prepare_comment(reference: str, repro: str | None, given: Mapping[str, objec
         raise InputError(f"{thread} is locked, so the result could not be posted there.")
     # With the variables, which describe the bug as much as the flags do.
     stated = {name: value for name in DESCRIBING if (value := setting(name, given)) is not None}
-    rerun = rerun_command("run", path.name if path else None, stated)
+    rerun = rerun_command("run", path.name + selector if path else None, stated)
     key = "run-" + hashlib.sha256(repr((script, rerun)).encode()).hexdigest()[:16]
 
     def post(result: Result) -> str:

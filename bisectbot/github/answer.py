@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bisectbot.options import PYTHON_VERSION, SPECS, dashed
-from bisectbot.report.markdown import _prose, _section
+from bisectbot.report.markdown import prose, render_section
 from bisectbot.report.result import Result
 from bisectbot.report.sections import Section
 from bisectbot.words import plain, quote
@@ -46,12 +46,12 @@ def render_answer(answer: Answer, run_url: str | None = None) -> str:
     if answer.result:
         blocks = [replace(answer.result, notes=(*first, *answer.result.notes, *answer.notes)).to_markdown().rstrip()]
     else:
-        notes = "\n".join(f"- {_prose(note)}" for note in (*first, *answer.notes))
-        blocks = [f"### {_prose(answer.headline)}", notes]
-    blocks += map(_section, _sections(answer))
+        notes = "\n".join(f"- {prose(note)}" for note in (*first, *answer.notes))
+        blocks = [f"### {prose(answer.headline)}", notes]
+    blocks += map(render_section, _sections(answer))
     if answer.script is not None:
         digest = hashlib.sha256(answer.script.encode(errors="replace")).hexdigest()
-        blocks += [_folded_script(answer.script), f"The script is {_prose(answer.origin)}. SHA-256: `{digest}`"]
+        blocks += [_folded_script(answer.script), f"The script is {prose(answer.origin)}. SHA-256: `{digest}`"]
     return _joined(blocks, run_url)
 
 

@@ -10,7 +10,7 @@ from bisectbot.github.command import Command
 from bisectbot.github.event import Ticket
 from bisectbot.github.issue import Reading, read_issue
 from bisectbot.options import SPECS, dashed, requirement, variable
-from bisectbot.options.layers import _from_header
+from bisectbot.options.layers import from_header
 from bisectbot.repro.header import Header, read_header
 
 SCRIPT = "repro.py"
@@ -67,7 +67,7 @@ def read_order(ticket: Ticket, command: Command, operator: Mapping[str, object],
         return Order(command, reading)
     header = read_header(reading.script, SCRIPT)
     # Some of its options are passed on as the caller's, who may give what a header may not.
-    _from_header(header.options)
+    from_header(header.options)
     return Order(command, reading, header)
 
 

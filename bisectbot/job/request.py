@@ -38,7 +38,7 @@ class Request:
 
 
 def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, object], commons: Commons) -> Request:
-    path, selector = _split_test_id(repro)
+    path, selector = split_test_id(repro)
     source = read_source(path) if path else ""
     header = read_header(source, str(path))
     options = gather(given, header.options)
@@ -79,7 +79,7 @@ def stack_modules(stacks: Stacks) -> set[str]:
     return {module for stack in stacks.values() for module in stack.imports}
 
 
-def _split_test_id(repro: str | os.PathLike[str] | None) -> tuple[Path | None, str]:
+def split_test_id(repro: str | os.PathLike[str] | None) -> tuple[Path | None, str]:
     if repro is None:
         return None, ""
     file, colons, rest = str(repro).partition(".py::")

@@ -17,7 +17,7 @@ _BUG_KINDS = ("fail_on", "any_failure", "metric")
 def gather(given: Mapping[str, object], header: Mapping[str, object]) -> Options:
     """Merge what the caller gave, the environment and the `[tool.bisectbot]` table."""
     values: dict[str, Any] = {}
-    layers: list[dict[str, Any]] = [_from_header(header), _from_environment(), _from_caller(given)]
+    layers: list[dict[str, Any]] = [from_header(header), _from_environment(), _from_caller(given)]
     for layer in layers:
         kinds = [name for name in _BUG_KINDS if layer.get(name)]
         if len(kinds) > 1:
@@ -73,7 +73,7 @@ def _from_environment() -> dict[str, object]:
     return values
 
 
-def _from_header(header: Mapping[str, object]) -> dict[str, object]:
+def from_header(header: Mapping[str, object]) -> dict[str, object]:
     names = {dashed(name): name for name in SPECS}
     values: dict[str, Any] = {}
     for key, value in header.items():

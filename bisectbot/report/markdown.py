@@ -9,19 +9,19 @@ from bisectbot.words import plain, quote
 
 
 def render_markdown(result: Result) -> str:
-    blocks = [f"### {_prose(result.summary)}", "\n".join(f"- {_prose(note)}" for note in result.notes)]
-    blocks += [*map(_section, sections(result)), f"{footer(result)} {quote(result.logs)}"]
+    blocks = [f"### {prose(result.summary)}", "\n".join(f"- {prose(note)}" for note in result.notes)]
+    blocks += [*map(render_section, sections(result)), f"{footer(result)} {quote(result.logs)}"]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _section(section: Section) -> str:
+def render_section(section: Section) -> str:
     body = _table(section.table) if section.table else _fence(section.lines)
     if section.folded:
         return f"<details><summary>{section.title}</summary>\n\n{body}\n\n</details>"
-    return f"**{_prose(section.title)}**\n\n{body}"
+    return f"**{prose(section.title)}**\n\n{body}"
 
 
-def _prose(sentence: str) -> str:
+def prose(sentence: str) -> str:
     """Foreign text arrives in backticks, where it is inert. All else is escaped."""
 
     def escape(match: re.Match[str]) -> str:
