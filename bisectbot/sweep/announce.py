@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from bisectbot.errors import MachineError
-from bisectbot.report.markdown import _prose
+from bisectbot.report.markdown import prose
 from bisectbot.sweep.news import Event, by_landing, describe, headline, names
 from bisectbot.sweep.records import Change, digest
 from bisectbot.sweep.repros import Repro
@@ -55,7 +55,7 @@ def owed(
     for event in events if desk else ():
         if desk and not state.told[desk.lower(), f"sweep-{event.key}"]:
             body = (
-                f"{_prose(event.text)}\n\nNo repro's issue was told. The next sound build is compared with the last.\n"
+                f"{prose(event.text)}\n\nNo repro's issue was told. The next sound build is compared with the last.\n"
             )
             yield Comment(desk.lower(), f"sweep-{event.key}", body, frozenset([event.version]))
 
@@ -78,13 +78,13 @@ def post(state: State, comments: Sequence[Comment], cache: Path | None) -> tuple
 
 
 def _body(changes: Sequence[Change], others: Collection[str]) -> str:
-    blocks = [f"### {_prose(headline(changes))}"]
+    blocks = [f"### {prose(headline(changes))}"]
     if others:
-        blocks.append(_prose(f"The sweep found that the same build also changed {names(others)}."))
+        blocks.append(prose(f"The sweep found that the same build also changed {names(others)}."))
     for change in changes[:_IN_FULL]:
         if len(changes) > 1:
-            blocks.append(f"#### {_prose(describe(change))}")
-        blocks.append(change.markdown.removeprefix("### ").strip() or _prose(change.summary))
+            blocks.append(f"#### {prose(describe(change))}")
+        blocks.append(change.markdown.removeprefix("### ").strip() or prose(change.summary))
     if rest := changes[_IN_FULL:]:
-        blocks.append("\n".join(f"- {_prose(describe(change))}" for change in rest))
+        blocks.append("\n".join(f"- {prose(describe(change))}" for change in rest))
     return "\n\n".join(blocks) + "\n"
