@@ -20,8 +20,10 @@ from dataclasses import asdict
 from datetime import date, timedelta
 from pathlib import Path
 
+from bisectbot.job.commons import Commons
+from bisectbot.job.request import read_request
+from bisectbot.sweep.nightly import recipe_of
 from bisectbot.sweep.records import Change, Night, Swept
-from bisectbot.sweep.state import State
 from tests.world.browser import CHROMIUM, open_tab
 from tests.world.wheels import module
 
@@ -93,6 +95,7 @@ def opening(page: Path) -> str:
     if not CHROMIUM:
         return "no Chromium here"
     with open_tab() as tab:
+        tab.settle()  # Starting the browser is not the page's cost.
         tab.send("Performance.enable", timeDomain="threadTicks")
         started = time.monotonic()
         tab.open(page)
@@ -106,13 +109,13 @@ def measure(root: Path, repros: int, nights: int) -> None:
     (root / "repros").mkdir(parents=True)
     for number in range(repros):
         (root / "repros" / f"bug_{number:04}.py").write_text(f"import lib\nassert lib.N != -{number + 1}\n")
-    module("lib", build(nights).version, "N = 1").save(root / "wheels")
-    sweep(root, "first")
-    recipes = {name: night.recipe for name, night in State(root / "first").latest.items()}
+    given = {"package": "lib", "steady": True}
+    with Commons() as commons:
+        recipes = {file.name: recipe_of(read_request(file, given, commons)) for file in (root / "repros").iterdir()}
     for storm, kind in enumerate(("calm", "stormy")):
         invent_history(root / kind, recipes, nights, bool(storm))
         size = packed(root / kind)
-        module("lib", build(nights + 1 + storm).version, "N = 1").save(root / "wheels")
+        module("lib", build(nights + storm).version, "N = 1").save(root / "wheels")
         own, whole, clock = sweep(root, kind)
         reporting = sweep(root, kind, "--no-run")[0]
         page = root / kind / "index.html"

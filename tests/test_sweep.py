@@ -17,7 +17,7 @@ from bisectbot.cli.main import cli
 from bisectbot.errors import InputError
 from bisectbot.sweep.watched import unwatch, watch
 from tests.world import pytorch
-from tests.world.github import Fault, GitHub
+from tests.world.github import TOKEN, Fault, GitHub, aim_at
 from tests.world.tools import pytest_wheels
 from tests.world.wheels import module
 
@@ -41,7 +41,7 @@ class Yard:
         self.desk, self.github = desk, github
         self.folder, self.state = desk.root / "repros", desk.root / "state"
         self.folder.mkdir()
-        self.environment = github.environment
+        self.environment = {"GITHUB_API_URL": github.url, "GITHUB_TOKEN": TOKEN}
 
     def publish(self, *days, code=""):
         for day in days:
@@ -87,9 +87,7 @@ class Yard:
 @pytest.fixture
 def yard(desk, monkeypatch):
     github = GitHub()
-    for name, value in github.environment.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    aim_at(github.url, TOKEN, monkeypatch)
     yield Yard(desk, github)
     github.close()
 
@@ -135,6 +133,16 @@ def test_broken_and_missing_nightlies_are_one_event_each_and_are_bridged(yard):
     assert (yard.told(1), yard.told(2), len(yard.told(9))) == ([], [], 2)
     assert yard.night(5).status == 1
     assert yard.told(1) == ["`a.py` broke in one of 3 builds of lib, from 2025.3.2 to 2025.3.5"]
+
+
+def test_a_nightly_that_imports_but_fails_every_repro_alike_is_one_event(yard):
+    yard.publish(1, code="def start(): pass")
+    yard.publish(2, code="def start(): raise RuntimeError('no kernel image')")
+    for number in range(1, 11):
+        yard.repro(f"{number}.py", "lib.start()", issue=number)
+    yard.night(1)
+    second = yard.night(2)
+    assert (second.status, len(second.report["events"]), yard.github.comments) == (0, 1, [])
 
 
 def test_another_failure_is_no_fix_and_widens_the_real_one(yard):
@@ -215,7 +223,7 @@ def test_a_sweep_killed_while_it_bisects_is_finished_by_the_next(yard):
     yard.repro("a.py", code, issue=1)
     yard.night(1)
     with subprocess.Popen(
-        yard.desk.command(*yard.arguments("--comment")), env=os.environ | yard.github.environment
+        yard.desk.command(*yard.arguments("--comment")), env=os.environ | yard.environment
     ) as process:
         while not stuck.exists() and process.poll() is None:
             time.sleep(0.05)

@@ -1,12 +1,33 @@
 import re
 import subprocess
+from base64 import b64encode
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bisectbot.errors import InputError, MachineError
+from bisectbot.github.client import connect
+from bisectbot.job.commons import Commons
+from bisectbot.job.request import read_request
 from bisectbot.options import gather, requirement
+from bisectbot.sweep.announce import owed
 from bisectbot.sweep.branch import synced
+from bisectbot.sweep.journal import Journal, unite
+from bisectbot.sweep.nightly import Nightly
+from bisectbot.sweep.records import Change, Night, Swept
+from bisectbot.sweep.repros import Repro, find_repros, share
+from bisectbot.sweep.state import State
+from bisectbot.sweep.turns import next_turn
 from bisectbot.sweep.watched import read_watched, unwatch, watch
+from bisectbot.sweep.wheels import WheelBook
+from bisectbot.timeline.seen import Seen
+from bisectbot.timeline.stacks import load_stacks
+from tests.world.github import TOKEN, aim_at
+
+SAMPLE = Path(__file__).parent / "data" / "sweep-format-1"
 
 
 @pytest.fixture
@@ -22,7 +43,7 @@ def issues(state):
 def test_a_watch_keeps_the_script_and_what_describes_the_bug(desk):
     options = {"good": "1.0", "fail_on": re.compile("boom"), "with_": (requirement("numpy<2"),), "env": {"A": "b"}}
     watch(desk.root, "org/lib#7", "first", {}, "maintainer")
-    watch(desk.root, "Org/Lib#7", "second", options | {"sandbox": "none"}, "maintainer")
+    watch(desk.root, "Org/Lib#7", "second", options | {"sandbox": "landlock"}, "maintainer")
     (one,), damaged = read_watched(desk.root)
     read = gather(one.options, {})
     assert (one.script, read.fail_on.pattern, read.env, str(read.with_[0])) == (
@@ -31,7 +52,7 @@ def test_a_watch_keeps_the_script_and_what_describes_the_bug(desk):
         (("A", "b"),),
         "numpy<2",
     )
-    assert (read.good, read.sandbox, damaged) == (None, None, [])
+    assert (read.good, read.sandbox, damaged) == (None, "none", [])
     assert [unwatch(desk.root, "org/lib#7", "maintainer") for _ in range(2)] == [True, False]
     assert issues(desk.root) == []
 
@@ -59,3 +80,97 @@ def test_a_bad_remote_or_branch_is_named(tmp_path, remote):
         pass
     with pytest.raises(InputError, match="name of a branch"), synced(tmp_path / "a", remote, "two words"):
         pass
+
+
+def test_git_is_given_the_token_for_githubs_server_alone(tmp_path, index, monkeypatch):
+    heard = []
+    index.answer = lambda path, headers: heard.append(headers.get("Authorization")) or (404, {}, b"")
+    aim_at(f"{index.url}/api", TOKEN, monkeypatch)
+    monkeypatch.setenv("GITHUB_SERVER_URL", f"{index.url}/github")
+    connect()
+    for server in ("github", "other"):
+        with pytest.raises(MachineError), synced(tmp_path, f"{index.url}/{server}/owner/repo.git", "state"):
+            pass
+    assert heard == [f"Basic {b64encode(f'x-access-token:{TOKEN}'.encode()).decode()}", None]
+
+
+def test_the_first_format_opens(desk):
+    state = State(SAMPLE)
+    outcomes = {name: night.outcome for name, night in state.latest.items()}
+    assert outcomes == {"view.py": "fail", "test_ops.py": "fail", "speed.py": "pass", "engine.py": "skip"}
+    (change,) = state.changes["view.py"].values()
+    assert (state.damaged, state.reported, state.latest["speed.py"].value) == ([], {change.id}, 12.5)
+    # Were a comment's key to change, an upgrade would tell every issue again.
+    for number, comments in ((1, 0), (2, 1)):
+        repro = Repro("view.py", {}, issue=f"owner/repo#{number}")
+        assert len(list(owed(state, [repro], ["view.py"], [], None, "2025-07-05"))) == comments
+    assert read_watched(SAMPLE)[0][0].options == {"fail_on": "illegal", "env": ["A=1"]}
+    mirror = "http://user:secret@127.0.0.1/whl"
+    WheelBook(SAMPLE, gather({"torch_url": mirror}, {}), load_stacks(None)).fill_cache()
+    (wheel,) = Seen(desk.cache, mirror).wheels("torch")
+    assert wheel.url.startswith(f"{mirror}/nightly/cpu/torch-2.9.0.dev20250704%2Bcpu")
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    Journal(tmp_path, "nights").add({"format": 2})
+    with pytest.raises(InputError, match="newer bisectbot"):
+        State(tmp_path)
+
+
+def test_a_file_that_was_copied_while_it_grew_is_merged_whole(tmp_path):
+    (file,) = (SAMPLE / "nights").rglob("*.jsonl")
+    (part := tmp_path / file.relative_to(SAMPLE)).parent.mkdir(parents=True)
+    part.write_bytes(file.read_bytes()[:300])
+    unite(SAMPLE, tmp_path)
+    unite(SAMPLE, tmp_path)
+    assert part.read_bytes() == file.read_bytes()
+
+
+def test_the_recipe_of_a_script_is_the_one_that_stored_nights_have(desk):
+    """If this changes, an upgrade drops every baseline."""
+    script = desk.script("# /// script\n# dependencies = ['numpy']\n# ///\nimport torch\n")
+    with Commons() as commons:
+        nightly = Nightly(State(desk.root), None, commons, print, None, "2025-07-05")
+        assert nightly.read(Repro("repro.py", {"env": ["A=1"], "fail_on": "x"}, script)).recipe == "a8434ca7295c"
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 20), st.sampled_from(["pass", "fail", "flaky", "broken"])),
+        unique_by=lambda night: night[0],
+    )
+)
+def test_turns_alternate_and_only_go_forward(swept):
+    nights = [Night("a.py", "", Swept("lib", f"{number}.0"), outcome, "2025-07-05") for number, outcome in swept]
+    changes = []
+    while turn := next_turn(nights, changes, 0.1):
+        changes.append(Change("a.py", "", "", turn.direction, turn.before, turn.after, "0", "found", "2025-07-05"))
+    decided = [(number, outcome) for number, outcome in swept if outcome in ("pass", "fail")]
+    forward = [one for place, one in enumerate(decided) if one == max(decided[: place + 1])]
+    expected = [(f"{new[0]}.0", new[1] == "pass") for old, new in pairwise(forward) if old[1] != new[1]]
+    assert [(one.after.version, one.direction == "fix") for one in changes] == expected
+
+
+@given(st.lists(st.tuples(st.none() | st.integers(1, 5), st.booleans()), max_size=20), st.integers(1, 6))
+def test_shards_share_out_every_repro_once_and_keep_an_issue_together(kinds, shards):
+    repros = [
+        Repro(f"{place}.py", {}, issue=issue and f"owner/repo#{issue}", watched=watched)
+        for place, (issue, watched) in enumerate(kinds)
+    ]
+    shares = [share(repros, shard, shards) for shard in range(1, shards + 1)]
+    assert sorted(one.name for part in shares for one in part) == sorted(one.name for one in repros)
+    assert all(
+        sum(issue in {one.issue for one in part} for part in shares) == 1
+        for issue in {one.issue for one in repros} - {None}
+    )
+
+
+def test_the_projects_own_repros_are_sound(desk):
+    folder = Path(__file__).parent.parent / "repros"
+    repros, helpers = find_repros(folder, {}, (), ())
+    assert (len(repros), helpers) == (len(list(folder.glob("*.py"))), [])
+    with Commons() as commons:
+        requests = {one.name: read_request(one.path, {}, commons) for one in repros}
+    for name, request in requests.items():
+        assert request.options.bad
+        assert bool(request.options.gpus) == (request.lead == "torch-tensorrt") == (not request.options.pypi_only), name

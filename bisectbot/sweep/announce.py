@@ -38,6 +38,7 @@ def owed(
 ) -> Iterator[Comment]:
     """The comments that the repros named in `ours` still call for. `desk` takes what has no issue of its own."""
     issues = {repro.name: repro.issue or desk for repro in repros}
+    spellings = {issue.lower(): issue for issue in issues.values() if issue}
     located = [change for name in issues for change in state.changes[name].values() if change.located]
     newest = {change.subject: change for change in located}
     cutoff = (date.fromisoformat(today) - _STALE).isoformat()
@@ -51,13 +52,13 @@ def owed(
             untold = [one for subject, one in changes.items() if subject not in state.told[issue, key]]
             if any(one.repro in ours and (one.date >= cutoff or newest[one.subject] is one) for one in untold):
                 others = {one.subject for one in group} - changes.keys()
-                yield Comment(issue, key, _body(list(changes.values()), others), frozenset(changes))
+                yield Comment(spellings[issue], key, _body(list(changes.values()), others), frozenset(changes))
     for event in events if desk else ():
         if desk and not state.told[desk.lower(), f"sweep-{event.key}"]:
             body = (
                 f"{prose(event.text)}\n\nNo repro's issue was told. The next sound build is compared with the last.\n"
             )
-            yield Comment(desk.lower(), f"sweep-{event.key}", body, frozenset([event.version]))
+            yield Comment(desk, f"sweep-{event.key}", body, frozenset([event.version]))
 
 
 def post(state: State, comments: Sequence[Comment], cache: Path | None) -> tuple[list[Posted], list[str]]:

@@ -119,8 +119,7 @@ class _Clone:
 def _credentials(url: str) -> dict[str, str]:
     """The job's token, for GitHub's own server only. It travels in the environment, so it is never on disk."""
     server = os.environ.get("GITHUB_SERVER_URL", "https://github.com").rstrip("/") + "/"
-    token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
-    if not token or not url.startswith(server):
+    if not url.startswith(server) or not (token := _token()):
         return {}
     place = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     secret = base64.b64encode(f"x-access-token:{token}".encode()).decode()
@@ -129,3 +128,13 @@ def _credentials(url: str) -> dict[str, str]:
         f"GIT_CONFIG_KEY_{place}": f"http.{server}.extraHeader",
         f"GIT_CONFIG_VALUE_{place}": f"Authorization: Basic {secret}",
     }
+
+
+def _token() -> str | None:
+    if token := os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN"):
+        return token.strip()
+    from bisectbot.github.client import connect
+
+    with contextlib.suppress(InputError):  # A client that has spoken to GitHub took it out of the environment.
+        return connect()._token
+    return None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from bisectbot.sweep.records import DECIDED, Change, Night, Swept, digest
 from bisectbot.sweep.state import State
+from bisectbot.sweep.turns import in_order
 from bisectbot.words import count, listing, quote
 
 _NAMED = 8
@@ -93,10 +94,7 @@ def _broken(state: State, build: Swept, nights: Collection[Night]) -> Event | No
     ]
     if not broken or (not sound and any(night.outcome in (*DECIDED, "flaky", "other") for night in nights)):
         return None
-    last = sound[0] if sound else None
-    for earlier in sound:
-        last = earlier if last and earlier.follows(last) else last
-    text = f"{build} is broken: it did not install or import for {count(len(broken), 'repro')}. "
-    text += f"The reason: {quote(broken[0].detail)}."
+    last = in_order(set(sound))[-1] if sound else None
+    text = f"{build} is broken, and {count(len(broken), 'repro')} could not be judged: {quote(broken[0].detail)}."
     key = f"broken-{digest(build.package, last and last.version)}"
     return Event("broken", build.package, build.version, text, tuple(night.repro for night in broken), key)

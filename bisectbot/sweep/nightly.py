@@ -15,6 +15,7 @@ from bisectbot.progress import Listener, Progress
 from bisectbot.sweep.records import DECIDED, Missing, Night, Showing, Swept, digest
 from bisectbot.sweep.repros import Repro
 from bisectbot.sweep.state import State
+from bisectbot.sweep.turns import wrecked
 from bisectbot.sweep.wheels import WheelBook
 from bisectbot.timeline.points import NEWEST, Point
 from bisectbot.words import plain, shorten
@@ -59,7 +60,7 @@ class Nightly:
         except BisectbotError as error:
             self.record_trouble(repro.name, "", None, error)
             return None
-        return Ready(repro, request, _recipe(request))
+        return Ready(repro, request, recipe_of(request))
 
     def run(self, ready: Ready) -> bool:
         """Record tonight's outcome. False if the repro could not be run at all."""
@@ -77,6 +78,13 @@ class Nightly:
             return False
         self.state.add_night(night)
         return True
+
+    def set_wrecks_aside(self, ran: Sequence[Ready]) -> None:
+        """Count as broken the builds on which everything fails alike."""
+        histories = [self.state.history(one.repro.name, one.recipe) for one in ran]
+        for build in dict.fromkeys(self.state.latest[one.repro.name].build for one in ran):
+            for night in wrecked(histories, build) if build else ():
+                self.state.add_night(replace(night, outcome="broken", tests={}))
 
     def look(self, ready: Ready, build: Swept, times: int, fresh: bool) -> list[Night]:
         given = {**ready.repro.given, "fresh": fresh, "max_time": NO_LIMIT}
@@ -175,7 +183,7 @@ def _agreed(outcomes: Sequence[str | None]) -> Showing | None:
     return "flaky" if len(seen) > 1 or seen == ["flaky"] else "fail" if "fail" in seen else "pass" if seen else None
 
 
-def _recipe(request: Request) -> str:
+def recipe_of(request: Request) -> str:
     """What the repro is, in words that mean the same on every runner. Comments and points are no part of it."""
     options, script = request.options, request.script and request.script.script
     # Nor is a checkout under --dir, which changes daily. Running the older build again catches what that breaks.

@@ -4,8 +4,9 @@ import base64
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from itertools import groupby
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from bisectbot.words import plain
 
 SIGNS = {"pass": "+", "fail": "x", "flaky": "~", "other": "?", "skip": "s", "broken": "b", "error": "!", "invalid": "!"}
 _NIGHTS = 366
+_TESTS = 20
 # What the page may spend, in bytes. The newest comes first, and all else stays in the state.
 _FOR_FAILURES, _FOR_OUTPUTS, _FOR_CHANGES, _FOR_BISECTIONS = 1_000_000, 1_000_000, 700_000, 900_000
 _SOURCES = Path(__file__).with_name("templates")
@@ -54,6 +56,8 @@ class _Line:
     latest: Night
     flaky: bool
     nights: Mapping[Swept, Night]
+    edits: Collection[Swept]
+    """The builds on which it was first run after an edit."""
     signs: str = ""
     failures: list[int] = field(default_factory=list)
     """For each column, the number of its failure; 0 for none."""
@@ -73,22 +77,25 @@ class _Grid:
 
     @property
     def dated(self) -> bool:
-        return all(column.build.nightly for column in self.columns)
+        return all(column.day and column.build.nightly for column in self.columns)
 
     @property
     def months(self) -> list[tuple[str, int]]:
-        return [(month, len(list(days))) for month, days in groupby(self.columns, lambda column: column.day[:7])]
+        months = [list(days) for _, days in groupby(self.columns, lambda column: column.day[:7])]
+        return [(date.fromisoformat(days[0].day).strftime("%b %Y" if days[2:] else "%b"), len(days)) for days in months]
 
 
 def render_page(state: State, repros: Sequence[Repro], damaged: Sequence[str]) -> str:
     lines = [_line(state, repro) for repro in repros if repro.name in state.latest]
-    lines.sort(key=lambda line: _URGENCY.index(line.latest.outcome))
+    lines.sort(key=lambda line: (not _changed_lately(state, line), _URGENCY.index(line.latest.outcome)))
     grids = list(_grids(state, lines))
     groups, bisected, left_out = _changes(state, lines, grids)
     style, script = ((_SOURCES / name).read_text("utf-8") for name in ("page.css", "page.js"))
-    jinja = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined)
+    jinja = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_inert
+    )
     jinja.filters |= {"coded": _coded, "issue_url": _issue_url}
-    page = jinja.from_string((_SOURCES / "page.html").read_text("utf-8")).render(
+    return jinja.from_string((_SOURCES / "page.html").read_text("utf-8")).render(
         style=Markup(style),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -100,20 +107,26 @@ def render_page(state: State, repros: Sequence[Repro], damaged: Sequence[str]) -
         grids=grids,
         failures=_failures(state, grids),
         groups=groups,
+        news=[group for group in groups if group[0].real][:3],
         bisected=bisected,
         left_out=left_out,
         legend=[(sign, outcome, WORDS[outcome]) for outcome, sign in SIGNS.items() if outcome != "invalid"],
         describe=describe,
         headline=headline,
     )
-    return plain(page)
 
 
 def _line(state: State, repro: Repro) -> _Line:
     latest = state.latest[repro.name]
     nights = {build: night for history in state.histories[repro.name].values() for build, night in history.items()}
     current = state.history(repro.name, latest.recipe)
-    return _Line(repro, latest, is_flaky(current.values()), nights | current)
+    edits = {next(iter(history)) for history in list(state.histories[repro.name].values())[1:]}
+    return _Line(repro, latest, is_flaky(current.values()), nights | current, edits)
+
+
+def _changed_lately(state: State, line: _Line) -> bool:
+    week = list(line.nights)[-7:]
+    return any(change.real and change.after in week for change in state.changes[line.repro.name].values())
 
 
 def _grids(state: State, lines: Sequence[_Line]) -> Iterator[_Grid]:
@@ -151,7 +164,7 @@ def _failures(state: State, grids: Sequence[_Grid]) -> list[tuple[str, str, int]
         for grid in (one for one in grids if len(one.columns) >= back and not one.columns[-back].missing):
             for line in grid.lines:
                 night = line.nights.get(grid.columns[-back].build)
-                if not night or not (said := _said(night)):
+                if not night or not (said := _said(night, night.build in line.edits)):
                     continue
                 kind = (night.repro, night.manner)
                 if (night.repro, said) not in exact and (for_variants if kind in alike else for_new).buys(said, 50):
@@ -163,12 +176,12 @@ def _failures(state: State, grids: Sequence[_Grid]) -> list[tuple[str, str, int]
     return failures
 
 
-def _said(night: Night) -> str:
-    value = [] if night.value is None else [f"metric {night.value:g}"]
+def _said(night: Night, edited: bool) -> str:
+    lines = ["The repro or its options were edited, so this is a new baseline."] if edited else []
+    lines += [] if night.value is None else [f"metric {night.value:g}"]
     tests = [f"{outcome}: {test}" for test, outcome in night.tests.items() if outcome != "pass"]
-    return "\n".join(
-        filter(None, [*value, night.detail, *tests[:20], *([f"and {len(tests) - 20} more"] * (len(tests) > 20))])
-    )
+    lines += [night.detail, *tests[:_TESTS], f"and {len(tests) - _TESTS} more" if tests[_TESTS:] else ""]
+    return "\n".join(filter(None, lines))
 
 
 def _changes(state: State, lines: Sequence[_Line], grids: Sequence[_Grid]) -> tuple[list[list[Change]], set[str], int]:
@@ -186,17 +199,20 @@ def _changes(state: State, lines: Sequence[_Line], grids: Sequence[_Grid]) -> tu
             for change in state.changes[line.repro.name].values():
                 if change.id in ids and change.after in places and change.status != "dismissed":
                     line.changes[places[change.after]].append(change.id)
-    groups = by_landing(one for one in listed if one.located)
-    return (
-        [*([one] for one in listed if one.waiting), *groups, *([one] for one in listed if one.status == "dismissed")],
-        bisected,
-        len(every) - len(listed),
+    waiting, dismissed = (
+        [[one] for one in listed if one.waiting],
+        [[one] for one in listed if one.status == "dismissed"],
     )
+    return [*waiting, *by_landing(one for one in listed if one.located), *dismissed], bisected, len(every) - len(listed)
+
+
+def _inert(value: object) -> object:
+    return plain(value) if type(value) is str else value
 
 
 def _coded(sentence: str) -> Markup:
     """Backticks become `<code>`. All else stays text."""
-    parts = sentence.split("`")
+    parts = plain(sentence).split("`")
     return Markup("").join(
         Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in enumerate(parts)
     )

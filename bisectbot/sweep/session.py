@@ -104,6 +104,7 @@ def _run(repros: Sequence[Repro], inquiry: Inquiry) -> list[str]:
         )
         attempt(inquiry.bisect, sound)  # Those left over go first, or long nights would starve them.
         ran = [ready for ready in sound if nightly.run(ready)]
+        nightly.set_wrecks_aside(ran)
         attempt(inquiry.confirm, ran)
         attempt(inquiry.bisect, ran)
     finally:

@@ -21,7 +21,7 @@ WORDS = {
     "flaky": "flaky",
     "other": "failing in another way",
     "skip": "skipped",
-    "broken": "not installed or imported",
+    "broken": "on a broken build",
     "error": "stopped by the machine",
     "invalid": "malformed",
 }

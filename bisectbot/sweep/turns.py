@@ -1,12 +1,14 @@
 """Where a repro's history turns from passing to failing or back. No I/O."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from bisectbot.sweep.records import DECIDED, WHOLE, Change, Night, Swept
 
 _RECENT = 14
+_MANY = 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,20 @@ def next_turn(nights: Collection[Night], changes: Collection[Change], tolerance:
 def is_flaky(nights: Iterable[Night]) -> bool:
     """Whether one of its recent builds gave both results."""
     return any(night.outcome == "flaky" or "flaky" in night.tests.values() for night in list(nights)[-_RECENT:])
+
+
+def wrecked(histories: Collection[Mapping[Swept, Night]], build: Swept) -> list[Night]:
+    """The nights of a build that imports but is of no use: nothing passes, and many that did now meet one error."""
+    nights = [history[build] for history in histories if build in history]
+    if any(night.outcome == "pass" or "pass" in night.tests.values() for night in nights):
+        return []
+    manners: Counter[str] = Counter()
+    for history in (one for one in histories if build in one and one[build].outcome == "fail"):
+        earlier = [night for then, night in history.items() if night.outcome in DECIDED and build.follows(then)]
+        # Two scripts' own asserts look alike without being so.
+        if earlier and earlier[-1].outcome == "pass" and "AssertionError" not in history[build].detail:
+            manners[history[build].manner] += 1
+    return [night for night in nights if night.outcome == "fail" and manners[night.manner] >= _MANY]
 
 
 def in_order(builds: Iterable[Swept]) -> list[Swept]:

@@ -92,7 +92,7 @@ for (const box of document.querySelectorAll(".scroll")) {
 document.addEventListener("click", ({ target }) => {
   if (target.matches("td b")) show(target.parentNode, [...target.parentNode.children].indexOf(target));
   else if (target.id === "close") close();
-  else if (target.matches("#shown a") && target.hash === location.hash) openChange();
+  else if (target.closest("a")?.hash === location.hash) openChange();
 });
 
 document.addEventListener("keydown", (event) => {
