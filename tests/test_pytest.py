@@ -66,6 +66,16 @@ def test_each_test_has_its_own_signature_even_when_it_crashes_the_run(desk):
     assert [run.outcome for run in result.runs] == ["fail", "pass", "other"]
 
 
+def test_imports_that_are_meant_for_other_machines_are_not_installed(desk):
+    desk.releases("", "")
+    for name in ("internal", "cluster", "plots"):
+        module(name, "1.0").save(desk.wheels)
+    code = "import lib, os\nif os.getenv('INSIDE'):\n    import internal\ndef test_big():\n    import cluster\ndef test_bug():\n    import plots\n    assert lib.N < 2"
+    desk.script(code, "checkout/test_lib.py")
+    result = search(desk, code, "checkout/test_lib.py", "::test_bug", dir=desk.root / "checkout")
+    assert result.after.packages.keys() & {"internal", "cluster", "plots"} == {"plots"}
+
+
 def test_an_id_that_matches_nothing_is_named_at_once(desk):
     desk.releases("", "")
     with pytest.raises(bisectbot.InputError, match="test_typo"):

@@ -18,7 +18,8 @@ _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 def imports_of(source: str, called: Collection[str] | None = None) -> dict[str, bool]:
     """Each top-level module that `source` imports, and whether the script cannot do without it.
 
-    With `called`, only the functions of those names are taken to run.
+    With `called`, only those functions are taken to run, and no import under a condition is needed:
+    a test suite has many that are meant for other machines.
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -32,8 +33,9 @@ def imports_of(source: str, called: Collection[str] | None = None) -> dict[str, 
             top = module.partition(".")[0]
             found[top] = found.get(top, False) or needed
         guarded = _guarded(node)
-        if called is not None and isinstance(node, ast.FunctionDef):
-            needed = needed and node.name in called
+        if called is not None:
+            needed = needed and (not isinstance(node, ast.FunctionDef) or node.name in called)
+            guarded |= _conditional(node)
         pending += [(child, needed and id(child) not in guarded) for child in ast.iter_child_nodes(node)]
     return found
 
@@ -59,6 +61,12 @@ def _guarded(node: ast.AST) -> set[int]:
     else:
         return set()
     return {id(child) for child in node.body} if optional else set()
+
+
+def _conditional(node: ast.AST) -> set[int]:
+    if isinstance(node, ast.Try) or (isinstance(node, ast.If) and "__name__" not in ast.dump(node.test)):
+        return {id(child) for child in (*node.body, *getattr(node, "handlers", ()))}
+    return set()
 
 
 def _names(node: ast.AST) -> set[str]:

@@ -93,6 +93,8 @@ def work_out_needs(
         for module in sorted(unexplained)
     }
     found = catalog.found(filter(None, projects.values()))
+    # A guess with no wheel at all would make every build untestable, and is most likely a namesake.
+    found -= {name for name in found - stacks.keys() if not catalog.folders(name) and _only_sources(name, catalog)}
     requirements += [Requirement(project) for project in projects.values() if project and project in found]
     unknown = [module for module, project in projects.items() if project not in found]
     return Needs(tuple(requirements), extras, held, tuple(unknown))
@@ -112,6 +114,10 @@ def check_held(needs: Needs, stacks: Stacks, catalog: Catalog, with_candidates: 
         versions = [str(version) for version in sorted({file.public for file in files})[-3:]]
         have = f" The newest versions are {listing(versions)}." if versions else ""
         raise InputError(f"Nothing matches the requirement {wanted}.{have}")
+
+
+def _only_sources(name: str, catalog: Catalog) -> bool:
+    return not name.startswith("tensorrt") and not any(file.tags for file in catalog.pypi(name))
 
 
 def _project(module: str) -> str | None:
