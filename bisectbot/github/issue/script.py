@@ -18,7 +18,8 @@ _FAILS = re.compile(
 _WORKS = re.compile(r"\b(?:works?|worked|working|passes|succeeds|fine|ok|fix(?:es|ed)?|goes away|disappears)\b", re.I)
 _NO_FAILURE = re.compile(r"\b(?:no|without(?: an| any)?|not|n't|avoids?(?: the)?) (?:error|fail|crash|raise)\w*", re.I)
 _ASIDE = re.compile(
-    r"work-? ?around|expected|additional context|\bcause\b|culprit|comes from|analysis|suggest|propos|possible (?:fix|solution)"
+    r"work-? ?around|expected|additional context|\bcause\b|culprit|comes from|analysis"
+    r"|suggest|propos|possible (?:fix|solution)"
     r"|\bI (?:also |have |'ve )?tried\b|generated (?:code|graph)|source code|/blob/",
     re.I,
 )
