@@ -47,9 +47,14 @@ def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, objec
     stacks = commons.once(("stacks", options.envs), lambda: load_stacks(options.envs))
     python = _python(options, commons)
     load = partial(load_repro, path, source, selector, options, python=python.path if python else None)
-    script = load(stack_modules(stacks)) if path or options.cmd else None
+    named = (options.package or "").partition("[")[0]
+    # A likely name for the lead's module spares reading all of its source in a checkout.
+    likely = stack_modules(stacks) | (
+        {named.removesuffix("-nightly").replace("-", "_")} if named and options.cmd else set()
+    )
+    script = load(likely) if path or options.cmd else None
     imports = tuple(script.imports) if script else ()
-    lead = (options.package or "").partition("[")[0] or default_lead(stacks, imports)
+    lead = named or default_lead(stacks, imports)
     if any(wanted.name == lead and is_held(wanted) for wanted in options.with_):
         raise InputError(f"{lead} is the package being searched, so it cannot be held. Name another with --package.")
     given_names = {wanted.name for wanted in options.with_}
@@ -58,7 +63,7 @@ def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, objec
 
     def with_modules(installed: Collection[str]) -> Repro | None:
         plain = not script or (script.script and not script.script.siblings and not script.command)
-        return script if plain else load(installed)
+        return script if plain or set(installed) == likely else load(installed)
 
     inherited = _inherited(options, imports, commons)
     return Request(options, header, script, stacks, lead, python, inherited, tuple(stated), with_modules)

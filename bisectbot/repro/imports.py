@@ -24,7 +24,8 @@ def imports_of(source: str, called: Collection[str] | None = None) -> dict[str, 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tree = ast.parse(source)
-        compile(source, "<repro>", "exec", dont_inherit=True)  # finds a stray `return`, which parsing lets by
+        if called is None:
+            compile(source, "<repro>", "exec", dont_inherit=True)  # finds a stray `return`, which parsing lets by
     found: dict[str, bool] = {}
     pending: list[tuple[ast.AST, bool]] = [(tree, True)]
     while pending:
