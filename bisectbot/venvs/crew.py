@@ -4,9 +4,10 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from bisectbot.errors import MachineError
-from bisectbot.machine.workspace import turn
+from bisectbot.machine.workspace import remove_tree, turn
 
 _NICENESS = 10
 
@@ -31,6 +32,15 @@ class Crew:
 
         # A thread may be waiting for its turn behind another job's timed run, and is then left there.
         threading.Thread(target=run, daemon=True).start()
+
+    def discard(self, folder: Path) -> None:
+        """Remove a folder of hard links later. On a disk that is trimmed as it is freed, each rmdir waits."""
+
+        def remove() -> None:
+            with contextlib.suppress(Stopped, OSError), self.working():
+                remove_tree(folder)
+
+        self.start(remove, humble=True)
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisectbot.machine.pythons import Python
+from bisectbot.venvs.crew import Crew
 from bisectbot.venvs.store import Held
 from bisectbot.venvs.tree import Tree
 from bisectbot.venvs.venv import Venv
@@ -43,7 +44,8 @@ class Slot:
 class Shelf:
     """An idle venv is always reused, so there are no more than were ever on loan at once."""
 
-    def __init__(self, work: Path) -> None:
+    def __init__(self, work: Path, crew: Crew) -> None:
+        self._crew = crew
         self._roots = (work / f"venv{number}" for number in itertools.count())
         self._slots: list[Slot] = []
         self._changed = threading.Condition()
@@ -63,7 +65,7 @@ class Shelf:
         with self._changed:
             idle = [slot for slot in self._slots if not slot.borrowers and slot.python == python]
             if (slot := max(idle, key=shared, default=None)) is None:
-                self._slots.append(slot := Slot(python, Tree(next(self._roots), cache_tag)))
+                self._slots.append(slot := Slot(python, Tree(next(self._roots), cache_tag, self._crew.discard)))
             slot.key = None
             slot.borrowers.append(threading.get_ident())
             return slot

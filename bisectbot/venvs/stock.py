@@ -46,7 +46,7 @@ class Stock:
         self._budget = Budget(cache, options.cache_limit)
         self._store = Store(cache, uv, self._budget)
         self._downloads = Downloads(self._store, uv.crew)
-        self._shelf = Shelf(uv.work)
+        self._shelf = Shelf(uv.work, uv.crew)
         self._skeleton = Once(functools.partial(make_skeleton, uv))
         self._bytecode = Once(self._open_bytecode)
         self._making: dict[Hashable, threading.Lock] = {}

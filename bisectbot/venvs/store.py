@@ -140,9 +140,11 @@ class Store:
                 (stage / folder.name).rename(folder)
                 failed.pop_all()
             os.ftruncate(own.descriptor, 0)
-            return hold
-        finally:
+        except BaseException:
             remove_tree(stage)
+            raise
+        self._uv.crew.discard(stage)
+        return hold
 
     def _place(self, pin: Pin, python: Python, local: list[tuple[str, str, int, int]]) -> Path:
         source: list[object]

@@ -4,17 +4,20 @@ import contextlib
 import errno
 import os
 import shutil
+import tempfile
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisectbot.errors import Untestable
 from bisectbot.machine.workspace import remove_tree
+from bisectbot.timeline.once import in_parallel
 from bisectbot.venvs import marks
 from bisectbot.venvs.marks import Mark
 from bisectbot.words import quote
 
+_MANY_FOLDERS = 100
 _NO_LINKS = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP)
 
 
@@ -36,6 +39,7 @@ class Layout:
 class Tree:
     root: Path
     cache_tag: str
+    discard: Callable[[Path], None] = remove_tree
     mutex: threading.RLock = field(default_factory=threading.RLock)
     files: dict[str, Mark] = field(default_factory=dict)
     layout: Layout = field(default_factory=lambda: Layout([], {}, (), (), (), {}))
@@ -115,7 +119,14 @@ class Tree:
     def remove(self) -> None:
         with self.mutex:
             self.files = {}
+            # Removing a folder is mostly waiting for the disk, and torch has a thousand.
+            for depth in (7, 5, 4) if len(self._folders) > _MANY_FOLDERS else ():
+                in_parallel(self._remove_inside, [folder for folder in self._folders if folder.count("/") == depth])
             remove_tree(self.root)
+
+    def _remove_inside(self, folder: str) -> None:
+        if (path := self.root / folder).resolve() == path:  # A run may have put a link in its way.
+            remove_tree(path)
 
     def _bytecode_for(self, path: str) -> str:
         folder, _, name = path.rpartition("/")
@@ -123,14 +134,18 @@ class Tree:
 
     def _take_out(self, files: Collection[str], folders: Collection[str], root: int) -> None:
         for path in files:
-            os.unlink(path, dir_fd=root)
+            if alone := path.rpartition("/")[0] not in folders:
+                os.unlink(path, dir_fd=root)
             if path.endswith(".py"):
                 self._compiled.pop(bytecode := self._bytecode_for(path), None)
-                with contextlib.suppress(FileNotFoundError):
-                    os.unlink(bytecode, dir_fd=root)
-        for folder in folders:
-            if (folder.rpartition("/")[0] or ".") not in folders:
-                remove_tree(self.root / folder)
+                if alone:
+                    with contextlib.suppress(FileNotFoundError):
+                        os.unlink(bytecode, dir_fd=root)
+        if outermost := [folder for folder in folders if folder.rpartition("/")[0] not in folders]:
+            aside = Path(tempfile.mkdtemp(prefix="old-", dir=self.root.parent))
+            for number, folder in enumerate(outermost):
+                (self.root / folder).rename(aside / str(number))
+            self.discard(aside)
 
     def _put_in(self, new: set[str], files: Mapping[str, Mark], layout: Layout, root: int) -> None:
         for path in layout.symlinks.keys() - self.layout.symlinks.keys():
