@@ -24,7 +24,7 @@ def bot(desk, github, monkeypatch):
 
 
 def test_a_command_gets_one_comment_with_the_answer_first(bot, desk, github):
-    trace = 'Traceback (most recent call last):\n  File "repro.py", line 2, in <module>\nAssertionError: too big'
+    trace = 'Traceback (most recent call last):\n  File "bug.py", line 2, in <module>\nAssertionError: too big'
     bot.hears("/bisect good=1.0", report(SCRIPT, f"```\n{trace}\n```"))
     done = desk.cli("github", "handle")
     assert done.returncode == 0, done.stderr

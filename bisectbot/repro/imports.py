@@ -24,7 +24,8 @@ def imports_of(source: str, called: Collection[str] | None = None) -> dict[str, 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tree = ast.parse(source)
-        if called is None:
+        # Each nested `finally` doubles the compiler's work, and the script may be a stranger's.
+        if called is None and source.count("finally") <= 4:
             compile(source, "<repro>", "exec", dont_inherit=True)  # finds a stray `return`, which parsing lets by
     found: dict[str, bool] = {}
     pending: list[tuple[ast.AST, bool]] = [(tree, True)]

@@ -90,13 +90,14 @@ def _same(shown: Shown, met: Shown) -> bool:
         for file, function in shown.sites
         for its, other in met.sites[-1:]
     )
+    in_script = bool(shown.sites and met.sites) and shown.sites[-1][1] == met.sites[-1][1] == "<module>"
     if not shown.message or not met.message:
-        in_script = bool(shown.sites and met.sites) and shown.sites[-1][1] == met.sites[-1][1] == "<module>"
         return same_site or (in_script and shown.message == met.message) or shown.type.startswith("SIG")
     if any(one != other for one, other in zip(*map(_SUBJECT.findall, (shown.message, met.message)), strict=False)):
         return False
     short, long = sorted((_words(shown.message), _words(met.message)), key=len)
-    if len(short) <= 5 and shown.sites and met.sites and not same_site and not _SUBJECT.search(shown.message):
+    elsewhere = shown.sites and met.sites and not same_site and not in_script
+    if len(short) <= 5 and elsewhere and not _SUBJECT.search(shown.message):
         return False  # "list index out of range" can come from anywhere.
     cut_short = len(short) > 5 and long[: len(short) - 1] == short[:-1]
     return short == long or cut_short or SequenceMatcher(None, short, long, autojunk=False).ratio() >= 0.9
