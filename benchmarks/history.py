@@ -21,7 +21,7 @@ from bisectbot.culprit.history import open_history
 from bisectbot.culprit.sources import Shipped, Sources, nightly_sources
 from bisectbot.timeline.stacks import load_stacks, stack_for
 from bisectbot.venvs.contents import python_files
-from bisectbot.venvs.overlay import Canvas, Overlay
+from bisectbot.venvs.tree import Layout, Tree
 
 
 def nights(history, work, table):
@@ -43,11 +43,12 @@ def overlays(history, work, *wheels):
         shipped.append(Shipped(version, python_files(work / str(side), name), None, None))
     sources = Sources(history, stack_for(load_stacks(None), name), tuple(shipped))
     earlier, later = (end.commit for end in sources.ends)
-    canvas, seconds = Canvas(work / "0", work / "lifted"), []
+    tree, seconds = Tree(work / "venv", ""), []
     for commit in filter(sources.changes_python, history.log(f"{earlier}..{later}")):
         started = time.perf_counter()
         history.prefetch(earlier, commit.sha, sources.paths)
-        canvas.lay(Overlay(sources.difference(0, commit.sha), history.read))
+        files = {name: history.read(blob) for name, blob in sources.difference(0, commit.sha).items() if blob}
+        tree.arrange(Layout([], files, (), (), (), {}))
         seconds.append(time.perf_counter() - started)
     print(f"{len(seconds)} overlays: median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s.")
 

@@ -63,7 +63,7 @@ def test_a_python_culprit_is_named_and_nothing_is_disturbed(desk, project, stead
     assert {run.version for run in result.runs} == {"1.0", "2.0"}
     assert "`Double it, says @someone (#41)`" in result.to_markdown()
     assert contents(project.root) == clone
-    cached = sorted(path.read_text() for path in (desk.cache / "uv").glob("archive*/*/lib/core.py"))
+    cached = sorted(path.read_text() for path in (desk.cache / "wheels").glob("*/tree/lib/*/site-packages/lib/core.py"))
     assert cached == ["def scale():\n    return 1\n", BROKEN["src/lib/core.py"]]
 
 

@@ -17,7 +17,7 @@ from bisectbot.timeline.catalog import in_parallel
 from bisectbot.timeline.pairing import Pairing
 from bisectbot.timeline.stacks import TORCH
 from bisectbot.venvs.lock import Lock
-from bisectbot.venvs.resolve import _pin
+from bisectbot.venvs.resolve import outline
 
 _MOST_COMPARED = 66
 _MOST_LOOKED_UP = 9
@@ -130,11 +130,8 @@ class BuildCrew:
         return next((one for one in candidates[:_MOST_LOOKED_UP] if self._on_disk(one)), None)
 
     def _on_disk(self, candidate: int) -> bool:
-        pairing, workshop = self._pairing(candidate), self.bench.workshop
-        return bool(
-            pairing
-            and workshop.lab.stock.has(Lock(pairing.python, {one.name: _pin(one) for one in pairing.wheels}, ()))
-        )
+        pairing = self._pairing(candidate)
+        return bool(pairing and self.bench.workshop.lab.stock.has(outline(pairing)))
 
     def twins(self, candidates: Sequence[int]) -> Collection[int]:
         plan = self.bench.plan

@@ -150,7 +150,9 @@ class Trail:
 
     def _shipped(self, trial: Trial, package: str) -> Shipped:
         assert trial.lock and trial.pairing
-        with self.boundary.bench.workshop.lab.stock.lend(trial.lock, self.boundary.bench.voice(trial.version)) as venv:
+        with self.boundary.bench.workshop.lab.stock.lend(
+            trial.lock, self.boundary.bench.voice(trial.version), True
+        ) as venv:
             files = python_files(venv.site, package)
         wheel = trial.pairing.wheel(package)
         built = wheel.built if wheel else trial.pairing.built

@@ -23,7 +23,7 @@ def workspace(parent: Path) -> Iterator[Path]:
     prefix = f"bisectbot{os.getuid()}-"
     with contextlib.ExitStack() as held:
         with _locked(parent / f".{prefix}folders", fcntl.LOCK_EX):
-            for old in parent.glob(f"{prefix}*/.owner"):
+            for old in (folder / ".owner" for folder in parent.glob(f"{prefix}*") if not folder.is_symlink()):
                 with contextlib.suppress(OSError), _locked(old, fcntl.LOCK_EX | fcntl.LOCK_NB):
                     remove_tree(old.parent)
             folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))

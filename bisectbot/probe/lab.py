@@ -67,7 +67,7 @@ class Lab:
         """Whether the stack imports. Where it can, this makes the first run, which usually shows that it does."""
         if lock.key not in self.log.loads:
             started = time.monotonic()
-            with self.stock.lend(lock, order.say) as venv:
+            with self.stock.lend(lock, order.say, self.launcher.sandbox.seals) as venv:
                 seconds = time.monotonic() - started
                 first = None if self.warms_up else self._run(venv, order)
                 shown = first and first.modules >= set(lock.modules)
@@ -90,7 +90,7 @@ class Lab:
         return self.log.runs[lock.key][places[0]]
 
     def add_run(self, lock: Lock, order: Order) -> None:
-        with self.stock.lend(lock, order.say) as venv:
+        with self.stock.lend(lock, order.say, self.launcher.sandbox.seals) as venv:
             if self.warms_up and lock.key not in self._warm:
                 self._import(venv, lock, order)
             self.log.add_run(lock.key, order.version, self._run(venv, order).run)
@@ -108,7 +108,7 @@ class Lab:
         order.say("load", ", ".join(lock.modules))
         check = replace(order, version="the import check")
         launched = self._trusted(lambda share: self.launcher.load(venv, lock.modules, share), check, alone=False)
-        self.stock.compile(venv, launched.files)
+        self.stock.compile(venv, launched.files, wait=self.warms_up)
         return launched.run
 
     def _trusted(self, launch: Callable[[Share], Launched], order: Order, alone: bool) -> Launched:

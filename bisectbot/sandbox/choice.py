@@ -35,6 +35,11 @@ class Sandbox:
     def confines(self) -> bool:
         return self.name != "none"
 
+    @property
+    def seals(self) -> bool:
+        """Not even a file's date can be changed from inside."""
+        return self.name == "bwrap" or self.user is not None
+
     @contextlib.contextmanager
     def cage(self, policy: Policy) -> Iterator[Cage | None]:
         if not self.confines:

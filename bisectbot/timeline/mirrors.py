@@ -16,12 +16,6 @@ def default_pypi() -> str:
     return PYPI_SIMPLE_ENDPOINT.rstrip("/")
 
 
-def __getattr__(name: str) -> str:
-    if name != "DEFAULT_PYPI":
-        raise AttributeError(name)
-    return default_pypi()
-
-
 def configured_pypi() -> str:
     urls = (url for url in _settings() if isinstance(url, str) and url.startswith(("http://", "https://")))
     return (next(urls, None) or default_pypi()).rstrip("/")

@@ -140,6 +140,11 @@ class _Request:
         return self.uv.resolutions.answer(question, self.stamps, ask_uv)
 
 
+def outline(pairing: Pairing) -> Lock:
+    """The pairing's own wheels, which are most of a download, without asking uv for the rest."""
+    return Lock(pairing.python, {wheel.name: _pin(wheel) for wheel in pairing.wheels}, ())
+
+
 def _pin(wheel: Wheel) -> Pin:
     url = None if wheel.source == "pypi" else wheel.url
     stamp = _stamp(wheel.url) or (f"{wheel.filename} {wheel.uploaded}" if wheel.uploaded else wheel.filename)

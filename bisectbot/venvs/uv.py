@@ -17,7 +17,7 @@ from uv import find_uv_bin
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.machine.process import Abandoned, run_tree
 from bisectbot.timeline.http import on_main_host
-from bisectbot.timeline.mirrors import DEFAULT_PYPI
+from bisectbot.timeline.mirrors import default_pypi
 from bisectbot.venvs.crew import Crew, Stopped
 from bisectbot.venvs.resolutions import Resolutions
 from bisectbot.words import plain, quote
@@ -68,7 +68,7 @@ class Uv:
     @property
     def index_flags(self) -> list[str]:
         """For a command that a person runs."""
-        mirror = self.pypi_url not in (None, DEFAULT_PYPI)
+        mirror = self.pypi_url is not None and self.pypi_url != default_pypi()
         return [*self.source_flags, *(["--default-index", str(self.pypi_url)] if mirror else [])]
 
     def with_cache(self, folder: Path) -> "Uv":
