@@ -102,6 +102,14 @@ def test_data_is_read_only_and_changing_it_prevents_reuse(confined):
         assert confined.bisect(code, steady=True, data=[weights]).suspects == (f"{int(limit)}.0",)
 
 
+def test_data_inside_the_folder_stays_in_its_place(confined):
+    confined.releases("", "")
+    (assets := confined.root / "checkout" / "test" / "assets").mkdir(parents=True)
+    (assets / "limit").write_text("2")
+    use = "python -c 'import lib; assert lib.N < int(open(\"test/assets/limit\").read())'"
+    assert command(confined, use, data=[assets]).suspects == ("2.0",)
+
+
 def test_a_download_happens_once_for_each_bisection(confined):
     requests = []
 

@@ -146,3 +146,13 @@ def test_the_newest_build_is_tried_on_request(desk):
     for code, outcome in (("lib.N < 2", "fail"), ("lib.N in (1, 4)", "pass")):
         result = desk.bisect(f"import lib\nassert {code}", bad="3.0", steady=True, newest=True)
         assert (result.suspects, result.newest.version, result.newest.outcome) == (("2.0",), "4.0", outcome)
+
+
+def test_a_run_that_its_neighbours_held_up_is_no_hang(desk):
+    desk.releases(*[""] * 5)
+    code = f"""
+        import fcntl, lib, time
+        fcntl.flock(file := open({str(desk.root / "core")!r}, "w"), fcntl.LOCK_EX)
+        time.sleep(600 if lib.N > 3 else 0)
+    """
+    assert desk.bisect(code, steady=True, jobs=4, timeout=3).suspects == ("4.0",)

@@ -1,12 +1,16 @@
 """What an issue says besides its script: points, requirements, the network and the traceback."""
 
 import pytest
-from hypothesis import settings
 
 from bisectbot.github.issue import is_reported, read_issue
-
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
-from tests.test_issue_reader import SCRIPT, TRACEBACK, failure, fence
+from tests.test_issue_reader import (
+    SCRIPT,
+    TRACEBACK,
+    failure,
+    fence,
+    line,
+    prefixed,
+)
 
 
 @pytest.mark.parametrize(

@@ -88,3 +88,34 @@ def test_a_script_that_is_merely_named_like_a_test_runs_as_a_script(desk):
     desk.releases("", "")
     result = search(desk, "import lib\ndef test_bug(n): assert n < 2\ntest_bug(lib.N)")
     assert (result.suspects, result.test) == (("2.0",), None)
+
+
+UNITTEST = """
+    import lib, unittest
+    class Case(unittest.TestCase):
+        def test_well(self): pass
+        @unittest.skipIf(lib.N == 2, "no kernel")
+        def test_bug(self): self.assertLess(lib.N, 2)
+    if __name__ == "__main__":
+        unittest.main()
+"""
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cmd": "python test_lib.py"},
+        {"cmd": "pytest test_lib.py | tail -3; echo done"},
+        {"cmd": "pytest test_lib.py", "fail_on": "not less than"},
+    ],
+)
+def test_a_skip_is_seen_however_the_tests_are_run(desk, options):
+    desk.releases("", "", "")
+    result = search(desk, UNITTEST, **options)
+    assert [run.outcome for run in result.runs] == ["fail", "pass", "skip"]
+
+
+def test_a_flag_that_pytest_refuses_is_bad_input(desk):
+    desk.releases("", "")
+    with pytest.raises(bisectbot.InputError, match="--bogus"):
+        search(desk, UNITTEST, cmd="pytest test_lib.py --bogus", any_failure=True)

@@ -213,3 +213,16 @@ def test_a_pattern_that_never_finishes_is_bad_input(desk):
 def test_a_requirement_cannot_carry_options_for_uv(desk, line):
     with pytest.raises(bisectbot.InputError, match="requirement"):
         desk.bisect("import lib", with_=[line])
+
+
+def test_ordinary_work_is_not_hindered(confined):
+    confined.releases("")
+    code = """
+import multiprocessing, os, subprocess
+open("tool", "w").write("#!/bin/sh\\necho spoken > /dev/stderr")
+os.chmod("tool", 0o755)
+subprocess.run(["./tool"], check=True)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert pool.map(abs, [-1]) == [1]
+"""
+    assert check(confined, code, "--setup", "echo > /dev/stdout")["output"] == "spoken\n"

@@ -142,10 +142,10 @@ class BuildBench:
         return say
 
     def order_for(self, candidate: int | None, version: str, company: int = 1) -> Order:
-        options, repro, limit = self.plan.options, self.plan.script, self.limit(candidate)
+        repro, limit = self.plan.script, self.limit(candidate)
         assert repro
-        first = not self.order and self.bad in (candidate, None) and not options.fail_on and not options.any_failure
-        fair = bool(options.jobs) or self._untimed(candidate)
+        first = not self.order and self.bad in (candidate, None)
+        fair = self._untimed(candidate)  # That limit is judged afterwards, against a run in the same company.
         return Order(
             version, limit, self.voice(version), company, fair, partial(vet, repro, version) if first else None
         )

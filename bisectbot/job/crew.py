@@ -41,7 +41,7 @@ class BuildCrew:
     def hands(self) -> int:
         """Unasked, runs go side by side only where they cannot meet, and where a slower one is not a hang."""
         options, lab = self.bench.plan.options, self.bench.workshop.lab
-        apart = lab.launcher.sandbox.confines and not options.allow_network
+        apart = lab.launcher.sandbox.keeps_apart(options.allow_network)
         if options.jobs or options.timeout or not apart or self._crowded:
             return self.width
         cores = len(os.sched_getaffinity(0))

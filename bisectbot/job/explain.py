@@ -179,6 +179,8 @@ def _untestable_end(found: Conclusion) -> Answer:
     notes = list(_what_is_missing(found, [end] if bad else [end, found.bench.bad]))
     if not bad and found.bench.trials[end].runs and notes:
         return _good_fails(found)
+    if bad and found.detail(end).startswith("not collected"):
+        notes.append("If that error is itself the bug, name it with --fail-on.")
     problem = "fails without showing the bug" if found.verdict(end) is Outcome.OTHER else "cannot be tested"
     summary = f"No answer: the {'bad' if bad else 'good'} point, {_lead(found, end)}, {problem}."
     return "inconclusive", summary, [f"The reason: {_shown(found, end)}.", *notes]

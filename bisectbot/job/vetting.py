@@ -15,10 +15,10 @@ _NO_PROGRAM = re.compile(r"(?m)python[\d.]*: (can't open file '[^']*'|No module 
 
 def vet(repro: Repro, version: str, run: Run) -> None:
     flag, text = ("--setup", repro.setup) if run.in_setup else ("--cmd", repro.command)
-    if not text or run.clean:
+    if not text or run.clean or run.matches:
         return
-    if matched_nothing(run):
-        errors = [line for line in run.tail.split("\n") if "error" in line.lower()]
+    if matched_nothing(run) or (run.status == 4 and "ERROR: usage:" in run.tail):
+        errors = [line for line in run.tail.split("\n") if "error" in line.lower() and "usage:" not in line]
         said = errors[0] if errors else run.tail.strip().rpartition("\n")[2]
         raise InputError(f"{quote(text)} runs no test on {version}: {quote(said)}.")
     if run.status == 127 and (absent := _NOT_FOUND.search(run.tail)):

@@ -33,6 +33,10 @@ def open_workshop(plan: Plan, pairer: Pairer) -> Iterator[Workshop]:
     passed = inherited_variables(sandbox.confines, options.allow_network)
     if sandbox.confines and (kept_out := withheld({**passed, **dict(options.env)}, repro.mentions)):
         plan.note(f"The sandbox kept {listing(map(quote, kept_out))} from the repro. --env passes a variable in.")
+    if _mingled(plan, sandbox):
+        plan.note(
+            "Runs went side by side with nothing to keep them apart. If they share a file or a port, use --jobs 1."
+        )
     log = RunLog(cache / "runs", _experiment(plan, pairer, sandbox, passed), options.fresh)
     scratch = commons.once("scratch", lambda: commons.enter_context(workspace(temporary)))
     stock = _stock(plan, cache)
@@ -69,6 +73,7 @@ def _experiment(plan: Plan, pairer: Pairer, sandbox: Sandbox, passed: Mapping[st
     optional = {
         "env": sorted(options.env),
         "sandbox": sandbox.confines and [sandbox.name, options.allow_network, options.process_limit],
+        "mingled": _mingled(plan, sandbox),
         "lent": options.gpus is not None and [options.gpus],
     }
     return {
@@ -81,6 +86,11 @@ def _experiment(plan: Plan, pairer: Pairer, sandbox: Sandbox, passed: Mapping[st
         "inherited": inherited and [inherited.sites, inherited.packages],
         **{key: value for key, value in optional.items() if value},
     }
+
+
+def _mingled(plan: Plan, sandbox: Sandbox) -> bool:
+    options = plan.options
+    return (options.jobs or 1) > 1 and not options.metric and not sandbox.keeps_apart(options.allow_network)
 
 
 def _sandbox(plan: Plan, cache: Path) -> Sandbox:

@@ -83,6 +83,9 @@ def _start(command: "list[str]", output: int, orders: "dict[str, Any]") -> int:
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
         if orders["bonds"]:
+            if output == 1:
+                os.fchmod(1, 0o666)  # Or another user could not open /dev/stdout.
+            os.umask(0o022)
             _confine(orders["bonds"])
         os.chdir(orders["cwd"])
         os.execve(command[0], command, orders["env"])

@@ -74,10 +74,15 @@ def _note_imports() -> None:
 
 
 class _WheelsFirst:
-    """Finds the stack's modules in site-packages, whatever source folder comes first on the path."""
+    """Finds the stack's modules in site-packages, whatever source folder comes first on the path.
+
+    It also sees unittest being imported, which is the moment to start noting its results.
+    """
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> object:
+        if name == "unittest.runner" and "unittest.result" in sys.modules:
+            __import__("_bisectbot_unittest").watch(sys.modules["unittest.result"].TestResult)
         if name not in _STACK:
             return None
         sites = [entry for entry in sys.path if str(entry).endswith(("site-packages", "dist-packages"))]

@@ -30,7 +30,7 @@ _IMPORTED = Run(0, None, 0.0, (), "", (), "")
 
 
 class Crowded(Exception):
-    """A run outgrew its share of the machine, and must be made alone."""
+    """A run outgrew its share of the machine or met another, and must be made alone."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,8 @@ class Lab:
                 memory = self.memory if self.memory_for_each else self.memory / order.company
                 launched = launch(Share(order.timeout, memory, gpus, self.stop))
                 unfair = {"memory": memory < self.memory, "time": order.company > 1 and not order.fair}
-                if launched.run.stopped and unfair[launched.run.stopped]:
+                collided = order.company > 1 and wants.port_taken(launched.run)
+                if collided or (launched.run.stopped and unfair[launched.run.stopped]):
                     raise Crowded
                 for run in (launched.run, *(as_seen(launched.run, test) for test in failing_tests(launched.run))):
                     if trouble := _trouble(run, gpus):

@@ -38,6 +38,7 @@ def site_files() -> dict[str, str]:
     return {
         "_bisectbot_hook.py": Path(hook.__file__).read_text(),
         "_bisectbot_hook.pth": "import _bisectbot_hook; _bisectbot_hook.install()\n",
+        "_bisectbot_unittest.py": Path(hook.__file__).with_name("unittest_watch.py").read_text(),
         f"{_PLUGIN}.py": Path(hook.__file__).with_name("pytest_plugin.py").read_text(),
     }
 
@@ -106,19 +107,18 @@ class Launcher:
     def _launch(self, venv: Venv, room: Room, staged: Staged, share: Share, timeout: float, output: Output) -> Launched:
         env = room.variables(venv, self.passed, self.asked, share.gpus)
         env[hook.MODULES_VARIABLE] = ",".join(sorted(self.installed))
-        if staged.by_shell:
-            env["PYTEST_PLUGINS"] = ",".join(filter(None, [env.get("PYTEST_PLUGINS"), _PLUGIN]))
+        env["PYTEST_PLUGINS"] = ",".join(filter(None, [env.get("PYTEST_PLUGINS"), _PLUGIN]))
         readable = [venv.root, *system.python_paths(venv.interpreter), *staged.readable, *self._inherited_paths]
         if self.inherited and (staged.by_shell or staged.setup):
             readable.append(room.lend_programs(venv, self._inherited_programs))
         writable = [*room.writable, *filter(None, [self.downloads])]
         policy = Policy(readable, writable, bool(self.downloads), int(share.memory), self.tasks, room.root)
-        with self.sandbox.cage(policy) as cage, (room.root / "setup").open("wb") as log:
+        with (room.root / "out" / "setup").open("wb") as log, self.sandbox.cage(policy) as cage:
             setup = Setup(staged.setup, log.fileno()) if staged.setup else None
             ending = run_tree(
                 staged.command, staged.cwd, env, output.write, timeout, share.memory, share.stop, cage, setup
             )
-        kept = read_file(room.root / "setup", 1 << 20) if ending.in_setup else output.kept()
+        kept = read_file(room.root / "out" / "setup", 1 << 20) if ending.in_setup else output.kept()
         sites = [venv.site, *map(Path, self.inherited.sites if self.inherited else ())]
         sources = Sources([room.root / "src", room.root / "cwd"], sites)
         run = read_run(ending, kept, room.report, sources, staged.by_shell, output.matches(), self.keep(kept))

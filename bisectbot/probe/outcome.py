@@ -9,6 +9,7 @@ from bisectbot.probe import wants
 from bisectbot.probe.run import CANNOT_TEST, Run
 from bisectbot.probe.sameness import same_failure
 from bisectbot.probe.signature import Signature, signature_of
+from bisectbot.probe.tests import left_out, telling_tests
 from bisectbot.search.evidence import Outcome
 from bisectbot.words import shorten
 
@@ -25,12 +26,14 @@ class Bug:
     """The stack does not load at the bad point."""
     erratic: bool = False
     """The bad point's runs vary, as they do when memory is corrupted, so a crash may fall anywhere."""
+    tests: frozenset[str] = frozenset()
+    """When a run of tests is read as a whole, those that it cannot pass by skipping."""
 
     @staticmethod
     def learned(runs: list[Run], loaded: bool, in_output: bool, any_failure: bool) -> "Bug":
         failures = distinct_failures(runs)
         erratic = len(failures) + any(run.clean for run in runs) > 1
-        return Bug(failures, in_output, any_failure, not loaded, erratic)
+        return Bug(failures, in_output, any_failure, not loaded, erratic, telling_tests(runs))
 
     def is_like(self, failure: Signature) -> bool:
         crashes = {known.code for known in self.signatures if known.kind == "signal" and self.erratic}
@@ -43,7 +46,7 @@ class Bug:
         if self.in_output and run.matches:
             return Outcome.FAIL
         if (failure := failure_of(run)) is None:
-            return Outcome.PASS
+            return Outcome.SKIP if left_out(run, self.tests) else Outcome.PASS
         if untestable(run):
             return Outcome.SKIP
         # A crash or a hang says too little to be recognised in a build that does not even load.
@@ -58,6 +61,8 @@ class Bug:
             return shorten(run.matches[0][0], 300)
         if run.status == CANNOT_TEST:
             return shorten(run.untested, 300) or f"the repro exited with {CANNOT_TEST}"
+        if run.clean and (test := left_out(run, self.tests)):
+            return shorten(f"{test} did not run", 300)
         failure = failure_of(run)
         return ("in --setup: " * run.in_setup + failure.summary) if failure else ""
 

@@ -34,14 +34,16 @@ def read_run(
     if by_shell and status in _SHELL_SIGNALS and status and _SHELL_REPORT.search(tail):
         status, tail = 128 - status, _SHELL_REPORT.sub("", tail)
     failed = [name for name, test in notes.tests.items() if test.outcome == "fail"][:_FAILURES_READ]
+    if by_shell and failed and status == 0:  # As in `pytest | tee log`.
+        status = 1
     chains = {name: raised_chain(notes.tests[name].links, "", sources) for name in failed}
     tests = {name: TestRun(one.outcome, chains.get(name, ()), tidy(one.said)) for name, one in notes.tests.items()}
-    session = Session(notes.session, notes.uncollected, tests) if _under_pytest(notes) and not ending.in_setup else None
+    session = Session(notes.session, notes.uncollected, tests) if _ran_tests(notes) and not ending.in_setup else None
     chain: tuple[Raised, ...] = ()
     if status is not None and status > 0:
         chain = next(iter(chains.values()), ()) or ending_chain(notes, ending.pid, text, sources)
     return Run(status, ending.stopped, round(ending.seconds, 3), chain, tail, matches, log, ending.in_setup, session)
 
 
-def _under_pytest(notes: Notes) -> bool:
+def _ran_tests(notes: Notes) -> bool:
     return bool(notes.tests or notes.uncollected or notes.session is not None)

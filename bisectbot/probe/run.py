@@ -49,7 +49,7 @@ class TestRun:
 
 @dataclass(frozen=True)
 class Session:
-    """What pytest did during a run."""
+    """What pytest or unittest did during a run."""
 
     status: int | None
     uncollected: str

@@ -42,6 +42,10 @@ def wrong_driver(run: Run) -> bool:
     return bool(_WRONG_DRIVER.search(_said(run)))
 
 
+def port_taken(run: Run) -> bool:
+    return not run.clean and bool(re.search("(?i)address already in use|EADDRINUSE", run.tail + _said(run)))
+
+
 def disk_full(run: Run) -> bool:
     return bool(_FULL_DISK.search(_said(run)))
 
@@ -50,6 +54,8 @@ def missing(run: Run) -> str | None:
     """What the script could not find, with the remedy."""
     said = _said(run)
     if module := re.search(r"No module named '([\w.]+)'", said):
+        if re.search(r"\.tests?$", module[1]):
+            return f"the module {quote(module[1])}. Tests that the wheel omits must be copied out of the package"
         if "." in module[1]:
             return f"the module {quote(module[1])}, which neither build has"
         return f"the module {quote(module[1])}. Name the project that provides it with --with"

@@ -14,6 +14,7 @@ from bisectbot.errors import InputError
 
 _MOST_FILES = 200_000
 _LARGE = 8 << 20
+_SECRETS = re.compile(r"\.(env(\..*)?|envrc|netrc|ssh|aws|gnupg|kube|docker|pypirc|npmrc|git-credentials)")
 # Metadata left by a build from source would speak for the wheel, and .git may hold a token.
 _LEFT_OUT = re.compile(r"\.git|__pycache__|\.(pytest|mypy|ruff)_cache|\.tox|.*\.(egg|dist)-info")
 
@@ -62,7 +63,7 @@ def read_folder(path: Path, without: Collection[Path]) -> Folder:
         with contextlib.suppress(PermissionError, FileNotFoundError):
             for entry in sorted(pending.pop().iterdir()):
                 name = str(entry)[len(str(path)) :].lstrip("/")
-                if _LEFT_OUT.fullmatch(entry.name) or entry in without:
+                if _LEFT_OUT.fullmatch(entry.name) or _SECRETS.fullmatch(entry.name) or entry in without:
                     continue
                 if entry.is_symlink():
                     target = Path(os.path.realpath(entry))

@@ -73,9 +73,11 @@ class Repro:
         else:
             cwd, origin = root / "cwd", None
         for path in self.data:
-            for folder in (cwd, root / "src"):
-                if not os.path.lexists(folder / path.name):
-                    (folder / path.name).symlink_to(path)
+            inside = self.folder and path.resolve().is_relative_to(self.folder.path)
+            in_place = [cwd / path.resolve().relative_to(self.folder.path)] if self.folder and inside else []
+            for link in (*in_place, cwd / path.name, root / "src" / path.name):
+                if link.parent.is_dir() and link.parent.resolve().is_relative_to(root) and not os.path.lexists(link):
+                    link.symlink_to(path)
 
         def by_shell(text: str) -> list[str]:
             moved = (
@@ -99,7 +101,9 @@ def load_repro(
     for flag, text in (("--cmd", options.cmd), ("--setup", options.setup)):
         words_of(text or "", flag)
     command, where = options.cmd, options.dir or (None if path else _here())
-    folder = read_folder(where, [cache_root(options.cache_dir).resolve(), *options.data]) if where else None
+    folder = (
+        read_folder(where, [one.resolve() for one in (cache_root(options.cache_dir), *options.data)]) if where else None
+    )
     if path and not command and (selector or is_test_file(path.name, source)):
         inside = folder and path.resolve().is_relative_to(folder.path)
         name = str(path.resolve().relative_to(folder.path)) if folder and inside else path.resolve().name

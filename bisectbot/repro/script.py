@@ -99,7 +99,8 @@ def _copy(entry: Path, target: Path) -> None:
     if entry.is_dir():
         target.mkdir()
     for file in files:
-        if not any(part.startswith(".") for part in file.relative_to(entry).parts):
+        leads_out = not file.resolve().is_relative_to(entry.parent)
+        if not leads_out and not any(part.startswith(".") for part in file.relative_to(entry).parts):
             (copy := target / file.relative_to(entry)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, copy)
 

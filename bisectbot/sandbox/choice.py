@@ -35,6 +35,10 @@ class Sandbox:
     def confines(self) -> bool:
         return self.name != "none"
 
+    def keeps_apart(self, network: bool) -> bool:
+        """Whether two runs at once can share no file and no port."""
+        return self.name == "bwrap" and not network
+
     @property
     def seals(self) -> bool:
         """Not even a file's date can be changed from inside."""

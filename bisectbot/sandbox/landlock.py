@@ -3,7 +3,10 @@
 import contextlib
 import ctypes
 import os
+import stat
 import struct
+import threading
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import psutil
 
 from bisectbot.errors import MachineError
 from bisectbot.machine.process import Bonds, Cage
+from bisectbot.machine.workspace import remove_tree
 from bisectbot.sandbox import system
 from bisectbot.sandbox.policy import Policy
 from bisectbot.sandbox.seccomp import call_filter
@@ -25,6 +29,8 @@ _RIGHTS = {2: 14, 3: 15, 5: 16, 9: 17}
 _SCOPED_SINCE, _ABSTRACT_SOCKETS_AND_SIGNALS = 6, 3
 _DEVICES = ("null", "zero", "full", "random", "urandom")
 _libc = ctypes.CDLL(None, use_errno=True)
+_counting = threading.Lock()
+_running: Counter[int | None] = Counter()
 
 
 @contextlib.contextmanager
@@ -46,9 +52,28 @@ def landlock_cage(policy: Policy, user: int | None) -> Iterator[Cage]:
         # The kernel counts all of a user's tasks against the limit.
         tasks = policy.tasks + (_own_tasks() if user is None else 0)
         calls = call_filter(no_sockets=not policy.network, no_modes=user is None)
-        yield Cage("Landlock", (), Bonds(user, system.gpu_groups(), tasks, calls, ruleset))
+        with _tidy_shared_memory(user):
+            yield Cage("Landlock", (), Bonds(user, system.gpu_groups(), tasks, calls, ruleset))
     finally:
         os.close(ruleset)
+
+
+@contextlib.contextmanager
+def _tidy_shared_memory(user: int | None) -> Iterator[None]:
+    """What a spare user's last run leaves in /dev/shm is removed. The bot's own user's may be another program's."""
+    with _counting:
+        _running[user] += 1
+    try:
+        yield
+    finally:
+        with _counting:
+            _running[user] -= 1
+            for entry in Path("/dev/shm").glob("*") if user and not _running[user] else ():
+                with contextlib.suppress(OSError):
+                    if stat.S_ISDIR((facts := entry.lstat()).st_mode) and facts.st_uid == user:
+                        remove_tree(entry)
+                    elif facts.st_uid == user:
+                        entry.unlink()
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:

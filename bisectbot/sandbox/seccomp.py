@@ -24,11 +24,9 @@ _ALWAYS: _Calls = {
 }
 _NAMESPACES: _Calls = {"clone": (56, 220), "unshare": (272, 97)}
 _SOCKET: _Calls = {"socket": (41, 198)}
-_MODES: _Calls = {
-    "chmod": (90, None),
-    "fchmod": (91, 52),
-    "fchmodat": (268, 53),
-    "fchmodat2": (452, 452),
+_MODE_SECOND: _Calls = {"chmod": (90, None), "fchmod": (91, 52)}
+_MODE_THIRD: _Calls = {"fchmodat": (268, 53), "fchmodat2": (452, 452)}
+_OWNERS: _Calls = {
     "chown": (92, None),
     "fchown": (93, 55),
     "lchown": (94, None),
@@ -40,7 +38,7 @@ _ATTRIBUTES: _Calls = {
     "fsetxattr": (190, 7),
     "setxattrat": (463, 463),
 }
-_LOAD, _EQUAL, _AT_LEAST, _ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
+_LOAD, _EQUAL, _AT_LEAST, _ANY_BIT, _AND, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x54, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _X32, _NEW_USER_NAMESPACE = 0x40000000, 0x10000000
@@ -48,7 +46,10 @@ _X32, _NEW_USER_NAMESPACE = 0x40000000, 0x10000000
 
 @functools.cache
 def call_filter(no_sockets: bool = False, no_modes: bool = False) -> bytes:
-    """`no_modes` makes chmod and chown do nothing: Landlock lets an owner change them on any file."""
+    """`no_modes` makes chmod and chown do nothing: Landlock lets an owner change them on any file.
+
+    Mode 755 is let through, since a linker needs it.
+    """
     if platform.machine() not in _ARCHITECTURES:
         raise MachineError(f"there is no system call filter for {platform.machine()}")
     column, architecture = _ARCHITECTURES[platform.machine()]
@@ -68,7 +69,10 @@ def call_filter(no_sockets: bool = False, no_modes: bool = False) -> bytes:
     else:  # A virtual machine's sockets to its host belong to no network namespace.
         steps += on(_SOCKET, argument, _step(_EQUAL, socket.AF_VSOCK, 0, 1), _fail(errno.EAFNOSUPPORT), allow)
     if no_modes:
-        steps += [*on(_MODES, _fail(0)), *on(_ATTRIBUTES, _fail(errno.ENOTSUP))]
+        for place, calls in enumerate((_MODE_SECOND, _MODE_THIRD), 1):
+            mode = (_step(_LOAD, _FIRST_ARGUMENT + 8 * place), _step(_AND, 0o7777))
+            steps += on(calls, *mode, _step(_EQUAL, 0o755, 1, 0), _fail(0), allow)
+        steps += [*on(_OWNERS, _fail(0)), *on(_ATTRIBUTES, _fail(errno.ENOTSUP))]
     return b"".join([*steps, allow])
 
 
