@@ -20,6 +20,8 @@ from dataclasses import asdict
 from datetime import date, timedelta
 from pathlib import Path
 
+import psutil
+
 from bisectbot.job.commons import Commons
 from bisectbot.job.request import read_request
 from bisectbot.sweep.nightly import recipe_of
@@ -91,18 +93,22 @@ def packed(folder: Path) -> int:
     return sum(file.stat().st_size for file in folder.glob(".git/objects/pack/*"))
 
 
+def browser_time() -> float:
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+
+
 def opening(page: Path) -> str:
     if not CHROMIUM:
         return "no Chromium here"
     with open_tab() as tab:
-        tab.settle()  # Starting the browser is not the page's cost.
-        tab.send("Performance.enable", timeDomain="threadTicks")
-        started = time.monotonic()
+        (blank := page.with_name("blank.html")).write_text("<p>Starting the browser is not the page's cost.")
+        tab.open(blank)
+        time.sleep(5)
+        started, used = time.monotonic(), browser_time()
         tab.open(page)
-        seconds = time.monotonic() - started
+        seconds, used = time.monotonic() - started, browser_time() - used
         assert tab.value("document.querySelectorAll('td b').length")
-        metrics = {one["name"]: one["value"] for one in tab.send("Performance.getMetrics")["metrics"]}
-    return f"opens in {seconds:.2f} s ({metrics['TaskDuration']:.2f} CPU-s on its main thread)"
+    return f"opens in {seconds:.2f} s ({used:.2f} CPU-s in all of Chromium)"
 
 
 def measure(root: Path, repros: int, nights: int) -> None:

@@ -253,7 +253,7 @@ def test_shards_run_at_once_and_another_job_merges_comments_and_pushes(yard):
     assert [one.returncode for one in shards] == [1, 1]
     watch(yard.desk.root / "shards/1", "owner/repo#5", "pass", {}, "nobody")
     merged = yard.sweep(*branch, "--state", "hosted", "--merge", "shards", "--comment")
-    assert (len(merged.changes), len(yard.told(1)), len(yard.told(2))) == (3, 1, 1)
+    assert (merged.status, len(merged.changes), len(yard.told(1)), len(yard.told(2))) == (1, 3, 1, 1)
     later = yard.sweep(*branch, "--state", "elsewhere", "--comment")
     assert (later.status, list(later.outcomes), later.report["comments"]) == (0, ["a.py", "b.py", "c.py"], [])
 

@@ -111,6 +111,15 @@ def test_the_first_format_opens(desk):
     assert wheel.url.startswith(f"{mirror}/nightly/cpu/torch-2.9.0.dev20250704%2Bcpu")
 
 
+def test_shards_in_one_folder_see_each_others_records(tmp_path):
+    shards = {name: State(tmp_path) for name in ("a.py", "b.py")}
+    for name, state in shards.items():
+        state.add_night(Night(name, "", Swept("lib", "1.0"), "pass", "2025-07-05"))
+    for state in shards.values():
+        state.refresh()
+        assert state.latest.keys() == shards.keys()
+
+
 def test_a_newer_format_is_refused(tmp_path):
     Journal(tmp_path, "nights").add({"format": 2})
     with pytest.raises(InputError, match="newer bisectbot"):

@@ -159,7 +159,9 @@ class Inquiry:
 def _concluded(change: Change, result: Result) -> Change:
     if change.test != WHOLE and result.test not in (None, change.test):
         return replace(change, status="dismissed", summary="The test did not fail when it was bisected.")
-    text = result.to_text().replace(f" Logs: {result.logs}", "")  # The runner's folders mean nothing to a reader.
+    # The runner's log and its folders mean nothing to a reader.
+    result = replace(result, notes=tuple(note for note in result.notes if "--fresh" not in note))
+    text = result.to_text().replace(f" Logs: {result.logs}", "")
     markdown = result.to_markdown().replace(f" Logs: {quote(result.logs)}", "")
     if len(markdown) > _MOST_TEXT:
         markdown = replace(result, failures=(), stretches=(), swaps=(), timeline=(), logs="").to_markdown()

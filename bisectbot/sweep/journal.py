@@ -73,6 +73,10 @@ def unite(source: Path, target: Path, shelves: Collection[str] = SHELVES) -> Non
                 file.write(more)
 
 
+def sizes(state: Path, shelf: str) -> dict[Path, int]:
+    return {path: path.stat().st_size for path in _files(state, [shelf])}
+
+
 def holds_records(state: Path) -> bool:
     return any(_files(state, SHELVES))
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 
@@ -75,7 +76,7 @@ class _Grid:
     columns: Sequence[_Column]
     lines: Sequence[_Line]
 
-    @property
+    @cached_property
     def dated(self) -> bool:
         return all(column.day and column.build.nightly for column in self.columns)
 

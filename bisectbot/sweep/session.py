@@ -70,7 +70,7 @@ def run_sweep(orders: Orders, listener: Listener, deliver: Callable[[Tidings], N
                 deadline = started + options.max_time if options.max_time else None
                 faults += _run(ours, Inquiry(nightly, deadline, orders.tolerance))
         with _alone(orders.state):
-            state.read()
+            state.refresh()
             tidings = replace(_tidings(state, ours, known), faults=faults, helpers=helpers)
             tidings = replace(tidings, damaged=[*state.damaged, *damaged])
             if orders.comment:
@@ -80,7 +80,7 @@ def run_sweep(orders: Orders, listener: Listener, deliver: Callable[[Tidings], N
                 tidings = replace(tidings, comments=posted, faults=[*faults, *refused])
             _replace_file(orders.page or orders.state / "index.html", render_page(state, repros, tidings.damaged))
             deliver(tidings)
-            state.add_reported(tidings.new)
+            state.add_reported(set(tidings.new) - state.reported)
     return tidings
 
 
@@ -136,7 +136,7 @@ def _merge(folders: Sequence[Path], state: State) -> None:
             State(shard)  # Refuses a newer format before any of it is copied.
             unite(shard, state.folder, (NIGHTS, WHEELS))
     if folders:
-        state.read()
+        state.refresh()
 
 
 def _tidings(state: State, repros: Sequence[Repro], known: Mapping[str, Change]) -> Tidings:
@@ -148,7 +148,9 @@ def _tidings(state: State, repros: Sequence[Repro], known: Mapping[str, Change])
             rows.append(Row(replace(night, output=state.output_of(night)), repro.issue, is_flaky(history), first))
     every = [change for repro in repros for change in state.changes[repro.name].values()]
     changes = [one for one in every if one.waiting or one.id not in state.reported or known.get(one.id) != one]
-    new = {one.id for one in changes if one.id not in state.reported and one.status != "suspected"}
+    # A shard has reported its own, but they are news to the sweep that merges them.
+    old = {id for id, one in known.items() if id in state.reported and one.status != "suspected"}
+    new = {one.id for one in changes if one.id not in old and one.status != "suspected"}
     events = current_events(state, {row.night.repro: row.night for row in rows})
     return Tidings(rows, changes, new, events, (), (), (), ())
 

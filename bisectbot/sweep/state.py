@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from packaging.version import Version
 
-from bisectbot.sweep.journal import NIGHTS, Journal, Record, read_shelf
+from bisectbot.sweep.journal import NIGHTS, Journal, Record, read_shelf, sizes
 from bisectbot.sweep.records import DECIDED, Change, Missing, Night, Showing, Status, Swept
 
 _SHOWINGS, _STATUSES = get_args(Showing), get_args(Status)
@@ -20,10 +20,18 @@ class State:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._journal = Journal(folder, NIGHTS)
-        self.read()
+        self._read()
 
-    def read(self) -> None:
-        """Again, to see what other shards have added."""
+    def refresh(self) -> None:
+        """See what other shards have added."""
+        if self._others() != self._sizes:
+            self._read()
+
+    def _others(self) -> dict[Path, int]:
+        return {path: size for path, size in sizes(self.folder, NIGHTS).items() if path != self._journal.path}
+
+    def _read(self) -> None:
+        self._sizes = self._others()
         self.latest: dict[str, Night] = {}
         self.histories: dict[str, dict[str, dict[Swept, Night]]] = defaultdict(lambda: defaultdict(dict))
         """By repro and recipe. Each holds its decided nights in the order in which they were decided."""

@@ -50,7 +50,7 @@ class Tidings:
     rows: Sequence[Row]
     changes: Sequence[Change]
     new: Collection[str]
-    """The ids of the changes that no sweep has reported before."""
+    """The ids of the changes that no sweep of this state has reported before."""
     events: Sequence[Event]
     comments: Sequence[Posted]
     faults: Sequence[str]
