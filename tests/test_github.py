@@ -204,7 +204,7 @@ def test_only_the_commenter_allows_the_network(bot, confined, index, monkeypatch
     port = index.url.rpartition(":")[2]
     script = f"import lib, _socket as s\nc = s.socket()\nassert c.connect_ex(('127.0.0.1', {port})) == 0"
     bot.handle(comment, report(script))
-    assert bot.said.startswith("### Not reproduced" if allowed else "### Reproduced")
+    assert ("it passes on" if allowed else "it fails on") in bot.said
 
 
 def test_a_pytest_id_is_bisected_in_the_checkout(bot, desk):
@@ -214,3 +214,9 @@ def test_a_pytest_id_is_bisected_in_the_checkout(bot, desk):
     assert bot.handle("/bisect test/test_x.py::test_y good=2.0 bad=3.0", None, newest=False) == 0
     assert FOUND[4:] in bot.said and "test_z" not in bot.said
     assert "--cmd 'pytest test/test_x.py::test_y'" in bot.said and str(desk.root) not in bot.said
+
+
+def test_check_does_not_call_it_reproduced_when_the_script_never_reached_the_bug(bot):
+    bot.handle("/bisect check\n```python\nimport lib\nopen('/nowhere/model.pt')\n```")
+    assert bot.said.startswith("### No answer")
+    assert "`/nowhere/model.pt`" in bot.said

@@ -189,3 +189,28 @@ def test_no_traceback_means_nothing_to_compare():
     assert (
         read_issue(fence(SCRIPT + "try:\n    pass\nexcept ValueError:\n    pass\n") + "AssertionError").reported is None
     )
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        "As a workaround for now, use:\n" + fence("import torch\ntorch.set_num_threads(1)\n"),
+        "Which do you have?\n" + fence("import torch\nprint(torch.__version__)\n"),
+    ],
+)
+def test_a_remark_beside_the_command_does_not_displace_the_issues_script(remark):
+    assert read_issue(fence(SCRIPT), f"/bisect\n\n{remark}").origin == "issue"
+
+
+def test_the_arguments_that_the_issue_runs_its_script_with():
+    script = fence("import argparse, torch\nargparse.ArgumentParser().parse_args()\n")
+    assert read_issue(f"{script}\nRun: `python ptq.py --type 'int 8'`").args == ("--type", "int 8")
+    assert read_issue(f"{script}\n`python ptq.py --a` works, `python ptq.py --b` fails").args == ()
+
+
+@pytest.mark.parametrize(
+    ("words", "good"),
+    [("After upgrading from 2.6.0 to 2.8.0 this fails.", "2.6.0"), ("It works with 2.7.1 of torchvision.", None)],
+)
+def test_whose_version_worked(words, good):
+    assert read_issue(f"{fence(SCRIPT)}\n{words}").good == good

@@ -9,7 +9,7 @@ from typing import Literal
 
 from bisectbot.options import PYTHON_VERSION, SPECS, dashed
 from bisectbot.report.markdown import prose, render_section
-from bisectbot.report.result import Result
+from bisectbot.report.result import START_AGAIN, Result
 from bisectbot.report.sections import Section
 from bisectbot.words import plain, quote
 
@@ -44,7 +44,8 @@ class Answer:
 def render_answer(answer: Answer, run_url: str | None = None) -> str:
     first = tuple(filter(None, [answer.warning]))
     if answer.result:
-        blocks = [replace(answer.result, notes=(*first, *answer.result.notes, *answer.notes)).to_markdown().rstrip()]
+        own = (note.removesuffix(f" {START_AGAIN}") for note in answer.result.notes)  # No comment can ask for that.
+        blocks = [replace(answer.result, notes=(*first, *own, *answer.notes)).to_markdown().rstrip()]
     else:
         notes = "\n".join(f"- {prose(note)}" for note in (*first, *answer.notes))
         blocks = [f"### {prose(answer.headline)}", notes]

@@ -50,4 +50,9 @@ def change_watch(ticket: Ticket, command: Command, operator: Mapping[str, object
 def _options(order: Order, operator: Mapping[str, object]) -> dict[str, object]:
     package = order.stated("package", operator) or order.reading.package
     wanted = (*order.stated_requirements(operator), *order.read_requirements(operator))
-    return {**order.command.options, "package": package, "with_": wanted or None}
+    return {
+        **order.command.options,
+        "package": package,
+        "with_": wanted or None,
+        "args": order.stated("args", operator) or order.reading.args or None,
+    }

@@ -91,19 +91,30 @@ class Work:
         nightly = [] if order.command.at else [Guess("at", "nightly")]
         check, _, dropped = with_fallback(run, [*nightly, *self._unstated(order, self._guesses(order))])
         failing = [one for one in check.points if one.outcome == "fail"]
-        failures = [Failure(one.detail, one.version, None, None, one.output) for one in failing]
+        failures = [Failure(one.detail, one.version, one.where, None, one.output) for one in failing]
         rows = [
             (one.point, one.version, f"{one.outcome}, {count(one.runs, 'run')}", one.detail) for one in check.points
         ]
         answer = replace(
             self.about,
-            headline=_verdict(check),
             notes=(*dropped, *check.notes, *self.about.notes),
             points=tuple(rows),
             output="\n".join(failing[-1].output.rstrip().split("\n")[-_OUTPUT_LINES:]) if failing else "",
         )
         passed = not failing and any(one.outcome == "pass" for one in check.points)
-        return compared(answer, order.reading, failures, passed)
+        answer = compared(answer, order.reading, failures, passed)
+        lacking = list(dict.fromkeys(one.missing for one in failing if one.missing))
+        if failing and all(one.missing for one in failing) and (answer.warning or not order.reading.reported):
+            notes = (*(f"Missing: {thing}." for thing in lacking), *answer.notes)
+            return replace(answer, headline=f"No answer: it {_verdict(check)}, for want of something.", notes=notes)
+        opening = (
+            "Reproduced"
+            if failing
+            else "Not reproduced"
+            if all(one.outcome == "pass" for one in check.points)
+            else "No answer"
+        )
+        return replace(answer, headline=f"{'Not as reported' if answer.warning else opening}: it {_verdict(check)}.")
 
     def _remember(self, verb: str, repro: Path | None, options: Mapping[str, object], at: Sequence[str] = ()) -> None:
         unshown = ("env", "allow_network", *(("good", "bad", "scan", "commits") if at else ()))
@@ -129,6 +140,8 @@ class Work:
             options["package"] = order.reading.package
         if self._settings.pypi_only:  # Which hosts the runner contacts is not for a comment to widen.
             options["pypi_only"] = True
+        if order.reading.args and not order.command.test and order.stated("args", self._operator) is None:
+            options["args"] = order.reading.args
         read = (one.value for one in guesses if one.option == "with_")
         return options | {"with_": (*order.stated_requirements(self._operator), *read)}
 
@@ -165,4 +178,4 @@ def _verdict(check: Check) -> str:
     failing, passing, unknown = builds("fail"), builds("pass"), builds("skip", "other")
     kinds = (("fails", failing), ("passes", passing), ("gives no verdict", unknown))
     said = [f"{verb} on {check.package} {listing(versions)}" for verb, versions in kinds if versions]
-    return f"{'Reproduced' if failing else 'No answer' if unknown else 'Not reproduced'}: it {listing(said)}."
+    return listing(said)

@@ -147,7 +147,12 @@ class BuildBench:
         first = not self.order and self.bad in (candidate, None)
         fair = self._untimed(candidate)  # That limit is judged afterwards, against a run in the same company.
         return Order(
-            version, limit, self.voice(version), company, fair, partial(vet, repro, version) if first else None
+            version,
+            limit,
+            self.voice(version),
+            company,
+            fair,
+            partial(vet, repro, self.plan.options.untrusted, version) if first else None,
         )
 
     def run(self, candidate: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bisectbot.job.conclusion import Conclusion
+from bisectbot.report.result import START_AGAIN
 from bisectbot.repro.repro import Repro
 from bisectbot.search.evidence import Outcome
 from bisectbot.search.scan import contradictions
@@ -33,7 +34,7 @@ def caveats(found: Conclusion) -> Iterator[str]:
     if notes[_PAIRING_NOTES:]:
         yield f"There are {len(notes) - _PAIRING_NOTES} more notes like these, on builds further from the change."
     if reused := bench.reused:
-        yield f"{count(reused, 'run')} came from the log of an earlier command. --fresh starts again."
+        yield f"{count(reused, 'run')} came from the log of an earlier command. {START_AGAIN}"
 
 
 def of_home_folders(repro: Repro) -> Iterator[str]:

@@ -15,7 +15,7 @@ from bisectbot.job.request import check_runnable, read_request
 from bisectbot.job.trials import Trial
 from bisectbot.job.workshop import open_workshop
 from bisectbot.probe import wants
-from bisectbot.probe.outcome import value_of
+from bisectbot.probe.outcome import failure_of, value_of
 from bisectbot.probe.tests import as_seen
 from bisectbot.progress import Listener
 from bisectbot.search.evidence import Outcome, Tally
@@ -39,6 +39,9 @@ class Checked:
     """The build could be installed, and the stack imports."""
     tests: Mapping[str, Outcome] = field(default_factory=dict)
     """Under pytest, each test's outcome."""
+    where: str | None = None
+    missing: str | None = None
+    """What the repro could not find, if that is why it failed."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,19 @@ def _check(bench: BuildBench, point: str, candidate: int) -> Checked:
     if tests := _tests(bench, candidate):
         counts = ", ".join(f"{number} {kind}" for kind, number in Counter(tests.values()).items())
         detail = f"tests: {counts}. {detail}".strip() if len(tests) > 1 else detail
+    failure = last and failure_of(last)
     pins = trial.lock.pins.values() if trial.lock else ()
     packages = bench.workshop.inherited_versions | {pin.name: pin.version for pin in pins}
     return Checked(
-        point, trial.version, outcome, len(trial.runs), detail, packages, last.tail if last else "", trial.loaded, tests
+        point,
+        trial.version,
+        outcome,
+        len(trial.runs),
+        detail,
+        packages,
+        last.tail if last else "",
+        trial.loaded,
+        tests,
+        failure.where if failure else None,
+        wants.missing(last) if last else None,
     )

@@ -10,10 +10,13 @@ from bisectbot.words import quote
 
 _NOT_FOUND = re.compile(r"(?m)(?:^|: )([^\s:]+): (?:command not found|not found|No such file or directory)$")
 _NOT_RUNNABLE = re.compile(r"(?m)(?:^|: )([^\s:]+): (?:Permission denied|Is a directory)$")
+_WANTS_ARGUMENTS = re.compile(r"the following arguments are required: .*")
 _NO_PROGRAM = re.compile(r"(?m)python[\d.]*: (can't open file '[^']*'|No module named \S+)")
 
 
-def vet(repro: Repro, version: str, run: Run) -> None:
+def vet(repro: Repro, untrusted: bool, version: str, run: Run) -> None:
+    if untrusted and run.status == 2 and not run.matches and (usage := _WANTS_ARGUMENTS.search(run.tail)):
+        raise InputError(f"The script wants arguments: {quote(usage[0])}. Give them after `--`.")
     flag, text = ("--setup", repro.setup) if run.in_setup else ("--cmd", repro.command)
     if not text or run.clean or run.matches:
         return

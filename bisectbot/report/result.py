@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 SCHEMA = 1
+START_AGAIN = "--fresh starts again."
 Status = Literal["found", "range", "not-reproduced", "good-fails", "inconclusive"]
 
 

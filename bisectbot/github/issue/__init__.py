@@ -1,7 +1,9 @@
 """Reading an issue as people write it: its script, its points and its failure, or what is missing."""
 
+import contextlib
 import fnmatch
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -43,6 +45,7 @@ class Reading:
     bad: str | None = None
     requirements: tuple[str, ...] = ()
     """From `pip install` lines. Never a URL, nor a pin of the lead or of what is paired with it."""
+    args: tuple[str, ...] = ()
     python: str | None = None
     versions: Mapping[str, str] = field(default_factory=dict)
     os: str | None = None
@@ -75,6 +78,9 @@ def read_issue(
     said = [block for block in (*comment, *issue) if not block.fenced]
     points = find_points(str(lead), environment, read_claims(_joined(said))) if lead else Points()
     bad = _from_header(header, "bad")
+    displaced = (
+        ["The script is the one in the comment, not the issue's."] if origin == "comment" and "import " in text else []
+    )
     return Reading(
         script=script,
         origin=origin if script else None,
@@ -82,6 +88,7 @@ def read_issue(
         good=_from_header(header, "good") or points.good,
         bad=bad or points.bad,
         requirements=_requirements(installs.wanted, str(lead), stacks, header),
+        args=_arguments(script or "", _joined(comment) if origin == "comment" else text),
         python=_from_header(header, "python") or environment.python,
         versions={name: found[0] for name, found in environment.versions.items() if len(found) == 1},
         os=environment.os,
@@ -89,7 +96,7 @@ def read_issue(
         reported=reported,
         needs_network=download,
         questions=tuple(questions),
-        notes=(*choice.notes, *(() if bad else points.notes), *_left_undone(installs, text)),
+        notes=(*displaced, *choice.notes, *(() if bad else points.notes), *_left_undone(installs, text)),
     )
 
 
@@ -120,9 +127,20 @@ def _find_script(
         except TooMuch:
             return None, Choice(question=f"The {origin} holds too much code to read. Put a shorter script {PASTE}.")
         # A line or two that the commenter quotes or points at is no script, and no reason to pass over the issue's.
-        if choice and (origin == "issue" or not choice.question or choice.meant):
+        if choice and (origin == "issue" or ((not choice.question or choice.meant) and not choice.aside)):
             return origin, choice.within(origin)
     return None, Choice(question=f"The issue has no script. Put one that shows the bug {PASTE}.")
+
+
+def _arguments(script: str, text: str) -> tuple[str, ...]:
+    """What the issue passes to a script that reads its command line, if it shows just one way of running it."""
+    if not re.search(r"argparse|sys\.argv|import (?:click|fire|typer)", script):
+        return ()
+    lines = {match.strip() for match in re.findall(r"\bpython[\d.]{0,5} [\w./-]{1,200}\.py ([^\n`|>&;#]{1,300})", text)}
+    with contextlib.suppress(ValueError):
+        if len(lines) == 1 and (line := lines.pop()).startswith("-"):
+            return tuple(shlex.split(line))
+    return ()
 
 
 def _header(script: str) -> tuple[Header, list[str]]:

@@ -47,6 +47,7 @@ _HEDGE = re.compile(
 _EXCLUDING = re.compile(
     r"(?:\b(?:before|prior to|than|below|after(?! up| down| switch)|above)|[<>])\s*(?:[\w-]+ ){0,2}$", re.I
 )
+_UPGRADED_FROM = re.compile(r"\b(?:after|since) up(?:grad|dat)ing (?:[\w-]+ )?from (?:[\w-]+ )?$", re.I)
 _FILLER = {"version", "versions", "release", "v", "nightly", "stable", "the", "build", "of"}
 _LINKS = {
     *("till", "until", "before", "after", "than"),
@@ -87,7 +88,8 @@ def _claims(sentence: str) -> Iterator[Claim]:
         hedged = _HEDGE.search(re.sub(_NO_FAULT, "", clause)) or sentence.rstrip().endswith("?")
         for mention in _MENTION.finditer(clause):
             before = clause[: mention.start()]
-            package = (named := _subject(mention["glued"], before)) or package
+            behind = re.match(r" of (?:the )?([A-Za-z][\w-]{0,30})", clause[mention.end() :])
+            package = (named := _subject(mention["glued"] or (behind[1] if behind else None), before)) or package
             point = mention["version"] or mention["commit"] or mention["day"]
             unclear = bool(hedged or _EXCLUDING.search(before[-60:]) or _UNITS.match(clause, mention.end()))
             # "Until 2.7" may or may not take in 2.7, unless the sentence goes on to name where it ends.
@@ -95,7 +97,10 @@ def _claims(sentence: str) -> Iterator[Claim]:
             vague = mention["version"] and "dev" not in point and re.match(r" nightl", clause[mention.end() :])
             telling = works is not None or (named and not verdicts and _USING.search(clause))
             if telling and not unclear and not vague and is_point(point):
-                yield Claim(package, point, works)
+                left_behind = (
+                    works is False and _UPGRADED_FROM.search(before[-80:]) and clause.startswith(" to ", mention.end())
+                )
+                yield Claim(package, point, True if left_behind else works)
         previous = works
 
 

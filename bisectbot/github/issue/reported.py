@@ -96,7 +96,8 @@ def _same(shown: Shown, met: Shown) -> bool:
     if any(one != other for one, other in zip(*map(_SUBJECT.findall, (shown.message, met.message)), strict=False)):
         return False
     short, long = sorted((_words(shown.message), _words(met.message)), key=len)
-    elsewhere = shown.sites and met.sites and not same_site and not in_script
+    trimmed = all(function == "<module>" for _, function in shown.sites)
+    elsewhere = met.sites and not trimmed and not same_site and not in_script
     if len(short) <= 5 and elsewhere and not _SUBJECT.search(shown.message):
         return False  # "list index out of range" can come from anywhere.
     cut_short = len(short) > 5 and long[: len(short) - 1] == short[:-1]

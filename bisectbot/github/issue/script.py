@@ -23,6 +23,7 @@ _ASIDE = re.compile(
     r"|\bI (?:also |have |'ve )?tried\b|generated (?:code|graph)|source code|/blob/",
     re.I,
 )
+_ASKS_A_VERSION = re.compile(r"|import .*|print\(.{0,80}version.*")
 _VARIATION = re.compile(
     r"\b(?:instead|replac\w+|chang\w+|swap\w*|alternativ\w+|or|another|versus|vs|(?:case|option|variant|example) \w)\b",
     re.I,
@@ -48,6 +49,14 @@ class Choice:
 
         question = placed(self.question) if self.question else None
         return replace(self, question=question, notes=tuple(map(placed, self.notes)))
+
+    @property
+    def aside(self) -> bool:
+        """The words around it make it a workaround, a cause or a question about versions."""
+        remark = all(_ASIDE.search(_lead_in(one)) and not _fails(one) for one in self.pieces)
+        return bool(self.pieces) and (
+            remark or ("version" in self.text and all(map(_ASKS_A_VERSION.fullmatch, self.text.split("\n"))))
+        )
 
     @property
     def text(self) -> str:
