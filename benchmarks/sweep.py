@@ -46,7 +46,7 @@ def build(night: int) -> Swept:
 def sweep(root: Path, state: str, *flags: str) -> tuple[float, float, float]:
     """Its own CPU time, that with its children's, and the time on the clock."""
     command = [sys.executable, "-c", MEASURED, "sweep", "repros", "--state", state, "--package", "lib", "--steady"]
-    command += ["--find-links", "wheels", "--offline", "--cache-dir", "cache", "--sandbox", "none", *flags]
+    command += ["--find-links", "wheels", "--offline", "--cache-dir", "cache", *flags]
     started, used = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]

@@ -15,6 +15,7 @@ concurrency:
 env:
   BISECTBOT_STATE_REMOTE: ${{ github.server_url }}/${{ github.repository }}.git
   BISECTBOT_STATE_BRANCH: bisectbot-state
+  # BISECTBOT_ISSUE: OWNER/REPO#1 # Where to tell of broken and missing nightlies.
 
 jobs:
   shard:
@@ -39,7 +40,9 @@ jobs:
         env:
           GITHUB_TOKEN: ${{ github.token }}
           BISECTBOT_SHARD: ${{ matrix.shard }}/${{ strategy.job-total }}
-        run: exec bisectbot sweep repros --state "$RUNNER_TEMP/state" --no-push --max-time 14400
+        run: |
+          mkdir -p repros
+          exec bisectbot sweep repros --state "$RUNNER_TEMP/state" --no-push --max-time 14400
       - if: always()
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
@@ -74,7 +77,7 @@ jobs:
         env:
           GITHUB_TOKEN: ${{ github.token }}
         run: |
-          mkdir -p "$RUNNER_TEMP/shards" "$RUNNER_TEMP/report"
+          mkdir -p repros "$RUNNER_TEMP/shards" "$RUNNER_TEMP/report"
           exec bisectbot sweep repros --state "$RUNNER_TEMP/state" --merge "$RUNNER_TEMP/shards" --comment \
             --page "$RUNNER_TEMP/report/index.html" --junit "$RUNNER_TEMP/report/junit.xml"
       - if: always()

@@ -90,8 +90,13 @@ def sweep(folder: Path | None, state: Path, **given: Any) -> int:
     own = {name: given.pop(name) for name in ("at", "shard", "merge", "comment", "issue", "tolerance")}
     if not given["sandbox"] and not os.environ.get(variable("sandbox")):
         given["sandbox"] = "auto"
-    if not gather(given, {}).cmd and not folder:
+    options = gather(given, {})
+    if not options.cmd and not folder:
         raise InputError("Name a folder of repros, or give --cmd.")
+    # As flags, these can be kept from watched scripts.
+    for name, value in (("env", dict(options.env)), ("data", options.data), ("setup", options.setup)):
+        if os.environ.pop(variable(name), None):
+            given[name] = value
     orders = Orders(folder, state, given, run=not own["merge"] if run is None else run, page=files["page"], **own)
 
     def deliver(tidings: Tidings) -> None:

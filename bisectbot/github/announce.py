@@ -9,10 +9,10 @@ from bisectbot.github.client import Refused
 from bisectbot.github.comments import open_issue
 from bisectbot.github.issue import read_issue
 from bisectbot.github.order import setting
-from bisectbot.github.privacy import without_paths
 from bisectbot.github.remarks import compared, failures_of
 from bisectbot.job.request import split_test_id
 from bisectbot.options import gather
+from bisectbot.report.privacy import without_paths
 from bisectbot.report.result import Result
 from bisectbot.repro.header import read_header
 from bisectbot.repro.source import read_source

@@ -47,7 +47,7 @@ class Again(Exception):
 
 class Client:
     def __init__(self, api: str, token: str) -> None:
-        self._token = token
+        self.token = token
         self._writes = 0
         self._owner: str | None = None
         # PyGithub's own retries would send a POST again, and so post a comment twice.
@@ -64,12 +64,12 @@ class Client:
 
     def hide(self, text: str) -> str:
         # No real token is this short, and masking a stand-in such as "test" would mangle the text.
-        return text.replace(self._token, "***") if len(self._token) >= 12 else text
+        return text.replace(self.token, "***") if len(self.token) >= 12 else text
 
     @contextlib.contextmanager
     def lent(self) -> Iterator[None]:
         """Put the token back in the environment, for git. No repro may run meanwhile."""
-        os.environ[_TOKENS[0]] = self._token
+        os.environ[_TOKENS[0]] = self.token
         try:
             yield
         finally:

@@ -15,13 +15,13 @@ from bisectbot.github.command import Command, read_command
 from bisectbot.github.comments import open_issue
 from bisectbot.github.event import Ignored, Ticket, read_event
 from bisectbot.github.handover import hand_over, take_over
-from bisectbot.github.privacy import without_paths
 from bisectbot.github.report import cancelled, deliver, left_by_the_job, nothing_left, whatever_happens
 from bisectbot.github.watching import State, change_watch
 from bisectbot.github.work import Work
 from bisectbot.machine.workspace import workspace
 from bisectbot.options import gather
 from bisectbot.progress import Listener
+from bisectbot.report.privacy import without_paths
 
 Operator = Mapping[str, object]
 _WATCHING = ("watch", "unwatch")

@@ -39,6 +39,8 @@ class Checked:
     """The build could be installed, and the stack imports."""
     tests: Mapping[str, Outcome] = field(default_factory=dict)
     """Under pytest, each test's outcome."""
+    value: float | None = None
+    """What `--metric` captured."""
     where: str | None = None
     missing: str | None = None
     """What the repro could not find, if that is why it failed."""
@@ -101,9 +103,10 @@ def _check(bench: BuildBench, point: str, candidate: int) -> Checked:
     trial = bench.trials[candidate]
     last = trial.runs[-1] if trial.runs else None
     detail = bench.describe(candidate, last)
+    value = value_of(last) if last and bench.plan.options.metric else None
     if last and wants.lacks_gpu(last):
         outcome, detail = Outcome.SKIP, f"needs a GPU: {detail}"
-    elif last and bench.plan.options.metric and (value := value_of(last)) is not None:
+    elif value is not None:
         detail = f"metric {value:g} {detail}".strip()
     if tests := _tests(bench, candidate):
         counts = ", ".join(f"{number} {kind}" for kind, number in Counter(tests.values()).items())
@@ -121,6 +124,7 @@ def _check(bench: BuildBench, point: str, candidate: int) -> Checked:
         last.tail if last else "",
         trial.loaded,
         tests,
+        value,
         failure.where if failure else None,
         wants.missing(last) if last else None,
     )

@@ -15,7 +15,7 @@ def render_markdown(result: Result) -> str:
 
 
 def render_section(section: Section) -> str:
-    body = _table(section.table) if section.table else _fence(section.lines)
+    body = render_table(section.table) if section.table else _fence(section.lines)
     if section.folded:
         return f"<details><summary>{section.title}</summary>\n\n{body}\n\n</details>"
     return f"**{prose(section.title)}**\n\n{body}"
@@ -38,7 +38,7 @@ def _fence(lines: Sequence[str]) -> str:
     return f"```text\n{text}\n```"
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
+def render_table(rows: Sequence[Sequence[str]]) -> str:
     heading, *body = rows
     cells = [[cell and quote(cell).replace("|", "\u00a6") for cell in row] for row in body]
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *cells))

@@ -49,7 +49,8 @@ class Script:
         texts = (self.source, *self.siblings.values())
         words = {match[match.lastindex or 1] for text in texts for match in _NAME.finditer(text)}
         words |= {word for text in self.commands for word in re.findall(r"(?<![\w/.-])(?:\./)?([\w.-]+)", text)}
-        return sorted(entry for entry in self.path.parent.iterdir() if entry.name in words and entry != self.path)
+        entries = (self.path.parent / word for word in words - {".", "..", self.path.name})
+        return sorted(filter(os.path.lexists, entries))
 
     def stage(self, folder: Path, installed: Collection[str], confined: bool) -> Path:
         """Lay a copy out in `folder`, among links to its neighbours, and return the copy.

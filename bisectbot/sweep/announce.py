@@ -12,6 +12,7 @@ from bisectbot.sweep.news import Event, by_landing, describe, headline, names
 from bisectbot.sweep.records import Change, digest
 from bisectbot.sweep.repros import Repro
 from bisectbot.sweep.state import State
+from bisectbot.words import quote
 
 # Turning --comment on must not replay a year of breaks that have since been fixed.
 _STALE = timedelta(days=30)
@@ -52,7 +53,11 @@ def owed(
             untold = [one for subject, one in changes.items() if subject not in state.told[issue, key]]
             if any(one.repro in ours and (one.date >= cutoff or newest[one.subject] is one) for one in untold):
                 others = {one.subject for one in group} - changes.keys()
-                yield Comment(spellings[issue], key, _body(list(changes.values()), others), frozenset(changes))
+                body = _body(
+                    list(changes.values()), others, [note for one in changes.values() for note in _unlike(state, one)]
+                )
+                yield Comment(spellings[issue], key, body, frozenset(changes))
+    yield from (comment for repro in repros if repro.watched and repro.name in ours for comment in _stuck(state, repro))
     for event in events if desk else ():
         if desk and not state.told[desk.lower(), f"sweep-{event.key}"]:
             body = (
@@ -61,9 +66,34 @@ def owed(
             yield Comment(desk, f"sweep-{event.key}", body, frozenset([event.version]))
 
 
+def _unlike(state: State, change: Change) -> Iterator[str]:
+    """A fixed issue's script can break again for a reason that has nothing to do with the issue."""
+    history = state.history(change.repro, change.recipe)
+    earlier = [night for build, night in history.items() if night.outcome == "fail" and change.after.follows(build)]
+    now = history.get(change.after)
+    if change.direction == "regression" and not change.test and earlier and now and now.manner != earlier[0].manner:
+        yield f"This may be another bug: {quote(change.subject)} at first showed {quote(earlier[0].detail)}."
+
+
+def _stuck(state: State, repro: Repro) -> Iterator[Comment]:
+    """Whoever asked for a watch is waiting for news, and must hear if there can be none."""
+    if not (night := state.latest.get(repro.name)) or not repro.issue:
+        return
+    outcomes = [one.outcome for one in state.history(repro.name, night.recipe).values()]
+    key = f"sweep-stuck-{digest(night.recipe, night.outcome)}"
+    stuck = night.outcome == "invalid" or (len(outcomes) > 1 and set(outcomes) == {"broken"})
+    if stuck and not state.told[repro.issue.lower(), key]:
+        advice = "`/bisect watch` takes a new script or other options, and `/bisect unwatch` stops this."
+        body = f"### The sweep cannot run this issue's script\n\n{quote(night.detail, 500)}\n\n{advice}\n"
+        yield Comment(repro.issue, key, body, frozenset([repro.name]))
+
+
 def post(state: State, comments: Sequence[Comment], cache: Path | None) -> tuple[list[Posted], list[str]]:
     """Returns what was posted, and why the rest was not. The next sweep owes those again."""
-    from bisectbot.github.comments import open_issue  # PyGithub is slow to load, and most nights bring no news.
+    from bisectbot.github.comments import (  # PyGithub is slow to load, and most nights bring no news.
+        Unposted,
+        open_issue,
+    )
 
     posted, refused = [], {}
     for comment in comments:
@@ -72,16 +102,18 @@ def post(state: State, comments: Sequence[Comment], cache: Path | None) -> tuple
                 url = open_issue(comment.issue, cache).post(comment.key, comment.body)
             except MachineError as error:
                 refused[comment.issue] = str(error)
+                if isinstance(error, Unposted) and error.cause.status == 410:  # Deleted, so it is never owed again.
+                    state.add_told(comment.issue, comment.key, comment.subjects, "")
             else:
                 state.add_told(comment.issue, comment.key, comment.subjects, url)
                 posted.append(Posted(comment.issue, url))
     return posted, list(refused.values())
 
 
-def _body(changes: Sequence[Change], others: Collection[str]) -> str:
-    blocks = [f"### {prose(headline(changes))}"]
+def _body(changes: Sequence[Change], others: Collection[str], notes: Sequence[str]) -> str:
+    blocks = [f"### {prose(headline(changes))}", *map(prose, notes)]
     if others:
-        blocks.append(prose(f"The sweep found that the same build also changed {names(others)}."))
+        blocks.append(prose(f"The sweep found that the same builds also changed {names(others)}."))
     for change in changes[:_IN_FULL]:
         if len(changes) > 1:
             blocks.append(f"#### {prose(describe(change))}")

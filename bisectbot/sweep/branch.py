@@ -136,5 +136,5 @@ def _token() -> str | None:
     from bisectbot.github.client import connect
 
     with contextlib.suppress(InputError):  # A client that has spoken to GitHub took it out of the environment.
-        return connect()._token
+        return connect().token
     return None

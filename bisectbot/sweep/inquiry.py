@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from bisectbot.errors import InputError, Unmet
 from bisectbot.job.bisection import run_bisection
 from bisectbot.progress import Progress
+from bisectbot.report.privacy import without_paths
 from bisectbot.report.result import Result
 from bisectbot.sweep.nightly import NO_LIMIT, Nightly, Ready, together
 from bisectbot.sweep.records import DECIDED, WHOLE, Change, Night, Swept
@@ -148,7 +149,9 @@ class Inquiry:
             given["fresh"] = bool(change.values) and not change.cut_short
             if ready.request.options.metric and not change.values:
                 given |= {"metric": None, "any_failure": True}
-            self._results[key] = run_bisection(ready.file, given, self.nightly.voice(ready), self.nightly.commons)
+            found = run_bisection(ready.file, given, self.nightly.voice(ready), self.nightly.commons)
+            folders = [ready.repro.path.parent] if ready.repro.path else []
+            self._results[key] = without_paths(found, ready.request.options, folders)
         result = self._results[key]
         return next((one for one in result.tests if one.test == change.test), result)
 

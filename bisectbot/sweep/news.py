@@ -96,5 +96,8 @@ def _broken(state: State, build: Swept, nights: Collection[Night]) -> Event | No
         return None
     last = in_order(set(sound))[-1] if sound else None
     text = f"{build} is broken, and {count(len(broken), 'repro')} could not be judged: {quote(broken[0].detail)}."
+    if any(night.outcome in DECIDED for night in nights):
+        which = names([night.repro for night in broken])
+        text = f"{build} works for other repros, but not with what {which} would need: {quote(broken[0].detail)}."
     key = f"broken-{digest(build.package, last and last.version)}"
     return Event("broken", build.package, build.version, text, tuple(night.repro for night in broken), key)

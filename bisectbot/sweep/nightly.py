@@ -9,7 +9,7 @@ from bisectbot.errors import BisectbotError, InputError, MachineError, Unmet, ma
 from bisectbot.job.checking import Checked, run_check
 from bisectbot.job.commons import Commons
 from bisectbot.job.plan import Plan
-from bisectbot.job.request import Request, check_runnable, read_request
+from bisectbot.job.request import Request, check_runnable, read_request, stack_modules
 from bisectbot.options import SPECS
 from bisectbot.progress import Listener, Progress
 from bisectbot.sweep.records import DECIDED, Missing, Night, Showing, Swept, digest
@@ -116,13 +116,14 @@ class Nightly:
 
     def _night(self, ready: Ready, build: Swept, checked: Checked) -> Night:
         outcome: Showing = checked.outcome.value
-        detail, value = checked.detail, None
-        if ready.request.options.metric and (read := re.match(r"metric (\S+) ?", detail)):
-            detail, value = detail[read.end() :], float(read[1])
+        value = checked.value
+        detail = checked.detail if value is None else checked.detail.removeprefix(f"metric {value:g}").strip()
         whole = ready.request.options.metric or ready.request.options.fail_on
         tests = {} if whole else {test: str(one) for test, one in checked.tests.items()}
         if outcome == "fail" and checked.runs > 1:  # A check stops at its first failure.
             outcome, tests = "flaky", {test: "flaky" if one == "fail" else one for test, one in tests.items()}
+        elif outcome == "fail" and _lacks_own_import(ready.request, detail):
+            outcome = "other"  # A later build may happen to install it, and that would be no fix.
         elif outcome not in DECIDED and not checked.loaded and not detail.startswith("needs a GPU"):
             outcome = "broken"
         elif outcome == "pass" and ready.request.options.metric and value is None:
@@ -166,6 +167,12 @@ class Nightly:
         # Today's may simply not be out yet. It is missing once two days' sweeps have met the same build.
         elif self.state.first_swept.get(swept, self.today) < self.today:
             self.state.add_missing(Missing(self.today, swept))
+
+
+def _lacks_own_import(request: Request, detail: str) -> bool:
+    absent = re.fullmatch(r"ModuleNotFoundError: No module named '(\w+)'", detail)
+    wanted = request.script.imports.keys() - stack_modules(request.stacks) if request.script else set()
+    return bool(absent and absent[1] in wanted)
 
 
 def together(nights: Sequence[Night | None]) -> Night:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisectbot.errors import InputError
-from bisectbot.options.values import as_issue
+from bisectbot.options.values import as_issue, as_seconds
 from bisectbot.repro.header import read_header
 from bisectbot.repro.imports import imports_of
 from bisectbot.repro.source import read_source
@@ -24,6 +24,7 @@ _FILE = re.compile(r"[\w.-]+\.py\b")
 _MODULE_RUN = re.compile(r"-m +([\w.]+)")
 # The operator gave these for scripts of their own. They may lead to private files or hold secrets.
 _NOT_FOR_STRANGERS = ("data", "env", "setup", "dir", "allow_network")
+_LONGEST_WATCHED_RUN = 1800.0
 _BUG_KINDS = ("fail_on", "any_failure", "metric")
 
 
@@ -84,7 +85,11 @@ def watched_repros(watches: Sequence[Watch], given: Mapping[str, object], scratc
         path.write_bytes((watch.script or "").encode(errors="replace"))
         dropped = (*_NOT_FOR_STRANGERS, *(_BUG_KINDS if any(map(watch.options.get, _BUG_KINDS)) else ()))
         options = {name: value for name, value in given.items() if name not in dropped}
-        if "cmd" in _read(path).options or "cmd" in watch.options:
+        header = _read(path).options
+        if "timeout" in header and not given.get("timeout"):
+            with contextlib.suppress(ValueError):  # Running it will say so.
+                options["timeout"] = min(as_seconds(header["timeout"]), _LONGEST_WATCHED_RUN)
+        if "cmd" in header or "cmd" in watch.options:
             options["dir"] = given.get("dir")
         options |= {"allow_network": False, **watch.options, "untrusted": True}
         repros.append(Repro(watch.issue.lower(), options, path, watch.issue, watched=True))

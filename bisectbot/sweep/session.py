@@ -21,7 +21,7 @@ from bisectbot.sweep.journal import NIGHTS, SHELVES, WHEELS, holds_records, now,
 from bisectbot.sweep.news import current_events
 from bisectbot.sweep.nightly import Nightly, Ready
 from bisectbot.sweep.page import render_page
-from bisectbot.sweep.records import DECIDED, Change
+from bisectbot.sweep.records import DECIDED, Change, Night
 from bisectbot.sweep.repros import Repro, command_repro, find_repros, share, watched_repros
 from bisectbot.sweep.state import State
 from bisectbot.sweep.tidings import Row, Tidings
@@ -57,6 +57,7 @@ def run_sweep(orders: Orders, listener: Listener, deliver: Callable[[Tidings], N
         orders.state.mkdir(parents=True, exist_ok=True)
         state = State(orders.state)
         known = {change.id: change for changes in state.changes.values() for change in changes.values()}
+        before = dict(state.latest)
         _merge(orders.merge, state)
         repros, helpers, damaged = _gather_repros(orders, options, scratch)
         ours = share(repros, *orders.shard)
@@ -73,6 +74,8 @@ def run_sweep(orders: Orders, listener: Listener, deliver: Callable[[Tidings], N
             state.refresh()
             tidings = replace(_tidings(state, ours, known), faults=faults, helpers=helpers)
             tidings = replace(tidings, damaged=[*state.damaged, *damaged])
+            if orders.merge and not orders.run:
+                tidings = replace(tidings, rows=list(_marking_unswept(tidings.rows, before)))
             if orders.comment:
                 names = {repro.name for repro in ours}
                 comments = list(announce.owed(state, repros, names, tidings.events, orders.issue, today))
@@ -153,6 +156,19 @@ def _tidings(state: State, repros: Sequence[Repro], known: Mapping[str, Change])
     new = {one.id for one in changes if one.id not in old and one.status != "suspected"}
     events = current_events(state, {row.night.repro: row.night for row in rows})
     return Tidings(rows, changes, new, events, (), (), (), ())
+
+
+def _marking_unswept(rows: Sequence[Row], before: Mapping[str, Night]) -> Iterator[Row]:
+    """A shard that never ran must not pass for one that found nothing."""
+    fresh = [row for row in rows if _moment(row.night) != _moment(before.get(row.night.repro))]
+    for row in rows:
+        said = f"not swept this time; on {row.night.date} it was {row.night.outcome}"
+        unswept = fresh and _moment(row.night) == _moment(before.get(row.night.repro))
+        yield replace(row, night=replace(row.night, outcome="skip", tests={}, detail=said)) if unswept else row
+
+
+def _moment(night: Night | None) -> object:
+    return night and (night.date, night.build)
 
 
 def _secure_token(needed: bool) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from xml.etree import ElementTree
 
-from bisectbot.report.markdown import _table, prose
+from bisectbot.report.markdown import prose, render_table
 from bisectbot.report.result import SCHEMA
 from bisectbot.report.text import bullet, columns
 from bisectbot.sweep.announce import Posted
@@ -84,7 +84,7 @@ class Tidings:
         rows = [
             (*self._cells(row), row.remark) for row in sorted(self.rows, key=lambda row: row.night.outcome == "pass")
         ]
-        folds = [("Every repro", _table([("repro", "build", "outcome", ""), *rows[:1000]]))] if rows else []
+        folds = [("Every repro", render_table([("repro", "build", "outcome", ""), *rows[:1000]]))] if rows else []
         folds += [(f"Bisection {place}", f"{prose(describe(one))}\n\n{one.markdown}") for place, one in self._reports()]
         room = _SUMMARY_BYTES - len("".join(blocks).encode())
         for title, body in folds:

@@ -7,21 +7,21 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
-from bisectbot.github.answer import Answer
 from bisectbot.machine.workspace import cache_root
 from bisectbot.options import Options
 from bisectbot.words import plain
 
+_T = TypeVar("_T")
 _INSTALLED = re.compile(
     r"(?<![\w.:/$-])/(?:[^\s/\"'`]{1,255}/){1,30}?(?:lib(?:64)?/)(python3\.\d+t?/)(site-packages/)?"
 )
 
 
-def without_paths(answer: Answer, options: Options, script_folders: Sequence[Path]) -> Answer:
-    """`answer` with a name such as `$CACHE` for each of this machine's places. The script stays as it is."""
+def without_paths(report: _T, options: Options, script_folders: Sequence[Path]) -> _T:
+    """`report` with a name such as `$CACHE` for each of this machine's places. A `script` in it stays as it is."""
     places = _places(options)
     known = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
     scratch = re.escape(str(Path(tempfile.gettempdir()).resolve()))
@@ -33,8 +33,8 @@ def without_paths(answer: Answer, options: Options, script_folders: Sequence[Pat
         text = re.sub(rf"{scratch}/bisectbot\d+-\w+", "$RUN", text)
         return re.sub(rf"(?<![\w.-])(?:{known})(?![\w-])", lambda match: places[match[0]], text)
 
-    cleaned: Answer = _everywhere(answer, scrub)
-    return dataclasses.replace(cleaned, script=answer.script)
+    cleaned: _T = _everywhere(report, scrub)
+    return cleaned
 
 
 def _places(options: Options) -> dict[str, str]:
@@ -72,5 +72,7 @@ def _everywhere(thing: Any, change: Callable[[str], str]) -> Any:
     if isinstance(thing, Mapping):
         return {name: _everywhere(one, change) for name, one in thing.items()}
     if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
-        return dataclasses.replace(thing, **_everywhere(vars(thing), change))
+        return dataclasses.replace(
+            thing, **_everywhere({name: one for name, one in vars(thing).items() if name != "script"}, change)
+        )
     return thing
