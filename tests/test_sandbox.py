@@ -1,9 +1,13 @@
 """What a confined repro cannot do. Each script passes only if it was held, or tells what it got."""
 
+import ctypes
+import errno
 import json
 import os
 import shutil
 import socket
+import struct
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -226,3 +230,26 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     assert pool.map(abs, [-1]) == [1]
 """
     assert check(confined, code, "--setup", "echo > /dev/stdout")["output"] == "spoken\n"
+
+
+def test_with_no_sandbox_a_strangers_repro_is_refused_and_ones_own_runs_with_a_note(desk):
+    def without_landlock():
+        # A seccomp filter that fails landlock_create_ruleset, as an older kernel would.
+        steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (6, 0, 0, 0x50000 | errno.ENOSYS), (6, 0, 0, 0x7FFF0000)]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+        prctl(38, word(1), word(0), word(0), word(0))
+        prctl(22, word(2), (word * 2)(len(steps), ctypes.addressof(code)))
+
+    desk.releases("")
+    (desk.bin / "bwrap").symlink_to("/bin/false")
+    command = desk.command(
+        "check", desk.script("import lib"), "--at", "1.0", "--steady", "--sandbox", "auto", *desk.flags
+    )
+    refused, run = (
+        subprocess.run([*command, *more], preexec_fn=without_landlock, capture_output=True, text=True, check=False)
+        for more in (["--untrusted"], [])
+    )
+    assert (refused.returncode, run.returncode) == (3, 0)
+    assert "No sandbox can be used" in refused.stderr
+    assert "ran with your rights" in run.stdout
