@@ -26,6 +26,7 @@ from bisectbot.words import shorten
 
 DEFAULT_MAX_RUNS = 400
 _FAILURES_TO_LEARN = 10
+_FACES_TRIED = 5
 
 
 @dataclass
@@ -167,6 +168,9 @@ class BuildBench:
             and len(self.trials[self.bad].runs) < 3 * _FAILURES_TO_LEARN
         ):
             self.run_once(self.bad)
+        # And a build that showed only an unknown face may yet show a known one.
+        while self.bug.erratic and (tally := self.tallies()[candidate]).runs == tally.others < _FACES_TRIED:
+            self.run_once(candidate)
 
     def tallies(self) -> dict[int, Tally]:
         outcomes: dict[int, list[Outcome]] = {}

@@ -155,11 +155,13 @@ class _Watch:
         output = self._process.stdout.fileno()
         next_look = time.monotonic() + _POLL_SECONDS
         while True:
-            if select.select([output], [], [], _POLL_SECONDS / 4)[0]:
+            # Asked first, or what it wrote just before it ended would be lost.
+            ended = self._process.poll() is not None
+            if select.select([output], [], [], 0 if ended else _POLL_SECONDS / 4)[0]:
                 if not (chunk := os.read(output, 1 << 20)):
                     return None
                 sink(chunk)
-            elif self._process.poll() is not None:
+            elif ended:
                 return None
             if self._stop and self._stop.is_set():
                 raise Abandoned
