@@ -5,6 +5,7 @@ import shutil
 import time
 import tracemalloc
 import zipfile
+from datetime import date, timedelta
 from pathlib import Path
 
 import pytest
@@ -211,3 +212,16 @@ def test_the_loopback_index_throttles_and_counts(index):
     assert requests.get(f"{index.url}/simple/{dist.filename}", timeout=60).content == dist.content
     assert time.monotonic() - started >= 0.1  # A floor, which no busy machine can break.
     assert index.bytes_sent == len(dist.content)
+
+
+def test_a_long_list_is_skimmed_but_shows_the_night_on_which_requirements_change(desk, index):
+    index.details = True
+    days = [date(2024, 1, 1) + timedelta(number) for number in range(420)]
+    for number, day in enumerate(days):
+        needs = ["torch<2" if number < 205 else "torch"]
+        index.add("/simple", module("lib", f"{day:%Y.%-m.%-d}", requires=needs, uploaded=f"{day}T12:00:00Z"))
+    index.add("/simple", *(module("torch", one, uploaded="2023-01-01T00:00:00Z") for one in ("1.0", "2.0")))
+    given = {"package": "lib", "good": "2024.1.1", "pypi_only": True, **index.options}
+    listing = list_builds(None, given, lambda _: None)
+    assert [build.packages["torch"] for build in listing.builds] == ["1.0"] * 205 + ["2.0"] * 215
+    assert len(index.requests) < 100

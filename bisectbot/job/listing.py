@@ -14,6 +14,8 @@ from bisectbot.timeline.once import in_parallel
 from bisectbot.timeline.pairing import Pairer
 from bisectbot.words import count
 
+_READ_IN_FULL, _STRIDE = 400, 10
+
 
 @dataclass(frozen=True)
 class Listed:
@@ -46,6 +48,13 @@ def list_builds(repro: str | None, given: Mapping[str, object], listener: Listen
         if unlisted := sum(plan.candidates[index].unlisted_day for index in range(line[0], line[-1])):
             plan.note(
                 f"No nightly is listed for {count(unlisted, 'day')} of this range. `run` looks for those it needs."
+            )
+        nightlies = [build for index in line if (build := plan.builds[index]).nightly]
+        if len(nightlies) > _READ_IN_FULL:
+            pairer.metadata.skim(list(map(pairer.likeliest_file, nightlies)), _STRIDE)
+            plan.note(
+                f"In so long a list, requirements are read from every {_STRIDE}th nightly and wherever those differ. "
+                "`run` reads each build's own."
             )
         builds = in_parallel(lambda index: _listed(plan.builds[index], pairer), line)
         return Listing(plan.stack.lead, tuple(builds), tuple(plan.notes))

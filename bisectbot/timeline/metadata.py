@@ -4,6 +4,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import urldefrag
@@ -39,6 +40,15 @@ class Metadata:
 
     def requires(self, wheel: Wheel, python: Python) -> Sequence[Requirement]:
         return self._parsed((self._fact(wheel, "requires"), python))
+
+    def skim(self, wheels: Sequence[Wheel], stride: int) -> None:
+        """Read every so many of a run of nightlies, and take those between two that agree to agree too."""
+        asked = [(wheel, ("requires",)) for wheel in wheels]
+        stops = sorted({*range(0, len(asked), stride), len(asked) - 1})
+        read = zip(stops, self._answers.each(asked[stop] for stop in stops), strict=True)
+        for (start, declared), (end, later) in pairwise(read):
+            for question in asked[start + 1 : end] if declared == later else ():
+                self._answers.assume(question, declared)
 
     def range_for(self, name: str, wheel: Wheel, python: Python) -> SpecifierSet | None:
         """The versions of `name` that `wheel` accepts; None if it does not ask for it."""

@@ -27,6 +27,9 @@ class Once(Generic[_K, _V]):
                 self._answers[key] = self._compute(key)
             return self._answers[key]
 
+    def assume(self, key: _K, answer: _V) -> None:
+        self._answers.setdefault(key, answer)
+
     def each(self, keys: Iterable[_K]) -> list[_V]:
         """The answers in order. Those not known yet are worked out side by side."""
         keys = list(keys)

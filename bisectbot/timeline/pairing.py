@@ -76,8 +76,11 @@ class Pairer:
 
     def spelling(self, build: Build) -> str:
         """The build's version as the index spells it, in the variant that would be run."""
+        return str(self.likeliest_file(build).version)
+
+    def likeliest_file(self, build: Build) -> Wheel:
         files = (file for python in self.pythons for file in self._files(build.wheels, python))
-        return str(next(files, build.wheels[0]).version)
+        return next(files, build.wheels[0])
 
     def _why_no_wheel(self, build: Build) -> str:
         if any(wheel.fits(python) for wheel in build.wheels for python in self.pythons):
