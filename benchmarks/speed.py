@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -77,10 +78,15 @@ def real(folder: Path, name: str, package: str, held: list[str], answer: str, de
     for label, one in contenders.items():
         speed = f"{one.seconds:.1f} s: {new / one.seconds:.2f}x and {reused / one.seconds:.2f}x"
         yield f"{package}: {label}", f"{speed}, {len(one.result['runs'])} runs, {one.peak_mb:.0f} MB"
-    alone = ours("--steady", "--jobs", "1", compiled=True)
-    runs = alone.result["runs"]
-    own = (alone.seconds - sum(run["seconds"] for run in runs)) / len(runs)
-    yield f"{package}: own cost per probe, start-up included", f"{own:.2f} s"
+    moments: dict[str, list[float]] = defaultdict(list)
+    started = time.monotonic()
+    options = {"python": sys.executable, "cache_dir": cache, "cache_limit": "60GB", "sandbox": "auto", "jobs": 1}
+    runs = bisectbot.bisect(
+        script, steady=True, fresh=True, progress=lambda one: moments[one.step].append(time.monotonic()), **options
+    ).runs
+    first, last = moments["run"][0], moments["outcome"][len(runs) - 1]
+    own = (last - first - sum(run.seconds for run in runs)) / len(runs)
+    yield f"{package}: until the first run; own cost of each probe", f"{first - started:.1f} s; {own:.2f} s"
 
 
 def tensordict(folder: Path) -> Iterator[Row]:
