@@ -53,25 +53,29 @@ def bot(*arguments: object) -> Timing:
         return Timing(time.monotonic() - started, json.loads(Path(out.name).read_text()), peak / 1024)
 
 
-def real(folder: Path, name: str, package: str, held: list[str], answer: str, default_too: bool) -> Iterator[Row]:
+def real(
+    folder: Path, name: str, package: str, held: list[str], answer: str, default_too: bool, repeats: int
+) -> Iterator[Row]:
     cache, script = folder / "bisectbot", REPROS / name
     flags = [script, "--python", sys.executable, "--cache-dir", cache, "--cache-limit", "60GB"]
 
     def ours(*more: str, compiled: bool = False) -> Timing:
-        if not compiled:
-            shutil.rmtree(cache / "bytecode", ignore_errors=True)
-        timing = bot("run", *flags, *more)
-        assert timing.result["suspects"] == [answer], timing.result["summary"]
-        return timing
+        timings = []
+        for _ in range(repeats):
+            if not compiled:
+                shutil.rmtree(cache / "bytecode", ignore_errors=True)
+            timings.append(timing := bot("run", *flags, *more))
+            assert timing.result["suspects"] == [answer], timing.result["summary"]
+        return sorted(timings, key=lambda one: one.seconds)[repeats // 2]
 
     def theirs(reuse: bool) -> float:
         seconds, found = by_hand(script, package, versions, held, folder / "uv", reuse)
         assert found == answer
         return seconds
 
-    versions = [mark["version"] for mark in ours("--steady").result["timeline"]]
+    versions = [mark["version"] for mark in bot("run", *flags, "--steady").result["timeline"]]
     theirs(reuse=True)
-    new, reused = theirs(reuse=False), theirs(reuse=True)
+    new, reused = (statistics.median(theirs(reuse) for _ in range(repeats)) for reuse in (False, True))
     yield f"{package}: a new venv for each step; one reused venv", f"{new:.1f} s; {reused:.1f} s"
     contenders = {"--steady": ours("--steady"), "--steady, bytecode cached": ours("--steady", compiled=True)}
     contenders |= {"default confidence": ours()} if default_too else {}
@@ -91,11 +95,11 @@ def real(folder: Path, name: str, package: str, held: list[str], answer: str, de
 
 def tensordict(folder: Path) -> Iterator[Row]:
     held = ["torch==2.8.0", "numpy==1.26.4"]
-    return real(folder, "tensordict_to_dict_of_stacked_labels.py", "tensordict-nightly", held, "2025.2.21", True)
+    return real(folder, "tensordict_to_dict_of_stacked_labels.py", "tensordict-nightly", held, "2025.2.21", True, 1)
 
 
 def torch(folder: Path) -> Iterator[Row]:
-    return real(folder, "torch_load_weights_only.py", "torch", ["numpy==1.26.4"], "2.6.0", False)
+    return real(folder, "torch_load_weights_only.py", "torch", ["numpy==1.26.4"], "2.6.0", False, 3)
 
 
 def loopback(work: Path, seconds: float, padding: int) -> tuple[Index, Path, list[str]]:

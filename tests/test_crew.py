@@ -17,8 +17,9 @@ H100 = "NVIDIA H100, 580.65.06, 9.0"
 class Helpers:
     """A crew that only counts."""
 
-    def __init__(self, history, width=1, ready=(), twins=()):
+    def __init__(self, history, width=1, ready=(), twins=(), eager=False):
         self.width = self.hands = width
+        self.eager = eager
         self.history, self.ready, self.same = history, ready, twins
         self.saved, self.foreseen = 0, []
 
@@ -30,6 +31,9 @@ class Helpers:
 
     def readiest(self, candidates):
         return next((one for one in candidates if one in self.ready), None)
+
+    def worth_a_try(self, candidates):
+        return [one for one in candidates if one in self.ready][:1] if self.eager else []
 
     def twins(self, candidates):
         return [one for one in candidates[1:] if one in self.same]
@@ -57,10 +61,12 @@ def test_rounds_fall_to_the_logarithm_in_base_jobs_plus_one(width):
 )
 def test_no_hint_however_wrong_changes_the_answer(builds, data, ready, twins, steady):
     culprit = data.draw(st.integers(1, builds))
-    crew = Helpers(history := story(builds, culprit), data.draw(st.integers(1, 3)), ready, twins)
+    crew = Helpers(
+        history := story(builds, culprit), data.draw(st.integers(1, 3)), ready, twins, data.draw(st.booleans())
+    )
     assert crew.search(steady).ends == (culprit - 1, culprit)
     assert {culprit - 1, culprit} <= history.seen.keys()
-    if crew.width == 1 and not twins:
+    if crew.width == 1 and not twins and not crew.eager:
         assert len(history.seen) <= math.ceil(math.log2(builds)) + 2
 
 

@@ -22,6 +22,7 @@ from bisectbot.venvs.resolve import outline
 _MOST_COMPARED = 66
 _MOST_LOOKED_UP = 9
 _PARTING_SECONDS = 5
+_SLOW_SECONDS = 1.5
 
 
 @dataclass
@@ -128,6 +129,14 @@ class BuildCrew:
         if earlier := [names[version] for version in lab.log.versions if version in names]:
             return earlier[0]
         return next((one for one in candidates[:_MOST_LOOKED_UP] if self._on_disk(one)), None)
+
+    def worth_a_try(self, candidates: Sequence[int]) -> Sequence[int]:
+        """It costs no download and an idle core or GPU. For a quick repro, it would not even repay its venv."""
+        bench = self.bench
+        times = [run.seconds for _, run in bench.order if run]
+        if self.hands < 2 or not times or min(times) < _SLOW_SECONDS or bench.runs_left() <= self.hands:
+            return []
+        return [one for one in candidates if self._on_disk(one)][: self.hands - 1]
 
     def _on_disk(self, candidate: int) -> bool:
         pairing = self._pairing(candidate)

@@ -134,8 +134,19 @@ def _kill_descendants(groups: "list[int]") -> None:
         doomed = _children()
 
 
+def _stay_humble() -> None:
+    """The scheduler shares the cores among sessions first, so in a new one, niceness alone does nothing."""
+    try:
+        if os.nice(0) > 0:
+            with open("/proc/self/autogroup", "w") as group:
+                group.write(str(os.nice(0)))
+    except OSError:
+        pass
+
+
 def _supervise(orders: "dict[str, Any]", status_fd: int) -> None:
     _prctl(_SET_SUBREAPER, 1)
+    _stay_humble()
     if orders["bonds"] and orders["bonds"]["ruleset"] is None:
         _prctl(_SET_DUMPABLE, 0)  # It shares the sandbox with the repro, which must not reach its descriptors.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -123,7 +123,9 @@ class Hunt:
             if self.crew and step.among and len(places) == 1:
                 (place,) = places
                 futures = [[*tallies[:place], one, *tallies[place + 1 :]] for one in (Tally(passes=1), Tally(fails=1))]
-                self.crew.foresee([line[place], *likely_after(self.crew, line, futures, partial(self._advise, line))])
+                following = likely_after(self.crew, line, futures, partial(self._advise, line))
+                self.crew.foresee([line[place], *following])
+                places += map(line.index, self.crew.worth_a_try(following))
             elif self.crew:
                 self.crew.foresee([line[places[0]]])
             self.run_all([line[place] for place in places])

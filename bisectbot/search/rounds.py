@@ -27,6 +27,9 @@ class Crew(Protocol):
     def readiest(self, candidates: Sequence[int]) -> int | None:
         """One that costs no download, the first if several do."""
 
+    def worth_a_try(self, candidates: Sequence[int]) -> Sequence[int]:
+        """Those to run beside the next probe, on the chance that they are the ones to follow it."""
+
     def twins(self, candidates: Sequence[int]) -> Collection[int]:
         """Those with the same content as the one before."""
 
