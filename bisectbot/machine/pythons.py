@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,9 @@ from uv import find_uv_bin
 from bisectbot.errors import InputError, MachineError
 from bisectbot.machine import survey
 from bisectbot.options import PYTHON_VERSION
+
+# Python 3.11 fills this table in on first use, and a second thread can see it half full.
+sysconfig.get_config_vars()
 
 # Best first: the middle of what torch has supported.
 _MINORS = (12, 11, 13, 10, 14, 9, 15, 8)
