@@ -10,6 +10,7 @@ from bisectbot.errors import InputError
 from bisectbot.github.arguments import DASHES, Word, checked, is_switch, option_named, spelled, split_words
 from bisectbot.github.spoken import spoken_lines
 from bisectbot.options import SPECS
+from bisectbot.options.table import BUG_KINDS
 from bisectbot.words import quote
 
 Verb = Literal["run", "check", "help", "watch", "unwatch"]
@@ -48,7 +49,6 @@ If `--bad` is older than `--good`, the search is for the fix.
 """
 
 _VERBS: Mapping[str, Verb] = {"run": "run", "check": "check", "help": "help", "watch": "watch", "unwatch": "unwatch"}
-_BUG_KINDS = ("fail_on", "any_failure", "metric")
 _LONGEST = 2000
 _INVISIBLE = dict.fromkeys((0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
 _START = re.compile(r"[ \t\u00a0]*+/bisect(?:[:.!,]?(?=\s|$))", re.IGNORECASE)
@@ -156,7 +156,7 @@ def _options(given: Mapping[str, list[str]]) -> dict[str, object]:
         if not SPECS[name].repeats and len({*texts}) > 1:
             raise InputError(f"{spelled(name)} is given twice, with different values.")
         options[name] = tuple(checked(name, text) for text in texts) if SPECS[name].repeats else checked(name, texts[0])
-    if len(kinds := [name for name in _BUG_KINDS if options.get(name)]) > 1:
+    if len(kinds := [name for name in BUG_KINDS if options.get(name)]) > 1:
         raise InputError(f"{spelled(kinds[0])} and {spelled(kinds[1])} both define the bug: give one.")
     return options
 

@@ -8,10 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from bisectbot.errors import InputError
-from bisectbot.options.table import SPECS, Options, dashed, variable
+from bisectbot.options.table import BUG_KINDS, SPECS, Options, dashed, variable
 from bisectbot.options.values import PYTHON_VERSION
-
-_BUG_KINDS = ("fail_on", "any_failure", "metric")
 
 
 def gather(given: Mapping[str, object], header: Mapping[str, object]) -> Options:
@@ -19,11 +17,11 @@ def gather(given: Mapping[str, object], header: Mapping[str, object]) -> Options
     values: dict[str, Any] = {}
     layers: list[dict[str, Any]] = [from_header(header), _from_environment(), _from_caller(given)]
     for layer in layers:
-        kinds = [name for name in _BUG_KINDS if layer.get(name)]
+        kinds = [name for name in BUG_KINDS if layer.get(name)]
         if len(kinds) > 1:
             raise InputError(f"--{dashed(kinds[0])} and --{dashed(kinds[1])} both define the bug: give one.")
         if kinds:
-            values = {name: value for name, value in values.items() if name not in _BUG_KINDS}
+            values = {name: value for name, value in values.items() if name not in BUG_KINDS}
         values |= layer
     options = Options(**values)
     options = replace(options, env=tuple(dict(pair for layer in layers for pair in layer.get("env", ())).items()))

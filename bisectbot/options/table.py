@@ -101,6 +101,8 @@ class Options:
 
 
 SPECS: Mapping[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
+BUG_KINDS = ("fail_on", "any_failure", "metric")
+"""Each defines the bug, so only one may be given."""
 
 
 def dashed(name: str) -> str:

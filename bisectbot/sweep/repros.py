@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisectbot.errors import InputError
+from bisectbot.options.table import BUG_KINDS
 from bisectbot.options.values import as_issue, as_seconds
 from bisectbot.repro.header import read_header
 from bisectbot.repro.imports import imports_of
@@ -25,7 +26,6 @@ _MODULE_RUN = re.compile(r"-m +([\w.]+)")
 # The operator gave these for scripts of their own. They may lead to private files or hold secrets.
 _NOT_FOR_STRANGERS = ("data", "env", "setup", "dir", "allow_network")
 _LONGEST_WATCHED_RUN = 1800.0
-_BUG_KINDS = ("fail_on", "any_failure", "metric")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def watched_repros(watches: Sequence[Watch], given: Mapping[str, object], scratc
         path = scratch / str(number) / "repro.py"
         path.parent.mkdir()
         path.write_bytes((watch.script or "").encode(errors="replace"))
-        dropped = (*_NOT_FOR_STRANGERS, *(_BUG_KINDS if any(map(watch.options.get, _BUG_KINDS)) else ()))
+        dropped = (*_NOT_FOR_STRANGERS, *(BUG_KINDS if any(map(watch.options.get, BUG_KINDS)) else ()))
         options = {name: value for name, value in given.items() if name not in dropped}
         header = _read(path).options
         if "timeout" in header and not given.get("timeout"):

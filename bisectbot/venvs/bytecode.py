@@ -15,7 +15,7 @@ from bisectbot.cache.budget import Budget
 from bisectbot.cache.holds import make_public
 from bisectbot.cache.inventory import BYTECODE
 from bisectbot.errors import MachineError
-from bisectbot.machine.process import Abandoned, run_tree
+from bisectbot.machine.process import Abandoned, bare_environment, run_tree
 from bisectbot.venvs import compiler, marks
 from bisectbot.venvs.crew import Crew
 from bisectbot.venvs.marks import Mark
@@ -31,7 +31,7 @@ class Bytecode:
     def __init__(self, root: Path, work: Path, interpreter: Path, crew: Crew, budget: Budget) -> None:
         self._work, self._crew, self._budget = work, crew, budget
         self._command = [str(interpreter), "-I", "-S", compiler.__file__]
-        self._env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+        self._env = bare_environment()
         answer = subprocess.run(self._command, env=self._env, capture_output=True, text=True, check=False).stdout
         if not (match := re.fullmatch(r"([\w-]+) ([0-9a-f]+)\n", answer)):
             raise MachineError(f"{interpreter} does not start.")
