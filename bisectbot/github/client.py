@@ -14,6 +14,7 @@ import tenacity
 from github import Auth, Consts, Github, GithubException
 
 from bisectbot.errors import InputError, MachineError
+from bisectbot.machine.certificates import trusted_certificates
 from bisectbot.options.values import as_seconds, as_url
 from bisectbot.words import quote
 
@@ -54,6 +55,7 @@ class Client:
         self.github = Github(
             auth=Auth.Token(token),
             base_url=api,
+            verify=trusted_certificates(),
             retry=None,
             lazy=True,
             per_page=100,

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from bisectbot.sandbox.system import CERTIFICATES
+from bisectbot.machine import certificates
 
 # Each defaults to a place under the run's own home or temporary folder once it is unset.
 _CACHES = (
@@ -25,7 +25,7 @@ _PYTHON = re.compile(
 )
 _TELLING = re.compile(r"(PY)?TORCH|PYTHON|CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|TRITON|TRT|TENSORRT|OMP_|MKL_|ATEN_|LD_")
 _HARMLESS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ|CC|CXX|CPATH|LIBRARY_PATH")
-_FOR_THE_NETWORK = re.compile(rf"(?i:(https?|all|no)_proxy)|HF_ENDPOINT|HF_HUB_\w+|{'|'.join(CERTIFICATES)}")
+_FOR_THE_NETWORK = re.compile(rf"(?i:(https?|all|no)_proxy)|HF_ENDPOINT|HF_HUB_\w+|{'|'.join(certificates.VARIABLES)}")
 _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|COOKIE|SESSION", re.IGNORECASE)
 _OUT_OF_SIGHT = ("TORCH_HOME", "HF_HUB_CACHE")
 

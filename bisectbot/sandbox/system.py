@@ -10,6 +10,8 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from bisectbot.machine import certificates
+
 _TOP = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
 _PREFIX = (*_TOP, "libexec", "include", "share", "local")
 _PYTHON = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
@@ -19,13 +21,12 @@ _ETC = (
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust"),
 )
 _SEARCH_PATHS = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH")
-CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 def system_paths(network: bool) -> list[Path]:
     paths = [Path("/", name) for name in _TOP] + [Path("/usr", name) for name in _PREFIX]
     paths += [Path("/etc", name) for name in (*_ETC, *(["resolv.conf"] if network else []))]
-    named = [os.environ.get(name, "") for name in (*_SEARCH_PATHS, *(CERTIFICATES if network else ()))]
+    named = [os.environ.get(name, "") for name in (*_SEARCH_PATHS, *(certificates.VARIABLES if network else ()))]
     for listing in Path("/etc/ld.so.conf.d").glob("*.conf"):
         with contextlib.suppress(OSError, ValueError):
             named += listing.read_text().split()

@@ -16,10 +16,12 @@ from requests.utils import requote_uri
 from urllib3.exceptions import HTTPError
 
 from bisectbot.errors import MachineError
+from bisectbot.machine.certificates import trusted_certificates
 from bisectbot.words import plain
 
 _T = TypeVar("_T")
 _ABSENT = (403, 404, 410)  # PyTorch's index answers 403 for what it lacks.
+_RANGE_REFUSED = (400, 416, 501)
 _ATTEMPTS = 4
 _BLOCK = 1 << 16
 _R2_HOST, _MAIN_HOST = "://download-r2.pytorch.org/", "://download.pytorch.org/"
@@ -87,7 +89,7 @@ def _client(origin: str) -> tuple[requests.Session, requests.PreparedRequest, di
     session.headers["User-Agent"] = f"bisectbot/{version('bisectbot')}"
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(pool_maxsize=_CONNECTIONS))
-    settings = dict(session.merge_environment_settings(origin, {}, True, None, None))
+    settings = dict(session.merge_environment_settings(origin, {}, True, trusted_certificates(), None))
     return session, session.prepare_request(requests.Request("GET", f"{origin}/")), settings
 
 
@@ -98,9 +100,10 @@ def _get(url: str, read: Callable[[requests.Response], _T], headers: dict[str, s
     request.url = f"{to_root.url}{requote_uri(''.join(parts[3:]))}"
     request.headers.update(headers or {})
     with session.send(request, timeout=(10, 60), **settings) as response:
-        if response.status_code in (304, *_ABSENT):
+        absent = (*_ABSENT, *_RANGE_REFUSED) if request.headers.get("Range", "").startswith("bytes=-") else _ABSENT
+        if response.status_code in (304, *absent):
             body(response, _BLOCK)  # Otherwise the connection is closed.
-        if response.status_code in _ABSENT:
+        if response.status_code in absent:
             return None
         response.raise_for_status()
         return read(response)
@@ -139,7 +142,11 @@ class RemoteFile(io.RawIOBase):
     def __init__(self, url: str) -> None:
         self._url = url
         self._position = 0
-        self._start, self._block, self._size = self._range(f"-{_BLOCK}", _BLOCK)
+        try:
+            self._start, self._block, self._size = self._range(f"-{_BLOCK}", _BLOCK)
+        except FileNotFoundError:  # Some servers refuse a range that counts from the end. Nexus answers 404.
+            size = self._range("0-0", 1)[2]
+            self._start, self._block, self._size = self._range(f"{max(size - _BLOCK, 0)}-{size - 1}", _BLOCK)
 
     def seekable(self) -> bool:
         return True

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,11 +63,12 @@ class Pages:
             entry = kept if kept and response.status_code == 304 else _entry(response, kept)
             if entry != kept and not any(_MAY_HOLD_A_SECRET.search(link[1]) for link in entry["links"]):
                 self._shelf.put(key, entry)
-            # A reply's URL has lost its credentials, which relative links need.
-            base = page.url if urlsplit(page.url).username and not response.history else response.url
+            base, with_credentials = plain(response.url), _credentials_of(page.url)
             files = (
-                parse_file(page.project, filename, _absolute(base, href), page.source, page.variant, *facts)
-                for filename, href, *facts in entry["links"]
+                parse_file(
+                    page.project, name, with_credentials(_absolute(base, href)), page.source, page.variant, *facts
+                )
+                for name, href, *facts in entry["links"]
             )
             return [file for file in files if file]
 
@@ -99,6 +100,13 @@ def _conditions(response: requests.Response) -> dict[str, str]:
     except (KeyError, ValueError, TypeError):
         return {}
     return {"If-Modified-Since": headers["Last-Modified"]} if settled else {}
+
+
+def _credentials_of(page_url: str) -> Callable[[str], str]:
+    """A function that adds the page's credentials to links on the same scheme, host and port, and to no others."""
+    page = urlsplit(page_url)
+    signed_in, anonymous = (f"{page.scheme}://{host}/" for host in (page.netloc, page.netloc.rpartition("@")[2]))
+    return lambda url: signed_in + url[len(anonymous) :] if url.lower().startswith(anonymous.lower()) else url
 
 
 def _absolute(base: str, href: str) -> str:
