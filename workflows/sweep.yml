@@ -4,7 +4,7 @@ name: sweep
 
 on:
   schedule:
-    - cron: "43 15 * * *" # After the day's nightlies are out, and off the hour, when schedules get dropped.
+    - cron: "43 17 * * *" # torch has come out as late as 16:29 UTC. Schedules on the hour get dropped.
   workflow_dispatch:
 
 permissions: {}
@@ -43,13 +43,17 @@ jobs:
         run: |
           mkdir -p repros
           exec bisectbot sweep repros --state "$RUNNER_TEMP/state" --no-push --max-time 14400
+      # In a job's container the runner translates only the first line of `path`, so there must be one folder.
+      - name: Collect this shard's records
+        if: always()
+        run: |
+          mkdir -p "$RUNNER_TEMP/shard" "$RUNNER_TEMP/state/nights" "$RUNNER_TEMP/state/wheels"
+          cp -r "$RUNNER_TEMP/state/nights" "$RUNNER_TEMP/state/wheels" "$RUNNER_TEMP/shard"
       - if: always()
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: shard-${{ matrix.shard }}
-          path: |
-            ${{ runner.temp }}/state/nights
-            ${{ runner.temp }}/state/wheels
+          path: ${{ runner.temp }}/shard
           overwrite: true
           retention-days: 7
 

@@ -100,7 +100,7 @@ def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
 @click.command()
 @flags((*SOURCES, "sandbox"))
 def doctor(**given: Any) -> int:
-    """Check the GPU, the driver, Pythons, the sandbox, indexes and disk."""
+    """Check the GPU, the driver, Pythons, the compiler, the sandbox, indexes and disk."""
     from bisectbot.job.doctor import examine
 
     symptoms = examine(given)

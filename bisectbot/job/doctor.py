@@ -1,5 +1,6 @@
 """`bisectbot doctor`: can this machine bisect?"""
 
+import os
 import platform
 import shutil
 import subprocess
@@ -14,14 +15,14 @@ from uv import find_uv_bin
 
 from bisectbot.errors import MachineError, machine_faults
 from bisectbot.machine.gpu import visible_gpus
-from bisectbot.machine.pythons import available_pythons, inherit_from
+from bisectbot.machine.pythons import Python, available_pythons, inherit_from
 from bisectbot.machine.workspace import cache_root
 from bisectbot.options import Options, gather
 from bisectbot.sandbox.choice import choose_sandbox
 from bisectbot.timeline import cuda, http
 from bisectbot.timeline.catalog import Catalog, in_parallel
 from bisectbot.timeline.stacks import load_stacks
-from bisectbot.words import plain
+from bisectbot.words import listing, plain
 
 State = Literal["ok", "warning", "failed"]
 _ONE_TORCH_GB = 6
@@ -42,6 +43,7 @@ def examine(given: Mapping[str, object]) -> list[Symptom]:
         "git": lambda: ("ok", "found") if shutil.which("git") else ("warning", "not found; --commits needs it"),
         "GPU": _gpu,
         "Pythons": partial(_pythons, options),
+        "compiler": partial(_compiler, options),
         "stacks": lambda: ("ok", ", ".join(load_stacks(options.envs))),
         "sandbox": partial(_sandbox, options),
         "disk": partial(_disk, options),
@@ -82,6 +84,22 @@ def _pythons(options: Options) -> tuple[State, str]:
     pythons = sorted(available_pythons(options.offline), key=lambda python: python.version)
     more = "; uv may fetch others" if any(python.path is None for python in pythons) else ""
     return "ok", ", ".join(str(python) for python in pythons if python.path) + more
+
+
+def _compiler(options: Options) -> tuple[State, str]:
+    """Triton compiles C, and Inductor C++, against the headers of the Python that runs the repro."""
+    pythons = [inherit_from(options.inherit).python] if options.inherit else available_pythons(offline=True)
+    compilers = [os.environ.get("CC") or "gcc", os.environ.get("CXX") or "g++"]
+    lacking = [name for name in compilers if not shutil.which(name.split()[0])]
+    lacking += [f"Python.h for {python}" for python in pythons if not _has_headers(python)]
+    if lacking:
+        return "warning", f"no {listing(lacking)}; torch.compile and Triton need them (Debian: g++, python3-dev)"
+    return "ok", f"{listing(compilers)}, and Python's headers"
+
+
+def _has_headers(python: Python) -> bool:
+    code = "import os, sys, sysconfig; sys.exit(not os.path.exists(sysconfig.get_path('include') + '/Python.h'))"
+    return subprocess.run([python.request, "-I", "-c", code], capture_output=True, check=False).returncode == 0
 
 
 def _sandbox(options: Options) -> tuple[State, str]:

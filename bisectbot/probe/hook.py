@@ -90,6 +90,18 @@ class _WheelsFirst:
         return spec if spec and spec.origin else None
 
 
+def _name_the_user() -> None:
+    """torch_tensorrt looks its user up on import. A sandbox's spare user, or a container's, is not in /etc/passwd."""
+    import pwd
+
+    look_up, uid = pwd.getpwuid, os.getuid()
+    try:
+        look_up(uid)
+    except KeyError:
+        entry = pwd.struct_passwd(("repro", "x", uid, os.getgid(), "", os.environ.get("HOME", "/tmp"), "/bin/sh"))
+        pwd.getpwuid = lambda asked: entry if asked == uid else look_up(asked)
+
+
 def install() -> None:
     show, leave = sys.excepthook, sys.exit
     if leave.__module__ == __name__:  # A .pth file is read twice where lib64 is a link to lib.
@@ -110,6 +122,7 @@ def install() -> None:
 
     # Just ahead of the finder that reads the path, so that other import hooks keep their turn.
     sys.meta_path.insert(sys.meta_path.index(_PATH_FINDER), _WheelsFirst)  # type: ignore[arg-type]
+    _name_the_user()
     atexit.register(_note_imports)
     sys.excepthook = excepthook
     sys.exit = exit  # type: ignore[assignment]

@@ -38,7 +38,8 @@ def landlock_cage(policy: Policy, user: int | None) -> Iterator[Cage]:
     version = _call(_CREATE_RULESET, None, 0, 1)
     # Another user's files are safe from truncation anyway.
     if version < (needed := 3 if user is None else 2):
-        raise MachineError(f"this kernel's Landlock is version {version}, and {needed} is needed")
+        remedy = ", unless bisectbot runs as root (`--user root` for a container)" if version == 2 else ""
+        raise MachineError(f"this kernel's Landlock is version {version}, and {needed} is needed{remedy}")
     known = (1 << max(bits for since, bits in _RIGHTS.items() if since <= version)) - 1
     handled = struct.pack("QQQ", known, 0, _ABSTRACT_SOCKETS_AND_SIGNALS if version >= _SCOPED_SINCE else 0)
     ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)
