@@ -28,6 +28,10 @@ class Untestable(Exception):
     """One build cannot be paired or installed. The search steps around it."""
 
 
+class UnsupportedCuda(Untestable):
+    """The build's CUDA variants are all ones that this GPU or its driver cannot run."""
+
+
 @contextmanager
 def machine_faults() -> Iterator[None]:
     """Report a full disk, a read-only folder and the like as the machine's failure."""

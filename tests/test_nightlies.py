@@ -39,6 +39,7 @@ def test_from_a_release_to_the_newest_nightly(desk, world):
         "torch-tensorrt": culprit,
         "torch": "2.10.0.dev20251018+cu130",
         "pytorch-triton": "3.4.0+git10abcd",
+        "tensorrt": "10.13.3.9",
         "tensorrt-cu13": "10.13.3.9",
         "tensorrt-cu13-bindings": "10.13.3.9",
         "tensorrt-cu13-libs": "10.13.3.9",
@@ -66,7 +67,7 @@ def test_a_tensorrt_bump_is_blamed_on_tensorrt_and_the_printed_commands_recreate
     assert result.after.version == nightly("2025-09-19", "cu128")
     assert result.blame == ("tensorrt-cu12",)
     assert result.after.packages["torch"] == "2.9.0.dev20250909+cu128"  # The range lags.
-    assert not {"tensorrt", "tensorrt-cu13"} & result.after.packages.keys()
+    assert "tensorrt" in result.after.packages and "tensorrt-cu13" not in result.after.packages
 
     (desk.bin / "uv").symlink_to(find_uv_bin())
     for folder, side, status in (("before", result.before, 0), ("after", result.after, 1)):
@@ -176,7 +177,7 @@ def test_an_old_driver_gets_only_variants_that_it_runs(desk, world):
     desk.gpu("NVIDIA A10G, 535.104.05, 8.6")
     listed = builds(desk, world, "--package", "torch-tensorrt", "--good", "2025-10-10", "--bad", "2025-10-11")
     assert listed[nightly("2025-10-10", "cu128")]["skip"] is None
-    assert "driver cannot run" in listed[nightly("2025-10-11", "cu130")]["skip"]
+    assert "needs driver 580 or later, and this machine has 535.104.05" in listed[nightly("2025-10-11", "cu130")]["skip"]
 
 
 def test_a_missing_torch_nightly_is_never_replaced_by_a_release(desk, world):

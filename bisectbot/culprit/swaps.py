@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from urllib.parse import urlsplit
 
 from bisectbot.timeline.stacks import TORCH, Stacks
-from bisectbot.timeline.tensorrt import TENSORRT
+from bisectbot.timeline.tensorrt import family_of
 from bisectbot.venvs.lock import Lock
 
 
@@ -33,7 +33,8 @@ class Blame:
 def units(earlier: Lock, later: Lock, lead: str, stacks: Stacks) -> list[Unit]:
     """What differs, in the order of swapping."""
     names = {name for name in (*earlier.pins, *later.pins) if _edition(earlier, name) != _edition(later, name)}
-    tensorrt = sorted(filter(TENSORRT.fullmatch, names), key=lambda name: (name not in later.pins, len(name)))
+    tensorrt = [name for name in names if family_of(name, stacks)]
+    tensorrt.sort(key=lambda name: (name not in later.pins, "-cu" not in name, len(name)))
     heads = dict.fromkeys([TORCH, lead, *tensorrt[:1], *sorted(stacks, key=lambda name: stacks[name].priority or 99)])
     found, left = [], set(names)
     for head in filter(names.__contains__, heads):
@@ -56,6 +57,7 @@ def mix(
     later: Lock,
     taken: Collection[str],
     requires: tuple[Mapping[str, list[str]], Mapping[str, list[str]]],
+    stacks: Stacks,
 ) -> Lock:
     """The earlier side, with the packages in `taken` as the later side has them, and whatever those need."""
     pins = {name: pin for name, pin in earlier.pins.items() if name not in taken}
@@ -65,7 +67,7 @@ def mix(
         name = pending.pop()
         side, needs = (earlier, requires[0]) if pins[name] == earlier.pins.get(name) else (later, requires[1])
         for needed in needs.get(name, ()):
-            if needed not in pins and needed in side.pins and not TENSORRT.fullmatch(needed):
+            if needed not in pins and needed in side.pins and not family_of(needed, stacks):
                 pins[needed] = side.pins[needed]
                 pending.append(needed)
     return replace(earlier, pins=pins)

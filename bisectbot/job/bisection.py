@@ -43,6 +43,7 @@ def run_bisection(
         else:
             line = line_between(plan.candidates, good, bad)
         pairer = plan.pairer([bad] if good is None else [good, bad], line, [options.bad, options.good])
+        plan.require_supported_cuda(pairer, line)
         with open_workshop(plan, pairer) as workshop:
             found = investigate(BuildBench(plan, pairer, workshop, listener, good, bad), line)
             _insist_on_a_gpu(found)

@@ -95,7 +95,9 @@ class Boundary:
             self.bench.check_budget()
             names = tuple(unit.name for unit in differing if unit in taken)
             label = f"{earlier.version} with {listing(names)} from {later.version}"
-            lock = mix(*locks, {member for unit in taken for member in unit.members}, requires)
+            lock = mix(
+                *locks, {member for unit in taken for member in unit.members}, requires, self.bench.pairer.stacks
+            )
             trial = self.bench.prepare_lock(label, lock)
             verdict = self._verdict_of_mix(candidate := self.bench.add(trial, aside=True))
             self.swaps.append(

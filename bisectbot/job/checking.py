@@ -65,6 +65,7 @@ def run_check(
         plan = Plan(request, listener, commons)
         chosen = [plan.at(point, earlier=True) for point in points]
         pairer = plan.pairer(chosen, chosen, at)
+        plan.require_supported_cuda(pairer, chosen)
         with open_workshop(plan, pairer) as workshop:
             bench = BuildBench(plan, pairer, workshop, listener)
             # Two points may be one build in two variants, so each is a candidate of its own.

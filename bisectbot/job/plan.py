@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bisectbot.errors import InputError, Untestable
+from bisectbot.errors import InputError, MachineError, UnsupportedCuda, Untestable
 from bisectbot.job.commons import Commons
 from bisectbot.job.grounds import Grounds
 from bisectbot.job.placing import Placer
@@ -81,9 +81,29 @@ class Plan:
             modules = listing(map(quote, needs.unknown_modules))
             self.note(f"The script imports {modules}, for which no project was found. --with can name one.")
         preference = cuda.prefer(self._asked_variant(points), self.gpus, [build.variants for build in builds])
+        if self.gpus and preference.variant == "cpu" != self._asked_variant(points):
+            self.note(f"{self.stack.lead} has only cpu builds here, so the GPU is not used.")
         sources = self.catalog, self.delisted, self.metadata, self._grounds.offers
         pairer = Pairer(self.stack, request.stacks, needs, *sources, preference, [])
         return replace(pairer, pythons=[request.python] if request.python else self._pythons(pairer, ends, builds))
+
+    def require_supported_cuda(self, pairer: Pairer, builds: Sequence[int]) -> None:
+        """A driver that can run none of the builds is the machine's fault, and one message says so."""
+        reasons = []
+        for build in builds:
+            try:
+                next(pairer.pairings(self.builds[build]))
+            except UnsupportedCuda as error:
+                reasons.append(f"{self.stack.lead} {self.builds[build].version}: {error}")
+            except Untestable:
+                continue
+            else:
+                return
+        if reasons:
+            raise MachineError(
+                f"None of these builds can use this machine's GPU. {reasons[0]}. Use a runner that meets that, or "
+                "choose other builds. If the repro needs no GPU, pass --cuda cpu."
+            )
 
     def _look_for(self, point: Point) -> None:
         """A point may name a nightly that is no longer listed."""

@@ -1,7 +1,7 @@
 """What the user asked for, checked as far as it can be without the network."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from bisectbot.repro.repro import Repro, load_repro
 from bisectbot.repro.source import read_source
 from bisectbot.timeline.needs import is_held
 from bisectbot.timeline.points import parse_point
-from bisectbot.timeline.stacks import Stacks, default_lead, load_stacks
+from bisectbot.timeline.stacks import Stacks, default_lead, load_stacks, same_import_name
 from bisectbot.words import count
 
 
@@ -54,19 +54,35 @@ def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, objec
     )
     script = load(likely) if path or options.cmd else None
     imports = tuple(script.imports) if script else ()
-    lead = named or default_lead(stacks, imports)
-    if any(wanted.name == lead and is_held(wanted) for wanted in options.with_):
-        raise InputError(f"{lead} is the package being searched, so it cannot be held. Name another with --package.")
     given_names = {wanted.name for wanted in options.with_}
     stated = [*options.with_, *(one for one in header.dependencies if one.name not in given_names)]
+    inherited = _inherited(options, imports, commons)
+    inherited_names = list(inherited.packages) if inherited else []
+    lead = named or default_lead(stacks, imports, [*(wanted.name for wanted in stated), *inherited_names])
+    if any(wanted.name == lead and is_held(wanted) for wanted in options.with_):
+        raise InputError(f"{lead} is the package being searched, so it cannot be held. Name another with --package.")
+    # A header's dependency on torch-tensorrt only says that the script imports it, so --package may choose the other.
+    stated = [one for one in stated if one.name in given_names or one.name not in same_import_name(stacks, lead)]
+    _refuse_two_of_one_module(stacks, [lead, *(wanted.name for wanted in stated)], inherited_names)
     stated += [Requirement(options.package)] if options.package and "[" in options.package else []
 
     def with_modules(installed: Collection[str]) -> Repro | None:
         plain = not script or (script.script and not script.script.siblings and not script.command)
         return script if plain or set(installed) == likely else load(installed)
 
-    inherited = _inherited(options, imports, commons)
     return Request(options, header, script, stacks, lead, python, inherited, tuple(stated), with_modules)
+
+
+def _refuse_two_of_one_module(stacks: Stacks, wanted: Sequence[str], inherited: Sequence[str]) -> None:
+    """Even under an inherited copy, Torch-TensorRT picks its TensorRT by the distributions that it can see."""
+    for name in wanted:
+        for other in same_import_name(stacks, name):
+            if other in (*wanted, *inherited):
+                way_out = "Ask for only one" if other in wanted else f"Uninstall {other} from the inherited interpreter"
+                raise InputError(
+                    f"{name} and {other} are both imported as {stacks[name].imports[0]}, so they cannot share a venv. "
+                    f"{way_out}, or search the other with --package {other}."
+                )
 
 
 def check_runnable(request: Request, commons: Commons) -> None:

@@ -13,7 +13,10 @@ _NO_GPU = re.compile(
 )
 _BUSY_GPU = re.compile(r"busy or unavailable|uncorrectable ECC error|fallen off the bus|cudaErrorDevicesUnavailable")
 _GPU_MEMORY = re.compile(r"CUDA out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED")
-_WRONG_DRIVER = re.compile(r"driver on your system is too old|CUDA driver version is insufficient")
+_WRONG_DRIVER = re.compile(
+    r"driver on your system is too old|CUDA driver version is insufficient|no kernel image is available"
+    r"|PTX was compiled with an unsupported toolchain"
+)
 _FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded")
 _NETWORK = re.compile(r"Temporary failure in name resolution|Name or service not known|Network is unreachable")
 
@@ -63,6 +66,8 @@ def missing(run: Run) -> str | None:
         return f"the library {quote(library[1] or library[2])}"
     if file := re.search(r"(No such file or directory|Read-only file system|Permission denied): ['\"](.+?)['\"]", said):
         return _file(file[2], absent=file[1].startswith("No"))
+    if wrong_driver(run):
+        return "a GPU and a driver that this build supports. --cuda chooses another variant"
     if "invalid device ordinal" in said:
         return "another GPU. --gpus gives each run more than one"
     return "the network. A confined repro has it only with --allow-network" if _NETWORK.search(said) else None

@@ -37,18 +37,23 @@ def major(variant: str) -> int:
 
 
 def runs_on(variant: str, gpus: Sequence[Gpu]) -> bool:
+    return why_unsupported(variant, gpus) is None
+
+
+def why_unsupported(variant: str, gpus: Sequence[Gpu]) -> str | None:
     """With no GPU there is no driver to refuse a variant: CUDA wheels run on a CPU too."""
     if variant == "cpu" or not gpus:
-        return True
+        return None
     gpu = gpus[0]
+    if gpu.capability and gpu.capability < 7.5 and major(variant) >= 13:
+        return f"{variant} needs a GPU of compute capability 7.5 or later, and this {gpu.name} has {gpu.capability}"
+    if gpu.capability and gpu.capability >= 10 and number(variant) < 128:
+        return f"{variant} has no kernels for this {gpu.name}, which needs cu128 or later"
     driver = re.match(r"\d+", gpu.driver)
-    if driver and int(driver[0]) < _OLDEST_DRIVER.get(major(variant), 0 if major(variant) < 11 else 580):
-        return False
-    if gpu.capability is None:
-        return True
-    too_old = gpu.capability < 7.5 and major(variant) >= 13
-    too_new = gpu.capability >= 10 and number(variant) < 128  # Blackwell's kernels came with CUDA 12.8.
-    return not (too_old or too_new)
+    oldest = _OLDEST_DRIVER.get(major(variant), 0 if major(variant) < 11 else 580)
+    if driver and int(driver[0]) < oldest:
+        return f"{variant} needs driver {oldest} or later, and this machine has {gpu.driver}"
+    return None
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,17 @@ class Preference:
     variant: str
     gpus: tuple[Gpu, ...]
 
+    @property
+    def gpus_in_use(self) -> tuple[Gpu, ...]:
+        return () if self.variant == "cpu" else self.gpus
+
     def order(self, variants: Iterable[str], near: str | None = None) -> list[str]:
-        """Those of `variants` that the driver runs, nearest first; the same CUDA major is nearer than any other."""
+        """Those of `variants` that the driver runs, nearest first; the same CUDA major is nearer than any other.
+
+        With a GPU, a cpu build never stands in for a CUDA one: a repro that falls back to the CPU would pass.
+        """
         wanted = near or self.variant
+        variants = set(variants) - ({"cpu"} if self.gpus and wanted != "cpu" else set())
 
         def distance(variant: str) -> tuple[int, ...]:
             apart = abs(number(variant) - number(wanted))
@@ -72,6 +85,8 @@ def prefer(asked: str, gpus: tuple[Gpu, ...], by_build: Iterable[frozenset[str]]
     if asked != "auto":
         return Preference(asked, gpus)
     offered = Counter(by_build)
+    if set(offered) == {frozenset({"cpu"})}:
+        return Preference("cpu", gpus)
     usable = [variant for variant in set(KNOWN_VARIANTS).union(*offered) if runs_on(variant, gpus)]
 
     def merit(variant: str) -> tuple[int, ...]:

@@ -12,6 +12,7 @@ from bisectbot.machine.pythons import Inherited
 from bisectbot.timeline.catalog import Catalog, Channel
 from bisectbot.timeline.metadata import Metadata
 from bisectbot.timeline.stacks import TORCH, Stack, Stacks
+from bisectbot.timeline.tensorrt import families, family_of
 from bisectbot.timeline.wheels import Wheel
 from bisectbot.words import listing
 
@@ -24,6 +25,7 @@ _PROJECTS = {
     "cuda": "cuda-python",
     "cv2": "opencv-python-headless",
     "dateutil": "python-dateutil",
+    "distutils": "setuptools",
     "dotenv": "python-dotenv",
     "fbgemm_gpu": "fbgemm-gpu",
     "git": "gitpython",
@@ -76,7 +78,10 @@ def work_out_needs(
     held = _inherited_versions(inherited, lead, requirements)
 
     names = {wanted.name for wanted in requirements} | held.keys() | {lead.lead}
-    unexplained = {module for module in imports if module not in lead.imports}
+    unexplained = set(imports) - {module for name in names if name in stacks for module in stacks[name].imports}
+    unexplained -= set(lead.imports)
+    if lead.tensorrt:  # torch-tensorrt-rtx makes `import tensorrt` load TensorRT-RTX.
+        unexplained -= {family.name.replace("-", "_") for family in families(stacks) if family.name != lead.tensorrt}
     for stack in (stacks[name] for name in (TORCH, *lead.companions)):
         if unexplained & set(stack.imports) and stack.lead not in names:
             requirements.append(Requirement(stack.lead))
@@ -89,13 +94,11 @@ def work_out_needs(
 
     if len(unexplained) > _MOST_LOOKED_UP:
         raise InputError(f"The script imports {len(unexplained)} modules that no requirement explains. Use --with.")
-    projects = {
-        module: next((stack.lead for stack in stacks.values() if module in stack.imports), None) or _project(module)
-        for module in sorted(unexplained)
-    }
+    projects = {module: project_for(module, stacks) for module in sorted(unexplained)}
     found = catalog.found(filter(None, projects.values()))
     # A guess with no wheel at all would make every build untestable, and is most likely a namesake.
-    found -= {name for name in found - stacks.keys() if not catalog.folders(name) and _only_sources(name, catalog)}
+    guesses = [name for name in found - stacks.keys() if not family_of(name, stacks) and not catalog.folders(name)]
+    found -= {name for name in guesses if not any(file.tags for file in catalog.pypi(name))}
     requirements += [Requirement(project) for project in projects.values() if project and project in found]
     unknown = [module for module, project in projects.items() if project not in found]
     return Needs(tuple(requirements), extras, held, tuple(unknown))
@@ -110,15 +113,17 @@ def check_held(needs: Needs, stacks: Stacks, catalog: Catalog, with_candidates: 
         name = wanted.name
         stack = stacks.get(name)
         files = catalog.files(stack, *channels) if stack else [*catalog.folders(name), *catalog.pypi(name)]
-        if name.startswith("tensorrt") or any(wanted.specifier.contains(file.version, True) for file in files):
+        if family_of(name, stacks) or any(wanted.specifier.contains(file.version, True) for file in files):
             continue
         versions = [str(version) for version in sorted({file.public for file in files})[-3:]]
         have = f" The newest versions are {listing(versions)}." if versions else ""
         raise InputError(f"Nothing matches the requirement {wanted}.{have}")
 
 
-def _only_sources(name: str, catalog: Catalog) -> bool:
-    return not name.startswith("tensorrt") and not any(file.tags for file in catalog.pypi(name))
+def project_for(module: str, stacks: Stacks) -> str | None:
+    """The project that most likely provides a top-level module."""
+    providers = [stack for stack in stacks.values() if module in stack.imports]
+    return min(providers, key=lambda stack: stack.priority is None).lead if providers else _project(module)
 
 
 def _project(module: str) -> str | None:

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from bisectbot.errors import Untestable
+from bisectbot.errors import UnsupportedCuda, Untestable
 from bisectbot.machine.pythons import Python
 from bisectbot.timeline import cuda, partners
 from bisectbot.timeline.builds import Build, first_upload
@@ -18,7 +18,7 @@ from bisectbot.timeline.metadata import Metadata
 from bisectbot.timeline.needs import Needs, is_held
 from bisectbot.timeline.offers import Offers, Wanted, usable_files
 from bisectbot.timeline.stacks import TORCH, Stack, Stacks
-from bisectbot.timeline.tensorrt import TENSORRT, choose_tensorrt
+from bisectbot.timeline.tensorrt import choose_tensorrt, families
 from bisectbot.timeline.wheels import Wheel, nightly_date
 from bisectbot.words import listing
 
@@ -60,7 +60,7 @@ class Pairer:
 
     def pairings(self, build: Build) -> Iterator[Pairing]:
         """The likeliest pairing, then the same with neighbouring torches. Raises `Untestable` if there is none."""
-        reasons: list[str] = []
+        reasons: list[Untestable] = []
         for python in self.pythons:
             for lead in self._files(build.wheels, python):
                 paired = False
@@ -69,7 +69,7 @@ class Pairer:
                     yield pairing
                 if paired:
                     return
-        raise Untestable(reasons[0] if reasons else self._why_no_wheel(build))
+        raise reasons[0] if reasons else self._why_no_wheel(build)
 
     def preferring(self, variant: str) -> "Pairer":
         return replace(self, preference=replace(self.preference, variant=variant))
@@ -82,26 +82,38 @@ class Pairer:
         files = (file for python in self.pythons for file in self._files(build.wheels, python))
         return next(files, build.wheels[0])
 
-    def _why_no_wheel(self, build: Build) -> str:
-        if any(wheel.fits(python) for wheel in build.wheels for python in self.pythons):
-            return f"built only for {listing(sorted(build.variants))}, which this GPU or driver cannot run"
-        return f"no wheel for Python {' or '.join(map(str, self.pythons))}"
+    def _why_no_wheel(self, build: Build) -> Untestable:
+        fitting = {wheel.variant for wheel in build.wheels if any(map(wheel.fits, self.pythons)) and wheel.variant}
+        if not fitting:
+            return Untestable(f"no wheel for Python {' or '.join(map(str, self.pythons))}")
+        why = cuda.why_unsupported(min(fitting - {"cpu"}, key=cuda.number, default="cpu"), self.preference.gpus)
+        return UnsupportedCuda(f"built only for {listing(sorted(fitting))}: {why or 'it would not use the GPU'}")
+
+    def _unsupported(self, wheel: Wheel, stack: Stack, python: Python) -> UnsupportedCuda | None:
+        """A wheel from PyPI has no variant in its name. An inherited torch is taken to work where it is installed."""
+        gpus = self.preference.gpus_in_use
+        if self.needs.supplies(TORCH) or all(cuda.runs_on(variant, gpus) for variant in cuda.KNOWN_VARIANTS):
+            return None
+        why = cuda.why_unsupported(self.metadata.cuda(wheel, stack, python) or "cpu", gpus)
+        return UnsupportedCuda(f"{wheel.name} {wheel.version} cannot use the GPU: {why}") if why else None
 
     def _files(self, wheels: Sequence[Wheel], python: Python) -> list[Wheel]:
         return usable_files(wheels, python, self.preference)
 
-    def _around(self, lead: Wheel, build: Build, python: Python, reasons: list[str]) -> Iterator[Pairing]:
+    def _around(self, lead: Wheel, build: Build, python: Python, reasons: list[Untestable]) -> Iterator[Pairing]:
         try:
+            if unsupported := self._unsupported(lead, self.stack, python):
+                raise unsupported
             built_for = self.metadata.cuda(lead, self.stack, python)
             torches = self._torches(lead, build, built_for, python)
         except Untestable as error:
-            reasons.append(str(error))
+            reasons.append(error)
             return
         for torch in torches:
             try:
                 yield self._complete(lead, build, built_for, torch, python)
             except Untestable as error:
-                reasons.append(str(error))
+                reasons.append(error)
 
     def _wanted(self, name: str, python: Python) -> list[Requirement]:
         return [one for one in self.needs.of(name) if not one.marker or one.marker.evaluate(python.markers)]
@@ -133,6 +145,11 @@ class Pairer:
             kind = "nightly" if nightly else "release"
             limits = [*filter(None, [str(allowed) and f"`{allowed}`", lead.variant]), f"Python {python}"]
             raise Untestable(f"no torch {kind} that can be had matches {listing(limits)}")
+        if not nightly:  # A nightly's variant is the lead's.
+            errors = [self._unsupported(offer.wheel, self.stacks[TORCH], python) for offer in offers]
+            offers = [offer for offer, error in zip(offers, errors, strict=True) if not error]
+            if errors[0] and not offers:
+                raise errors[0]
         if held:
             return [offers[-1].wheel]
         if not nightly:
@@ -160,16 +177,8 @@ class Pairer:
                 f"CUDA mismatch: {lead.name} {lead.version} was built for {built_for}, "
                 f"but torch {torch.version} for {torch_for}."
             )
-        asked = [*self.metadata.requires(lead, python), *self.needs.requirements]
-        tensorrt = [one for one in asked if TENSORRT.fullmatch(one.name)]
-        lacking: list[str] = []
-        if tensorrt and not any(self.needs.supplies(one.name) for one in tensorrt):
-            major = cuda.major(variant) if variant else None
-            parts, lacking = choose_tensorrt(tensorrt, major, build.built, python, self.catalog)
-            wheels += parts
-        replaced = sorted({one.name for one in tensorrt} - {wheel.name for wheel in wheels})
-        where = "" if self.catalog.vendors else "; TensorRT's libraries are on NVIDIA's index alone"
-        obstacle = f"no wheel of {listing(lacking)} for Python {python}{where}" if lacking else None
+        tensorrt, replaced, obstacle = self._tensorrt(lead, build, variant, python)
+        wheels += tensorrt
         built = lead.built if build.nightly else build.built
         if candidates := [f"{wheel.name} {wheel.version}" for wheel in wheels[1:] if wheel.candidate]:
             warnings.append(f"{listing(candidates)} came from PyTorch's test channel too.")
@@ -182,6 +191,28 @@ class Pairer:
             tuple(warnings),
             obstacle,
         )
+
+    def _tensorrt(
+        self, lead: Wheel, build: Build, variant: str | None, python: Python
+    ) -> tuple[list[Wheel], list[str], str | None]:
+        """Its files, the requirements that those stand in for, and why it cannot be installed."""
+        wheels: list[Wheel] = []
+        lacking: list[str] = []
+        replaced = set()
+        for family in families(self.stacks):
+            by_lead = self.metadata.requires(lead, python) if self.stack.tensorrt in (None, family.name) else ()
+            declared = [wanted for wanted in (*by_lead, *self.needs.requirements) if family.match(wanted.name)]
+            replaced |= {wanted.name for wanted in declared}
+            if declared and not any(self.needs.supplies(wanted.name) for wanted in declared):
+                major = cuda.major(variant) if variant else None
+                found, absent = choose_tensorrt(family, declared, major, build.built, python, self.catalog)
+                wheels, lacking = [*wheels, *found], [*lacking, *absent]
+        obstacle = f"no wheel of {listing(lacking)} for Python {python}" if lacking else None
+        if obstacle and not self.catalog.vendors and (alternative := self.stack.pypi_alternative):
+            obstacle += (
+                f"; TensorRT's libraries are on NVIDIA's index alone, but `--package {alternative}` needs only PyPI"
+            )
+        return wheels, sorted(replaced - {wheel.name for wheel in wheels}), obstacle
 
     def _companion(
         self, name: str, declared: SpecifierSet | None, lead: Wheel, build: Build, torch: Wheel | None, python: Python

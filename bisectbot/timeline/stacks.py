@@ -33,13 +33,17 @@ class Stack:
     repository: str | None = None
     source_root: str | None = None
     nightly_at: time | None = None
+    tensorrt: str | None = None
+    tensorrt_front_ends: tuple[str, ...] = ()
+    pypi_alternative: str | None = None
 
 
 Stacks = Mapping[str, Stack]
 
-_LISTS = ("imports", "companions", "undeclared", "extras", "family")
+_LISTS = ("imports", "companions", "undeclared", "extras", "family", "tensorrt-front-ends")
 _KINDS: Mapping[str, tuple[type, str]] = {
     **dict.fromkeys(("lead", "index", "cuda-file", "cuts-from", "repository", "source-root"), (str, "text")),
+    **dict.fromkeys(("tensorrt", "pypi-alternative"), (str, "a project's name")),
     **dict.fromkeys(("priority", "torch-lag-days"), (int, "a whole number")),
     **dict.fromkeys(_LISTS, (list, "a list of names")),
     "cuts": (dict, "a table"),
@@ -52,7 +56,12 @@ def load_stacks(extra: Path | None) -> Stacks:
     package = Path(__file__).parent.parent
     built_in = package / "envs" if (package / "envs").is_dir() else package.parent / "envs"
     files = [file for folder in (built_in, extra) if folder for file in sorted(folder.glob("*.toml"))]
-    loaded = {stack.lead: (file, stack) for file, stack in ((file, _read(file)) for file in files)}
+    loaded: dict[str, tuple[Path, Stack]] = {}
+    for file, stack in ((file, _read(file)) for file in files):
+        if stack.lead in loaded and not stack.tensorrt:  # A file that replaces a built-in one keeps its TensorRT.
+            replaced = loaded[stack.lead][1]
+            stack = replace(stack, tensorrt=replaced.tensorrt, tensorrt_front_ends=replaced.tensorrt_front_ends)
+        loaded[stack.lead] = file, stack
     stacks = {}
     for lead, (file, stack) in loaded.items():
         for name in (*stack.companions, *filter(None, [stack.cuts_from])):
@@ -62,13 +71,21 @@ def load_stacks(extra: Path | None) -> Stacks:
     return stacks
 
 
-def default_lead(stacks: Stacks, imports: Collection[str]) -> str:
+def default_lead(stacks: Stacks, imports: Collection[str], provided: Collection[str] = ()) -> str:
+    """Of two stacks with one import name, one that is `provided` by a requirement or by --inherit is taken."""
     ranked = [
         (stack.priority, stack.lead)
         for stack in stacks.values()
         if stack.priority is not None and any(module in imports for module in stack.imports)
     ]
-    return min(ranked)[1] if ranked else TORCH
+    lead = min(ranked)[1] if ranked else TORCH
+    return next((name for name in provided if name == lead or name in same_import_name(stacks, lead)), lead)
+
+
+def same_import_name(stacks: Stacks, lead: str) -> list[str]:
+    """The other stacks that install the same module, as torch-tensorrt-rtx does for torch-tensorrt."""
+    own = stacks[lead].imports[:1] if lead in stacks else ()
+    return [stack.lead for stack in stacks.values() if own and stack.imports[:1] == own and stack.lead != lead]
 
 
 def stack_for(stacks: Stacks, lead: str) -> Stack:
@@ -104,8 +121,9 @@ def _interpret(table: dict[str, Any]) -> Stack:
     values: dict[str, Any] = {
         key.replace("-", "_"): tuple(item) if key in _LISTS else item for key, item in table.items()
     }
-    for key in ("companions", "undeclared", "extras"):
-        values[key] = tuple(canonicalize_name(name, validate=True) for name in table.get(key, ()))
-    values["lead"] = canonicalize_name(table["lead"], validate=True)
+    for key in ("companions", "undeclared", "extras", "tensorrt_front_ends"):
+        values[key] = tuple(canonicalize_name(name, validate=True) for name in values.get(key, ()))
+    for key in values.keys() & {"lead", "tensorrt", "pypi_alternative"}:
+        values[key] = canonicalize_name(values[key], validate=True)
     values["cuts"] = {Version(series).release: day for series, day in table.get("cuts", {}).items()}
     return Stack(**values)

@@ -15,8 +15,8 @@ from bisectbot.machine.pythons import Python
 from bisectbot.timeline.needs import is_held
 from bisectbot.timeline.pairing import Pairer, Pairing
 from bisectbot.timeline.pins import with_private_pins
-from bisectbot.timeline.stacks import TORCH, stack_for
-from bisectbot.timeline.tensorrt import TENSORRT
+from bisectbot.timeline.stacks import TORCH, same_import_name, stack_for
+from bisectbot.timeline.tensorrt import family_of
 from bisectbot.timeline.wheels import Wheel
 from bisectbot.venvs.lock import Lock, Pin, wheels_only
 from bisectbot.venvs.uv import Refused, Uv
@@ -40,16 +40,18 @@ class Resolver:
         needs, stacks = self.pairer.needs, self.pairer.stacks
         present = [stack_for(stacks, name) for name in dict.fromkeys([*chosen, *needs.inherited]) if name in stacks]
         undeclared = sorted({name for stack in present for name in stack.undeclared if self._is_listed(name)})
-        lines = [self._line(pin, pairing) for pin in chosen.values()]
+        # Beside tensorrt-cu12, bare `tensorrt` is installed but not resolved: it may depend on tensorrt-cu13.
+        bare = {family.name for name in chosen if (family := family_of(name, stacks)) and f"{family.name}-cu" in name}
+        lines = [self._line(pin, pairing) for pin in chosen.values() if pin.name not in bare]
         lines += [str(one) for one in needs.requirements if one.name not in chosen]
         request = _Request(self.uv, pairing.python, [*lines, *undeclared], [*needs.inherited, *pairing.replaced])
         request.sdists = [name for name, pin in chosen.items() if pin.sdist]
         request.stamps = {name: pin.stamp for name, pin in chosen.items()}
-        if any(map(TENSORRT.fullmatch, chosen)) and "tensorrt" not in chosen:
-            request.excluded.append("tensorrt")
+        request.excluded += [*sorted(bare), *same_import_name(stacks, pairing.lead.name)]
 
         resolved, notes = self._as_of(request, pairing, {*chosen, *self._held_closure(pairing.python)})
         pins = {one.name: chosen.get(one.name) or self._loose_pin(one) for one in resolved}
+        pins |= {name: chosen[name] for name in bare & chosen.keys()}
         torch = [TORCH] if TORCH in pins or (TORCH in needs.inherited and self.pairer.stack.index != "pypi") else []
         companions = [
             one for name in self.pairer.stack.companions if name in chosen for one in stacks[name].imports[:1]
@@ -82,8 +84,8 @@ class Resolver:
 
     def _held_closure(self, python: Python) -> set[str]:
         """Held packages and all that they need: they may be newer than any build."""
-        needs = self.pairer.needs
-        held = [wanted for wanted in needs.requirements if is_held(wanted) and not TENSORRT.fullmatch(wanted.name)]
+        needs, stacks = self.pairer.needs, self.pairer.stacks
+        held = [wanted for wanted in filter(is_held, needs.requirements) if not family_of(wanted.name, stacks)]
         try:
             needed = _Request(self.uv, python, list(map(str, held)), list(needs.inherited)).resolve() if held else []
         except Refused:

@@ -177,14 +177,14 @@ def _network_questions(choice: Choice, download: str | None, allowed: bool) -> l
 def _lead(stacks: Stacks, choice: Choice, text: str, versions: Mapping[str, object]) -> str | None:
     imports = {module for piece in choice.pieces for module in piece.imports}
     if choice.pieces and not choice.question:
-        return default_lead(stacks, imports)
+        return default_lead(stacks, imports, versions)
     # With no script to go by, take what the issue imports anywhere or gives a version of.
     for stack in stacks.values():
         if stack.lead in versions or any(
             f"{word} {one}" in text for one in stack.imports for word in ("import", "from")
         ):
             imports.update(stack.imports)
-    lead = default_lead(stacks, imports)
+    lead = default_lead(stacks, imports, versions)
     return lead if imports.intersection(stacks[lead].imports) else None
 
 

@@ -10,7 +10,7 @@ from bisectbot.github.issue.environment import Environment, is_point, same_versi
 from bisectbot.words import listing, quote
 
 # A version with no name beside it may well be torch's or Python's, so it has to look like the lead's.
-_MAJORS = {"torch": ("1", "2"), "torch-tensorrt": ("1", "2")}
+_MAJORS = {"torch": ("1", "2"), "torch-tensorrt": ("1", "2"), "torch-tensorrt-rtx": ("2",)}
 
 
 @dataclass(frozen=True)
