@@ -18,14 +18,15 @@ from pathlib import Path
 from packaging.utils import parse_wheel_filename
 
 from bisectbot.culprit.history import open_history
-from bisectbot.culprit.sources import Shipped, Sources, nightly_sources
-from bisectbot.timeline.stacks import load_stacks, stack_for
-from bisectbot.venvs.contents import python_files
+from bisectbot.culprit.sources import Shipped, Sources
+from bisectbot.culprit.wheel_commits import WheelCommits
+from bisectbot.timeline.stacks import Stack, load_stacks, stack_for
+from bisectbot.venvs.contents import package_files
 from bisectbot.venvs.tree import Layout, Tree
 
 
 def nights(history, work, table):
-    found = nightly_sources(history)
+    found = WheelCommits(history, Stack("")).nights
     with Path(table).open() as file:
         known = {date.fromisoformat(row["date"]): row["source_commit"] for row in csv.DictReader(file)}
     wrong = [night for night in known if found.get(night) != known[night]]
@@ -40,11 +41,11 @@ def overlays(history, work, *wheels):
         name, version, _, _ = parse_wheel_filename(wheel.name)
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(work / str(side))
-        shipped.append(Shipped(version, python_files(work / str(side), name), None, None))
+        shipped.append(Shipped(version, package_files(work / str(side), name), None, None))
     sources = Sources(history, stack_for(load_stacks(None), name), tuple(shipped))
-    earlier, later = (end.commit for end in sources.ends)
+    earlier, later = sources.ends
     tree, seconds = Tree(work / "venv", ""), []
-    for commit in filter(sources.changes_python, history.log(f"{earlier}..{later}")):
+    for commit in filter(sources.changes_shipped, history.log(f"{earlier}..{later}")):
         started = time.perf_counter()
         history.prefetch(earlier, commit.sha, sources.paths)
         files = {name: history.read(blob) for name, blob in sources.difference(0, commit.sha).items() if blob}

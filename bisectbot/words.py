@@ -1,7 +1,7 @@
 """Putting figures and other people's text into sentences."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _ANSI = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,3 +32,8 @@ def count(number: int, noun: str) -> str:
 def listing(items: Iterable[str]) -> str:
     *most, last = items
     return f"{', '.join(most)} and {last}" if most else last
+
+
+def some_of(items: Sequence[str]) -> Sequence[str]:
+    """Up to three items, or two of them and how many more."""
+    return items if len(items) <= 3 else [*items[:2], f"{len(items) - 2} more"]

@@ -177,7 +177,9 @@ def test_an_old_driver_gets_only_variants_that_it_runs(desk, world):
     desk.gpu("NVIDIA A10G, 535.104.05, 8.6")
     listed = builds(desk, world, "--package", "torch-tensorrt", "--good", "2025-10-10", "--bad", "2025-10-11")
     assert listed[nightly("2025-10-10", "cu128")]["skip"] is None
-    assert "needs driver 580 or later, and this machine has 535.104.05" in listed[nightly("2025-10-11", "cu130")]["skip"]
+    assert (
+        "needs driver 580 or later, and this machine has 535.104.05" in listed[nightly("2025-10-11", "cu130")]["skip"]
+    )
 
 
 def test_a_missing_torch_nightly_is_never_replaced_by_a_release(desk, world):

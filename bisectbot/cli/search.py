@@ -64,7 +64,8 @@ def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **give
     with showing_progress() as listener:
         report = run_check(repro, at, given, listener)
     rows = [
-        (f"{report.package} {one.version}", one.outcome, count(one.runs, "run"), one.detail) for one in report.points
+        (f"{report.package} {one.what_ran(report.package)}", one.outcome, count(one.runs, "run"), one.detail)
+        for one in report.points
     ]
     say(*columns(rows), *map(bullet, report.notes), f"Run {confinement(report.sandbox)}. Logs: {report.logs}")
     write(json_file, as_json(report))

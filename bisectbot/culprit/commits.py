@@ -1,15 +1,10 @@
-"""What commit messages and file lists say: reverts, cherry-picks, and who could have changed native code."""
+"""What commit messages and file lists say: reverts, cherry-picks, and which commits touch a traceback."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 
 from bisectbot.culprit.history import Commit, History
-
-_NOT_BUILT = re.compile(
-    r"(^|/)(docs?|docsrc|tests?|examples?|benchmarks?|notebooks?|tutorials?)/|\.(md|rst|ipynb|png|jpg|svg)$"
-    r"|^(LICENSE|CODEOWNERS|\.[\w.-]+$)"
-)
 
 
 def revert_of(landed: Sequence[Commit], later: Sequence[Commit], history: History) -> Commit | None:
@@ -42,11 +37,6 @@ def original_of(commit: Commit, history: History) -> Commit | None:
 
 def _title(commit: Commit) -> str:
     return re.sub(r"(?i)^\W*cherry.?pick\W*|(\s*\(#\d+\))+$", "", commit.subject)
-
-
-def changes_native(commit: Commit, is_python: Callable[[str], object]) -> bool:
-    """Whether it changes something that is built or shipped, and that an overlay leaves out."""
-    return any(not is_python(path) and not _NOT_BUILT.search(path) for path in commit.files)
 
 
 def by_traceback(commits: Sequence[Commit], traceback: Collection[str]) -> list[Commit]:

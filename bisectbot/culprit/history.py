@@ -15,11 +15,18 @@ from bisectbot.words import plain, quote
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # A missing git must cost the commit, not the answer.
 import git
 
-_QUIET = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "60"}
+_QUIET = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_HTTP_LOW_SPEED_LIMIT": "1000",
+    "GIT_HTTP_LOW_SPEED_TIME": "60",
+    "LC_ALL": "C",
+}
 _READ_ONLY = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
+_FETCH = ("--quiet", "--filter=blob:none", "--no-tags", "--no-auto-gc", "origin")
 # pytorch/pytorch has a tag for every run of its CI.
 _REFS = ("+HEAD:refs/heads/main", "+refs/heads/nightly*:refs/heads/nightly*", "+refs/tags/*:refs/tags/*")
 _NOT_REFS = ("^refs/tags/ciflow/*", "^refs/tags/trunk/*", "^refs/tags/viable/*")
+_FULL_HASH = re.compile(r"[0-9a-f]{40}")
 _FORMAT = "%x1e%H%x1f%P%x1f%ct%x1f%s%x1f%b%x1f"
 
 
@@ -45,8 +52,9 @@ class Commit:
 
 
 class History:
-    def __init__(self, repo: git.Repo) -> None:
+    def __init__(self, repo: git.Repo, may_fetch: bool = False) -> None:
         self._repo = repo
+        self.may_fetch = may_fetch
         self.main = self.branch("main") or self.branch("master") or self.resolve("HEAD") or ""
         if not self.main:
             raise NoCommit("the repository has no commits")
@@ -63,6 +71,52 @@ class History:
             str(self._repo.git.for_each_ref("--sort=-committerdate", "--count=1", "--format=%(objectname)", *refs))
             or None
         )
+
+    def find_ref(self, ref: str) -> str | None:
+        """A commit, branch or tag, with any `~N` after it. A cached clone holds few branches, so it asks the remote."""
+        name, steps = re.split(r"(?=[~^]|$)", ref, maxsplit=1)
+        if self.may_fetch and not self.resolve(f"refs/tags/{name}"):
+            if not _FULL_HASH.fullmatch(name):
+                self._fetch(f"refs/heads/{name.removeprefix('refs/heads/')}")
+            elif not self.resolve(name):
+                self._fetch(name)
+        if not (start := self.resolve(name)):
+            start = self.branch(name)
+        return self.resolve(start + steps) if start else None
+
+    def find_pull_request(self, number: int) -> str | None:
+        """Its head, by GitHub's name for it or by the names that people fetch it to."""
+        if self.may_fetch:
+            self._fetch(f"refs/pull/{number}/head")
+        names = (f"refs/pull/{number}/head", f"pull/{number}/head", f"pr/{number}")
+        return self.resolve(names[0]) or next(filter(None, map(self.branch, names[1:])), None)
+
+    def _fetch(self, name: str) -> None:
+        """A ref that the remote no longer has is forgotten here too."""
+        refspec = f"+{name}:{name}" if name.startswith("refs/") else name
+        try:
+            with exclusive(Path(self._repo.git_dir).with_suffix(".lock")):
+                self._repo.git.fetch(*_FETCH, refspec)
+        except git.GitCommandError as error:
+            if not re.search("couldn't find remote ref|not our ref|unadvertised object", str(error.stderr)):
+                raise
+            if name.startswith("refs/") and name != "refs/heads/main":
+                self._repo.git.update_ref("-d", name)
+
+    def contains(self, tip: str | None, sha: str) -> bool:
+        return tip is not None and self.merge_base(sha, tip) == sha
+
+    def is_tagged_after(self, sha: str) -> bool:
+        """Whether some tag has this commit in its history."""
+        return bool(self._repo.git.for_each_ref("--count=1", f"--contains={sha}", "refs/tags"))
+
+    def commits_apart(self, sha: str, other: str) -> int:
+        return int(self._repo.git.rev_list("--count", f"{sha}...{other}", "--"))
+
+    def changed_files(self, sha: str, other: str) -> list[str]:
+        """No content is fetched for this."""
+        names = self._repo.git.diff_tree("-r", "-z", "--name-only", "--no-renames", sha, other)
+        return list(filter(None, names.split("\0")))
 
     def merge_base(self, one: str, other: str) -> str | None:
         with contextlib.suppress(git.GitCommandError):
@@ -96,13 +150,18 @@ class History:
     def commit(self, sha: str) -> Commit:
         return self.log("-1", sha)[0]
 
-    def python_files(self, sha: str, paths: Sequence[str] = ()) -> dict[str, str]:
-        """Each regular Python file's blob, by path. No content is fetched for this."""
+    def folders(self, sha: str, parent: str) -> list[str]:
+        """The names of those in `parent`, which is empty or ends with a slash."""
+        paths = self._repo.git.ls_tree("-d", "-z", "--name-only", sha, "--", parent or ".").split("\0")
+        return [path.removeprefix(parent) for path in paths if path]
+
+    def files(self, sha: str, paths: Sequence[str] = ()) -> dict[str, str]:
+        """Each regular file's blob, by path. No content is fetched for this."""
         entries = (entry.partition("\t") for entry in self._repo.git.ls_tree("-r", "-z", sha, "--", *paths).split("\0"))
         return {
             path: facts.split()[2]
             for facts, _, path in entries
-            if path.endswith(".py") and facts.startswith("100") and ".." not in path.split("/")
+            if facts.startswith("100") and ".." not in path.split("/")
         }
 
     def prefetch(self, one: str, other: str, paths: Sequence[str]) -> None:
@@ -120,7 +179,7 @@ class History:
 def open_history(where: str, cache: Path, offline: bool) -> Iterator[History]:
     try:
         with _local(Path(where)) if Path(where).is_absolute() else _cached(where, cache, offline) as repo:
-            yield History(repo)
+            yield History(repo, may_fetch=not Path(where).is_absolute() and (not offline or where.startswith("file:")))
     except git.GitCommandNotFound:
         raise NoCommit("git is not installed") from None
     except (git.InvalidGitRepositoryError, git.NoSuchPathError):
@@ -128,6 +187,11 @@ def open_history(where: str, cache: Path, offline: bool) -> Iterator[History]:
     except git.GitCommandError as error:
         said = re.findall(r"(?:fatal|error): (.+)", str(error.stderr))
         raise NoCommit(f"git cannot read {quote(where)}: {quote(said[0] if said else str(error.stderr))}") from None
+
+
+def _remote_variables() -> dict[str, str]:
+    bundle = os.environ.get("GIT_SSL_CAINFO") or os.environ.get("SSL_CERT_FILE")  # git ignores the second.
+    return _QUIET | ({"GIT_SSL_CAINFO": bundle} if bundle else {})
 
 
 def _local(path: Path) -> git.Repo:
@@ -149,12 +213,12 @@ def _cached(url: str, cache: Path, offline: bool) -> git.Repo:
         with git.Repo.init(target, bare=True, expand_vars=False) as repo:
             for stale in target.rglob("*.lock"):
                 stale.unlink()
-            repo.git.update_environment(**_QUIET)
+            repo.git.update_environment(**_remote_variables())
             repo.git.config("remote.origin.url", url)
-            repo.git.fetch("--quiet", "--filter=blob:none", "--no-tags", "--no-auto-gc", "origin", *_REFS, *_NOT_REFS)
+            repo.git.fetch(*_FETCH, *_REFS, *_NOT_REFS)
         target.rename(folder)
     repo = git.Repo(folder, expand_vars=False)
-    repo.git.update_environment(**_QUIET)
+    repo.git.update_environment(**_remote_variables())
     return repo
 
 

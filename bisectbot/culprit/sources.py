@@ -1,24 +1,20 @@
-"""Which commit a wheel was built from, and how a commit's Python files differ from a wheel's."""
+"""Which commit a wheel was built from, and how a commit's files differ from a wheel's."""
 
-import re
+import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
-from functools import cached_property
+from datetime import datetime
 from itertools import takewhile
 from pathlib import PurePosixPath
 
 from packaging.version import Version
 
-from bisectbot.culprit.commits import changes_native
 from bisectbot.culprit.history import Commit, History, NoCommit
+from bisectbot.culprit.shipping import VERSION_FILE, Files, Packaging, is_compiled_source, may_be_built, native_files
+from bisectbot.culprit.wheel_commits import Source, WheelCommits
 from bisectbot.timeline.stacks import Stack
 from bisectbot.timeline.wheels import nightly_date
-
-_NIGHTLY = re.compile(r"(\d{4}-\d\d-\d\d) nightly release \(([0-9a-f]{40})\)")
-_STAMPED = re.compile(r"(^|/)_*version_*\.py$")
-_COMMITS_COMPARED = 400
 
 
 @dataclass(frozen=True)
@@ -26,100 +22,123 @@ class Shipped:
     """A wheel, as far as its source goes."""
 
     version: Version
-    files: Mapping[str, str]
-    """Each Python file's git hash."""
+    files: Files
     recorded: str | None
     built: datetime | None
-
-
-@dataclass(frozen=True)
-class Source:
-    commit: str
-    how: str
-    guessed: bool = False
-    """By date and content, which cannot tell apart commits that change no Python."""
-
-
-def nightly_sources(history: History) -> dict[date, str]:
-    """The commit on main that each night's commit on the `nightly` branch copied."""
-    commits = history.log(branch, files=False) if (branch := history.branch("nightly")) else []
-    matches = filter(None, (_NIGHTLY.match(commit.subject) for commit in commits))
-    return {date.fromisoformat(match[1]): match[2] for match in matches}
+    laid_over: str | None = None
+    """The commit that a `git:` or `pr:` point lays over it."""
 
 
 class Sources:
-    """The source of one package, between two of its wheels."""
+    """The source of one package, beside one or two of its wheels. A side is the number of a wheel."""
 
-    def __init__(self, history: History, stack: Stack, wheels: tuple[Shipped, Shipped]) -> None:
-        self._history, self._stack = history, stack
+    def __init__(self, history: History, stack: Stack, wheels: Sequence[Shipped]) -> None:
+        self.history, self._stack = history, stack
         self.wheels = wheels
+        self._commits = WheelCommits(history, stack)
         self._tops = {name.partition("/")[0] for wheel in wheels for name in wheel.files}
-        self._trees: dict[str, dict[str, str]] = {}
+        self._has_libraries = any(name.endswith(".so") for wheel in wheels for name in wheel.files)
+        self._trees: dict[str, Files] = {}
+        self._changed = functools.cache(history.changed_files)
         self._roots = self._find_roots()
-        self.ends = self._source(wheels[0]), self._source(wheels[1])
+        self.built_from = [self._source(wheel) for wheel in wheels]
+        self.ends = [wheel.laid_over or own.commit for wheel, own in zip(wheels, self.built_from, strict=True)]
+        """The commit that each side runs."""
+        self._packaging = Packaging(
+            [
+                (self._tree(own.commit), wheel.files, own.matches)
+                for wheel, own in zip(wheels, self.built_from, strict=True)
+            ]
+        )
+        self._tops |= {name for wheel in wheels if wheel.laid_over for name in self._new_packages(wheel.laid_over)}
+        self._trees.clear()
 
     @property
     def paths(self) -> list[str]:
         return [root + top for root in self._roots for top in sorted(self._tops)]
 
-    def installed_name(self, path: str) -> str | None:
-        """Where a file of the repository lands in site-packages, if it is shipped Python."""
-        name = self._name(path)
-        return name if name and self._ships(name) else None
+    def packages_at(self, sha: str) -> dict[str, list[str]]:
+        """By source root, the top-level packages that the commit has there."""
+        found = {root: sorted(self._tops.intersection(self._entries(sha, root))) for root in self._roots}
+        return {root: tops for root, tops in found.items() if tops}
 
-    def changes_python(self, commit: Commit) -> bool:
-        return any(map(self.installed_name, commit.files))
+    def changes_shipped(self, commit: Commit) -> bool:
+        return any(map(self._ships, commit.files))
 
     def changes_native(self, commit: Commit) -> bool:
-        return changes_native(commit, self.installed_name)
+        """Whether it changes anything that may go into the build, and that an overlay cannot carry."""
+        return any(map(self._may_be_native, commit.files))
+
+    def changes_both(self, commit: Commit) -> bool:
+        return self.changes_shipped(commit) and bool(native_files(commit.files, self._is_overlaid))
+
+    def native_differences(self, side: int, sha: str) -> list[str]:
+        """The native sources and build files in which a commit differs from the wheel's."""
+        return native_files(self._changed(self.built_from[side].commit, sha), self._is_overlaid)
+
+    def is_exact(self, side: int, sha: str) -> bool:
+        """Whether the commit, laid over this wheel, is all that a build of that commit would be."""
+        own = self.built_from[side]
+        return not own.guessed and not any(map(self._may_be_native, self._changed(own.commit, sha)))
 
     def maybe_not_in_earlier(self) -> list[Commit]:
         """Where the earlier wheel's commit is a guess, the ones just before it that it may lack."""
-        recent = self._history.log("-50", self.ends[0].commit) if self.ends[0].guessed else []
-        return list(takewhile(lambda commit: not self.changes_python(commit), reversed(recent)))[::-1]
+        guessed = self.built_from[0].guessed and not self.wheels[0].laid_over
+        recent = self.history.log("-50", self.ends[0]) if guessed else []
+        return list(takewhile(lambda commit: not self.changes_shipped(commit), reversed(recent)))[::-1]
 
     def difference(self, side: int, sha: str) -> dict[str, str | None]:
-        """What turns one wheel's Python files into a commit's. Generated files stay as they are."""
-        own, wanted, wheel = self._tree(self.ends[side].commit), self._tree(sha), self.wheels[side].files
-        changed = (name for name in {*own, *wanted} if wanted.get(name) != wheel.get(name) and self._ships(name))
-        return {name: wanted.get(name) for name in sorted(changed)}
+        """What turns one wheel's files into a commit's. Native libraries and other generated files stay as they are."""
+        own, wanted, wheel = self._tree(self.built_from[side].commit), self._tree(sha), self.wheels[side].files
+        changed = (name for name in {*own, *wanted} if wanted.get(name) != wheel.get(name))
+        return {name: wanted.get(name) for name in sorted(changed) if self._packaging.ships(name)}
 
-    def _ships(self, name: str) -> bool:
-        rewritten, left_out, folders_left_out = self._exceptions
-        return (
-            name not in rewritten and name not in left_out and str(PurePosixPath(name).parent) not in folders_left_out
-        )
+    def _ships(self, path: str) -> bool:
+        name = self._name(path)
+        return name is not None and self._packaging.ships(name)
 
-    @cached_property
-    def _exceptions(self) -> tuple[set[str], set[str], set[str]]:
-        """Files that the build rewrites, and the files and folders that it leaves out."""
-        pairs = [(self._tree(end.commit), wheel.files) for end, wheel in zip(self.ends, self.wheels, strict=True)]
-        rewritten = {name for tree, files in pairs for name in files if name in tree and tree[name] != files[name]}
-        shipped = {name for _, files in pairs for name in files}
-        left_out = {name for tree, _ in pairs for name in tree} - shipped
-        return rewritten, left_out, _folders(left_out) - _folders(shipped)
+    def _is_overlaid(self, path: str) -> bool:
+        """A shipped kernel source is compiled at run time. Beside a library, it may have been compiled into it too."""
+        return self._ships(path) and not (self._has_libraries and is_compiled_source(path))
+
+    def _may_be_native(self, path: str) -> bool:
+        return may_be_built(path) and not self._is_overlaid(path)
 
     def _name(self, path: str) -> str | None:
-        names = (path.removeprefix(root) for root in self._roots if path.startswith(root) and path.endswith(".py"))
+        """Where a file of the repository would land in site-packages."""
+        names = (path.removeprefix(root) for root in self._roots if path.startswith(root))
         return next((name for name in names if name.partition("/")[0] in self._tops), None)
 
-    def _tree(self, sha: str) -> dict[str, str]:
+    def _tree(self, sha: str) -> Files:
         if sha not in self._trees:
-            files = self._history.python_files(sha, self.paths)
+            files = self.history.files(sha, self.paths)
             self._trees[sha] = {name: blob for path, blob in files.items() if (name := self._name(path))}
         return self._trees[sha]
+
+    def _entries(self, sha: str, root: str) -> set[str]:
+        paths = self.history.files(sha, [root + top for top in sorted(self._tops)])
+        return {path.removeprefix(root).partition("/")[0] for path in paths}
+
+    def _new_packages(self, sha: str) -> Iterable[str]:
+        """Top-level packages that no wheel's commit had, so that no wheel could have shipped them."""
+        for root in self._roots:
+            known = {name for own in self.built_from for name in self.history.folders(own.commit, root)}
+            for name in set(self.history.folders(sha, root)) - known:
+                is_package = name.startswith(tuple(self._tops)) or self.history.files(
+                    sha, [f"{root}{name}/__init__.py"]
+                )
+                if is_package and name.isidentifier() and may_be_built(f"{name}/"):
+                    yield name
 
     def _find_roots(self) -> list[str]:
         """The folders of the repository, such as `src/`, that hold the wheels' packages."""
         roots = []
         for wheel in self.wheels:
             votes: Counter[str] = Counter()
-            for sha in {
-                self._history.main,
-                *(source.commit for source in self._named(wheel)),
-                *self._by_date(wheel)[:1],
-            }:
-                for parts in (path.split("/") for path in self._history.python_files(sha)):
+            named = (source.commit for source in self._commits.named(wheel.version, wheel.recorded))
+            dated = self._commits.likeliest(wheel.version, wheel.built)
+            for sha in filter(None, {self.history.main, *named, dated, wheel.laid_over}):
+                for parts in (path.split("/") for path in self.history.files(sha) if path.endswith(".py")):
                     depths = (depth for depth in range(len(parts)) if "/".join(parts[depth:]) in wheel.files)
                     votes.update("".join(f"{part}/" for part in parts[:depth]) for depth in depths)
             stated = self._stack.source_root and f"{self._stack.source_root.strip('/')}/".removeprefix("./")
@@ -129,64 +148,35 @@ class Sources:
         return [root for root in dict.fromkeys(roots) if root is not None]
 
     def _source(self, wheel: Shipped) -> Source:
-        named = list(self._named(wheel))
+        named = list(self._commits.named(wheel.version, wheel.recorded))
         for source in named:
             if self._misfit(wheel, source.commit)[0] == 0:
                 return source
         # The fewest differences win; among equals, the commit nearest to the build.
-        dated = min(self._by_date(wheel), key=lambda sha: self._misfit(wheel, sha), default=None)
+        by_date = self._commits.by_date(wheel.version, wheel.built)
+        dated = min(by_date, key=lambda sha: self._misfit(wheel, sha), default=None)
         if dated and self._misfit(wheel, dated)[0] == 0:
-            if wheel.recorded and not named and dated == self._history.main:
+            if wheel.recorded and not named and dated == self.history.main and not wheel.laid_over:
                 raise NoCommit(
                     f"{wheel.version} records the commit {wheel.recorded[:10]}, which the repository lacks; fetch it"
                 )
-            return Source(dated, "its date and its Python files", guessed=True)
+            return Source(dated, "its date and its files", guessed=True)
         for source in named:  # A build may patch a file or two.
-            if self._misfit(wheel, source.commit)[0] <= min(len(wheel.files) // 50, 5):
+            if self._misfit(wheel, source.commit)[0] <= min(sum(name.endswith(".py") for name in wheel.files) // 50, 5):
                 return source
+        if wheel.laid_over:  # All of the wheel's source is replaced, so its own commit need not be known.
+            return Source(dated or wheel.laid_over, "the likeness of its files", guessed=True, matches=False)
         untagged = not named and not nightly_date(wheel.version)
         reason = f"there is no tag v{wheel.version.public}, and " if untagged else ""
         raise NoCommit(
             f"{reason}no commit has the Python files of {wheel.version}; the repository may be wrong or behind"
         )
 
-    def _misfit(self, wheel: Shipped, sha: str) -> tuple[int, int]:
-        """How many files differ between a wheel and a commit, and how many only one of them has."""
-        tree, folders = self._tree(sha), _folders(wheel.files)
-        common = [name for name in wheel.files if name in tree and not _STAMPED.search(name)]
-        lone = [name for name in tree.keys() ^ wheel.files.keys() if str(PurePosixPath(name).parent) in folders]
-        return sum(tree[name] != wheel.files[name] for name in common) if common else len(wheel.files) + 1, len(lone)
-
-    def _named(self, wheel: Shipped) -> Iterator[Source]:
-        history = self._history
-        if wheel.recorded and (sha := history.resolve(wheel.recorded)):
-            copied = _NIGHTLY.match(history.log("-1", sha, files=False)[0].subject)
-            if source := history.resolve(copied[2]) if copied else sha:
-                yield Source(source, "the hash that it records")
-        if night := nightly_date(wheel.version):
-            if night in self._nights and (sha := history.resolve(self._nights[night])):
-                yield Source(sha, "the nightly branch")
-            return
-        for tag in (f"v{wheel.version.public}", wheel.version.public, f"v{wheel.version.public}.0"):
-            if sha := history.resolve(f"refs/tags/{tag}"):
-                yield Source(sha, f"the tag {tag}")
-
-    @cached_property
-    def _nights(self) -> dict[date, str]:
-        return nightly_sources(self._history)
-
-    def _by_date(self, wheel: Shipped) -> list[str]:
-        """Main's commits from the last before the build backwards, then the few just after it."""
-        night, moment = nightly_date(wheel.version), wheel.built
-        if night and self._stack.nightly_at:
-            moment = datetime.combine(night, self._stack.nightly_at, UTC)
-        moment = moment or datetime.now(UTC)
-        main = self._history.main
-        before = self._history.log(f"-{_COMMITS_COMPARED}", f"--until={moment.isoformat()}", main, files=False)
-        span = (f"--since={moment.isoformat()}", f"--until={(moment + timedelta(days=1)).isoformat()}")
-        depth = _COMMITS_COMPARED // 4 if night else _COMMITS_COMPARED
-        return [commit.sha for commit in (*before[::-1][:depth], *self._history.log(*span, main, files=False))]
-
-
-def _folders(names: Mapping[str, str] | set[str]) -> set[str]:
-    return {str(PurePosixPath(name).parent) for name in names}
+    def _misfit(self, wheel: Shipped, sha: str) -> tuple[int, int, int]:
+        """Between a wheel and a commit: the Python files that differ, other files that do, and files that one lacks."""
+        tree, folders = self._tree(sha), {PurePosixPath(name).parent for name in wheel.files}
+        common = [name for name in wheel.files if name in tree and not VERSION_FILE.search(name)]
+        differing = Counter(name.endswith(".py") for name in common if tree[name] != wheel.files[name])
+        lone = [name for name in tree.keys() ^ wheel.files.keys() if PurePosixPath(name).parent in folders]
+        python = differing[True] if any(name.endswith(".py") for name in common) else len(wheel.files) + 1
+        return python, differing[False], len(lone)

@@ -46,10 +46,11 @@ def units(earlier: Lock, later: Lock, lead: str, stacks: Stacks) -> list[Unit]:
     return found + [Unit(name, frozenset([name]), in_stack=False) for name in sorted(left)]
 
 
-def _edition(lock: Lock, name: str) -> tuple[str, str] | None:
+def _edition(lock: Lock, name: str) -> object:
     """A release candidate has its release's number, and only its place on the index tells them apart."""
     pin = lock.pins.get(name)
-    return (pin.version, urlsplit(pin.url or "").path) if pin else None
+    overlays = [overlay for overlay in lock.overlays if overlay.package == name]
+    return (pin.version, urlsplit(pin.url or "").path, overlays) if pin else None
 
 
 def mix(
@@ -70,7 +71,9 @@ def mix(
             if needed not in pins and needed in side.pins and not family_of(needed, stacks):
                 pins[needed] = side.pins[needed]
                 pending.append(needed)
-    return replace(earlier, pins=pins)
+    overlays = [overlay for overlay in earlier.overlays if overlay.package not in taken]
+    overlays += [overlay for overlay in later.overlays if overlay.package in taken]
+    return replace(earlier, pins=pins, overlays=tuple(overlays))
 
 
 def assign_blame(differing: Sequence[Unit], changed: Callable[[frozenset[Unit]], bool | None]) -> Blame:

@@ -116,6 +116,6 @@ def _point(name: str, text: str) -> str:
     except (InputError, ValueError):
         raise InputError(
             f"{spelled(name)}: {quote(text, 100)} is not a point. Give a release (`2.7.0`), a date (`2025-07-06`), "
-            "a nightly's version, a commit hash, `nightly`, `latest` or `rc`."
+            "a nightly's version, a commit hash, `git:REF`, `pr:N`, `nightly`, `latest` or `rc`."
         ) from None
     return point

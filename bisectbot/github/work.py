@@ -93,7 +93,8 @@ class Work:
         failing = [one for one in check.points if one.outcome == "fail"]
         failures = [Failure(one.detail, one.version, one.where, None, one.output) for one in failing]
         rows = [
-            (one.point, one.version, f"{one.outcome}, {count(one.runs, 'run')}", one.detail) for one in check.points
+            (one.point, one.what_ran(check.package), f"{one.outcome}, {count(one.runs, 'run')}", one.detail)
+            for one in check.points
         ]
         answer = replace(
             self.about,

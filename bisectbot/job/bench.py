@@ -4,10 +4,12 @@ import statistics
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from bisectbot.job.commit_trials import CommitPreparer
+from bisectbot.job.missing_modules import Attempt, MissingModules
 from bisectbot.job.plan import Plan
 from bisectbot.job.trials import Trial, Workshop
 from bisectbot.job.vetting import vet
@@ -19,7 +21,7 @@ from bisectbot.probe.run import Run
 from bisectbot.probe.tests import as_seen, failing_tests
 from bisectbot.progress import Listener, Progress
 from bisectbot.search.evidence import Outcome, OutOfBudget, Tally
-from bisectbot.timeline.pairing import Pairer
+from bisectbot.timeline.pairing import Pairer, Pairing
 from bisectbot.venvs.lock import Lock
 from bisectbot.venvs.stock import Say
 from bisectbot.words import shorten
@@ -54,9 +56,13 @@ class BuildBench:
     """How far each environment's logged runs have been read."""
     running: threading.Event = field(default_factory=threading.Event)
     started: float = field(default_factory=time.monotonic)
+    missing: MissingModules = field(init=False)
     _steps_left: int | None = None
     _outcomes: dict[tuple[int, int, int], Outcome] = field(default_factory=dict)
     _speaking: threading.Lock = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        self.missing = MissingModules(self.workshop, self.plan.options.steady)
 
     @property
     def bug(self) -> Bug:
@@ -85,6 +91,7 @@ class BuildBench:
         other = BuildBench(self.plan, self.pairer, self.workshop, self.listener, self.good, self.bad, test, builds)
         other.whole = [(one, run) for one, run in self.whole if one in builds]
         other.seen, other.started = Counter({key: self.seen[key] for key in locks}), self.started
+        other.missing = self.missing
         other._read_again()
         return other
 
@@ -120,10 +127,14 @@ class BuildBench:
 
     def prepare(self, build: int, variant: str | None, company: int = 1, pairer: Pairer | None = None) -> Trial:
         pairer = pairer or (self.pairer.preferring(variant) if variant else self.pairer)
-        return self.workshop.prepare(self.plan.builds[build], pairer, partial(self.order_for, build, company=company))
+        order = partial(self.order_for, build, company=company)
+        if commit := self.plan.builds[build].commit:
+            return CommitPreparer(self.plan, self.workshop, pairer, order).prepare(commit)
+        return self.workshop.prepare(self.plan.builds[build], pairer, order)
 
-    def prepare_lock(self, label: str, lock: Lock) -> Trial:
-        return self.workshop.prepare_lock(lock, self.order_for(None, label))
+    def prepare_lock(self, label: str, lock: Lock, pairing: Pairing | None) -> Trial:
+        """`pairing` is that of the build whose torch the lock has."""
+        return self.workshop.prepare_lock(lock, self.order_for(None, label), pairing)
 
     def summon(self, candidate: int) -> bool:
         self.check_budget()
@@ -208,6 +219,10 @@ class BuildBench:
             self.trials[candidate] = trial or self.prepare(candidate, self.plan.named_variants.get(candidate))
         trial = self.trials[candidate]
         whole = None if trial.obstacle else self._launch(candidate, trial)
+        if whole and not trial.runs:
+            attempt = self._with_missing_modules(candidate, Attempt(trial, whole))
+            trial, whole = attempt.trial, attempt.run
+            self.trials[candidate] = trial
         run = whole and as_seen(whole, self.test)
         self.whole.append((candidate, whole))
         self.order.append((candidate, run))
@@ -220,6 +235,23 @@ class BuildBench:
         said = [str(self.outcome(candidate, run, self.bug)) if value is None else f"{value:g}"]
         said += [f"({'reused' if self.workshop.lab.log.is_earlier(run) else f'{run.seconds:.1f} s'})"] if run else []
         self.voice(trial.version)("outcome", shorten(" ".join([*said, self.describe(candidate, run)]), 160))
+
+    def _with_missing_modules(self, candidate: int, first: Attempt) -> Attempt:
+        options, launch = self.plan.options, partial(self._launch, candidate)
+        attempts = self.missing.install(first, self.order_for(candidate, first.trial.version), launch)
+        # A commit has its wheel's requirements and not its own, so it cannot be said to lack one.
+        defines_the_bug = self.bad in (candidate, None) and not first.trial.commit
+        if len(attempts) == 1 or not defines_the_bug or options.fail_on or options.metric:
+            return attempts[-1]
+
+        def lacking_at_good() -> Collection[str]:
+            if self.good is None:
+                return ()
+            if self.good not in self.trials:
+                self.run_once(self.good)
+            return self.trials[self.good].added
+
+        return self.missing.choose(attempts, launch, lacking_at_good)
 
     def _launch(self, candidate: int, trial: Trial) -> Run:
         def launch() -> Run:

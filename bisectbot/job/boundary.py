@@ -12,6 +12,7 @@ from bisectbot.search.evidence import DECIDED, Outcome
 from bisectbot.search.hunt import Hunt
 from bisectbot.timeline import cuda
 from bisectbot.timeline.pairing import Pairer, Pairing
+from bisectbot.timeline.stacks import TORCH
 from bisectbot.words import listing
 
 
@@ -98,7 +99,7 @@ class Boundary:
             lock = mix(
                 *locks, {member for unit in taken for member in unit.members}, requires, self.bench.pairer.stacks
             )
-            trial = self.bench.prepare_lock(label, lock)
+            trial = self.bench.prepare_lock(label, lock, (later if TORCH in names else earlier).pairing)
             verdict = self._verdict_of_mix(candidate := self.bench.add(trial, aside=True))
             self.swaps.append(
                 Swap(names, verdict, self.bench.describe(candidate, trial.runs[-1] if trial.runs else None))

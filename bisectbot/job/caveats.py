@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bisectbot.job.conclusion import Conclusion
+from bisectbot.job.trials import LaidCommit
 from bisectbot.report.result import START_AGAIN
 from bisectbot.repro.repro import Repro
 from bisectbot.search.evidence import Outcome
 from bisectbot.search.scan import contradictions
-from bisectbot.words import count, listing, quote
+from bisectbot.timeline.builds import commit_label
+from bisectbot.words import count, listing, quote, some_of
 
 _PAIRING_NOTES = 6
 _IN_A_HOME = re.compile(r"""(?<=["'\s=])(?:/home/|/Users/|/root/|[A-Z]:[\\/]+Users[\\/])[^"'\s]{1,200}""")
@@ -20,6 +22,8 @@ def caveats(found: Conclusion) -> Iterator[str]:
     bench = found.bench
     if found.finding.cut_short:
         yield "The budget ended the work early. The same command with a larger --max-runs or --max-time goes on."
+    yield from bench.missing.notes(bench.trials.values())
+    yield from _of_commits(found)
     yield from _of_releases(found)
     yield from _of_contradictions(found)
     yield from _of_the_failure(found)
@@ -47,6 +51,24 @@ def of_home_folders(repro: Repro) -> Iterator[str]:
         )
 
 
+def of_commit(commit: LaidCommit) -> str:
+    laid = f"{commit_label(commit.sha)} was laid over the {commit.wheel} wheel"
+    if commit.native_differences is None:
+        return f"{laid}. No commit matches that wheel, so its native code may differ."
+    if not commit.native_differences:
+        return f"{laid}, which was built from the same native code."
+    files = listing(some_of([quote(path, 80) for path in commit.native_differences]))
+    return f"{laid}. Its native code or build files differ from that wheel's, and were not rebuilt: {files}."
+
+
+def _of_commits(found: Conclusion) -> Iterator[str]:
+    """The ends, and the commit that was named."""
+    bench = found.bench
+    ends = [bench.trials[end].commit for end in (bench.good, bench.bad) if end is not None and end in bench.trials]
+    named = [commit for _, commit in found.beside_the_change()[1:]]
+    yield from map(of_commit, filter(None, [*named, *ends]))
+
+
 def _of_releases(found: Conclusion) -> Iterator[str]:
     finding, plan = found.finding, found.bench.plan
     why = "presumably a cherry-pick" + ("" if plan.stack.cuts else ", or its branch was cut well before it shipped")
@@ -61,6 +83,8 @@ def _of_releases(found: Conclusion) -> Iterator[str]:
     first, last = plan.builds[earlier], plan.builds[later]
     if finding.branch_only:
         yield "The change is on the release branch alone: the nightlies after its cut that were run do not show it."
+        return
+    if first.commit or last.commit:
         return
     inside = range(earlier + 1, later)
     asked = sum(one in plan.timeline.gone for one in inside)
@@ -125,5 +149,5 @@ def _of_fallbacks(found: Conclusion) -> Iterator[str]:
             if pairing.python != pairer.pythons[0]:
                 lacking[f"Python {pairer.pythons[0]}", f"Python {pairing.python}"].append(trial.version)
     for (preferred, taken), versions in lacking.items():
-        which = listing(versions if len(versions) <= 3 else [*versions[:2], f"{len(versions) - 2} more"])
+        which = listing(some_of(versions))
         yield f"{which} could not be had for {preferred}, and ran with {taken}."

@@ -7,7 +7,7 @@ from functools import partial
 
 from bisectbot.errors import machine_faults
 from bisectbot.job.bench import BuildBench
-from bisectbot.job.caveats import of_home_folders
+from bisectbot.job.caveats import of_commit, of_home_folders
 from bisectbot.job.commons import Commons, borrowed
 from bisectbot.job.crew import BuildCrew
 from bisectbot.job.plan import Plan
@@ -20,6 +20,7 @@ from bisectbot.probe.tests import as_seen
 from bisectbot.progress import Listener
 from bisectbot.search.evidence import Outcome, Tally
 from bisectbot.search.hunt import Hunt
+from bisectbot.timeline.estimates import made_from
 from bisectbot.timeline.points import parse_point
 
 _PASSES = 3
@@ -44,6 +45,18 @@ class Checked:
     where: str | None = None
     missing: str | None = None
     """What the repro could not find, if that is why it failed."""
+    commit: str | None = None
+    """For a `git:` or `pr:` point. `packages` has the wheel that it was laid over."""
+    instead_of: str | None = None
+    """For a bare hash, the commit that this build merely stood in for."""
+
+    def what_ran(self, package: str) -> str:
+        if self.commit:
+            return f"{self.version} over {self.packages[package]}"
+        if self.instead_of:
+            sha = self.instead_of[:10]
+            return f"{self.version} (the nearest build, not the commit {sha}; `git:{sha}` runs that)"
+        return self.version
 
 
 @dataclass(frozen=True)
@@ -71,7 +84,9 @@ def run_check(
             # Two points may be one build in two variants, so each is a candidate of its own.
             trials = _prepare(bench, [(build, point.variant) for build, point in zip(chosen, points, strict=True)])
             checked = tuple(_check(bench, text, bench.add(trial)) for text, trial in zip(at, trials, strict=True))
-            notes = [*plan.notes, *(note for trial in trials for note in trial.notes)]
+            trials = list(bench.trials.values())
+            notes = [*plan.notes, *(of_commit(trial.commit) for trial in trials if trial.commit)]
+            notes += [*bench.missing.notes(trials), *(note for trial in trials for note in trial.notes)]
             if plan.script and any(one.outcome is Outcome.FAIL for one in checked):
                 notes += of_home_folders(plan.script)
             log, sandbox = workshop.lab.log, workshop.lab.launcher.sandbox
@@ -128,4 +143,6 @@ def _check(bench: BuildBench, point: str, candidate: int) -> Checked:
         value,
         failure.where if failure else None,
         wants.missing(last) if last else None,
+        trial.commit.sha if trial.commit else None,
+        None if made_from(asked := parse_point(point), bench.plan.builds) else asked.commit,
     )

@@ -1,10 +1,12 @@
 """A finished search, and what can be asked of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bisectbot.job.bench import BuildBench
 from bisectbot.job.boundary import Boundary
 from bisectbot.job.trail import Trail
+from bisectbot.job.trials import LaidCommit
 from bisectbot.probe.run import Run
 from bisectbot.search.evidence import Outcome
 from bisectbot.search.finding import Ending, Finding
@@ -57,6 +59,12 @@ class Conclusion:
             one for one in (*bench.trials, bench.good, bench.bad) if one is not None and one < len(bench.plan.builds)
         }
         return sorted(known.union(line_between(bench.plan.candidates, min(known), max(known))))
+
+    def beside_the_change(self) -> Sequence[tuple[int, LaidCommit | None]]:
+        """The sides, each with its commit if it is one. A search between commits moves them closer."""
+        if self.trail and self.trail.narrowed:
+            return self.trail.narrowed
+        return [(side, self.bench.trials[side].commit) for side in self.sides() or ()]
 
     def sides(self) -> tuple[int, int] | None:
         """The two sides of the change in time order, as they were last compared."""

@@ -157,6 +157,8 @@ class BuildCrew:
         return {other for one, other in alike if self._likeness[one] and self._likeness[one] == self._likeness[other]}
 
     def _pairing(self, candidate: int) -> Pairing | None:
+        if self.bench.plan.builds[candidate].commit:  # Its wheel is not known until it has loaded on one.
+            return None
         with contextlib.suppress(Untestable, BisectbotError):
             return next(self.bench.pairer.pairings(self.bench.plan.builds[candidate]))
         return None

@@ -10,7 +10,8 @@ from bisectbot.search.evidence import Outcome
 from bisectbot.search.finding import Ending
 from bisectbot.search.posterior import rate_ruled_out
 from bisectbot.search.scan import changes
-from bisectbot.words import count, quote
+from bisectbot.timeline.builds import commit_label
+from bisectbot.words import count, listing, quote
 
 Answer = tuple[Status, str, list[str]]
 
@@ -66,6 +67,9 @@ def _located(found: Conclusion) -> Answer:
     before, after = _build(found, sides[0]), _lead(found, sides[1])
     notes = [*_all_changes(found), *_the_commit(found), *(found.boundary.notes if found.boundary else [])]
     notes += _how_sure(found, *sides)
+    if any(commit for _, commit in found.beside_the_change()):
+        status, summary = _between_commits(found)
+        return status, summary, [*(_what_hid_it(found, *sides) if between and status == "range" else ()), *notes]
     if not between and found.finding.cut_short and not found.boundary and not found.bench.plan.options.scan:
         return (
             "range",
@@ -81,6 +85,24 @@ def _located(found: Conclusion) -> Answer:
         f"after {_lead(found, sides[0])}, up to {found.name(sides[1])}."
     )
     return "range", summary, [*_what_hid_it(found, *sides), *notes]
+
+
+def _between_commits(found: Conclusion) -> tuple[Status, str]:
+    """Many commits lie between a `git:` point and its neighbour, so only a single commit is an answer."""
+    lead, trail = found.bench.plan.stack.lead, found.trail
+    before, after = (
+        commit_label(commit.sha) if commit else _build(found, side) for side, commit in found.beside_the_change()
+    )
+    if trail and trail.shown and trail.narrowed:
+        culprit, parent = (commit.sha[:10] for _, commit in reversed(trail.narrowed))
+        if found.fix:
+            return "found", f"Fixed in {lead} by the commit {culprit}. The commit before it, {parent}, fails."
+        return "found", f"First failing commit: {lead} {culprit}. The commit before it, {parent}, passes."
+    summary = f"The {'fix' if found.fix else 'change'} lies after {lead} {before}, up to {after}."
+    blamed = found.boundary.blame.carriers if found.boundary and found.boundary.blame else ()
+    if blamed and lead not in blamed:
+        return "range", f"{summary} It is in {listing(blamed)}, and not in a commit of {lead}."
+    return "range", f"{summary} No single commit was shown to make it."
 
 
 def _the_commit(found: Conclusion) -> Iterator[str]:

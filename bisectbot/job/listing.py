@@ -9,7 +9,7 @@ from bisectbot.job.plan import Plan
 from bisectbot.job.request import read_request
 from bisectbot.progress import Listener
 from bisectbot.search.line import line_between
-from bisectbot.timeline.builds import Build
+from bisectbot.timeline.builds import Build, commit_label
 from bisectbot.timeline.once import in_parallel
 from bisectbot.timeline.pairing import Pairer
 from bisectbot.words import count
@@ -49,7 +49,7 @@ def list_builds(repro: str | None, given: Mapping[str, object], listener: Listen
             plan.note(
                 f"No nightly is listed for {count(unlisted, 'day')} of this range. `run` looks for those it needs."
             )
-        nightlies = [build for index in line if (build := plan.builds[index]).nightly]
+        nightlies = [build for index in line if (build := plan.builds[index]).nightly and build.published]
         if len(nightlies) > _READ_IN_FULL:
             pairer.metadata.skim(list(map(pairer.likeliest_file, nightlies)), _STRIDE)
             plan.note(
@@ -67,5 +67,5 @@ def _listed(build: Build, pairer: Pairer) -> Listed:
     except Untestable as error:
         return Listed(pairer.spelling(build), day, None, None, {}, (), str(error))
     packages = {wheel.name: str(wheel.version) for wheel in pairing.wheels}
-    version = str(pairing.lead.version)
+    version = commit_label(build.commit) if build.commit else str(pairing.lead.version)
     return Listed(version, day, str(pairing.python), pairing.variant, packages, pairing.warnings, pairing.obstacle)

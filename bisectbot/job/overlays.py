@@ -1,11 +1,11 @@
 """Commits as candidates of the search, each laid over one of the two wheels beside the change."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from bisectbot.culprit.history import History
 from bisectbot.culprit.sources import Sources
 from bisectbot.job.bench import BuildBench
+from bisectbot.job.commit_trials import lay_over
 from bisectbot.search.evidence import DECIDED, UNTRIED, Outcome, Tally
 from bisectbot.search.hunt import Hunt
 from bisectbot.venvs.overlay import Overlay
@@ -17,28 +17,30 @@ class Overlays:
 
     bench: BuildBench
     hunt: Hunt
-    history: History
     sources: Sources
     package: str
     hosts: tuple[int, int]
-    tried: dict[tuple[int, frozenset[tuple[str, str | None]]], tuple[str, int]] = field(default_factory=dict)
-    """The commit and the candidate, by side and content."""
+    tried: dict[str, tuple[str, int, int]] = field(default_factory=dict)
+    """The commit, the side and the candidate, by environment. Two sides may share a wheel."""
 
     def candidate(self, sha: str, side: int, make: bool = True) -> int | None:
+        host = self.bench.trials[self.hosts[side]]
+        assert host.lock
         files = self.sources.difference(side, sha)
-        if not files:
-            return self.hosts[side]
-        key = (side, frozenset(files.items()))
+        for end in (side, 1 - side):
+            end_lock = self.bench.trials[self.hosts[end]].lock
+            same_venv = end_lock and end_lock.venv_key == host.lock.venv_key
+            if same_venv and files == self.sources.difference(side, self.sources.ends[end]):
+                return self.hosts[end]
+        key = host.lock.with_overlay(Overlay(self.package, files, self.sources.history.read)).key
         if make and key not in self.tried:
             self.bench.check_budget()
-            lock = self.bench.trials[self.hosts[side]].lock
-            assert lock
-            self.history.prefetch(self.sources.ends[side].commit, sha, self.sources.paths)
             label = f"{self.package} at {sha[:10]} over {self.sources.wheels[side].version}"
-            laid = replace(lock, overlay=Overlay(files, self.history.read))
-            trial = self.bench.prepare_lock(label, laid)
-            self.tried[key] = sha, self.bench.add(trial, aside=True)
-        return self.tried[key][1] if key in self.tried else None
+            trial = self.bench.prepare_lock(
+                label, lay_over(host.lock, self.package, self.sources, side, sha), host.pairing
+            )
+            self.tried[key] = sha, side, self.bench.add(trial, aside=True)
+        return self.tried[key][2] if key in self.tried else None
 
     def verdict(self, sha: str, side: int) -> Outcome:
         candidate = self.candidate(sha, side)
@@ -48,18 +50,20 @@ class Overlays:
 
 @dataclass
 class CommitBench:
-    """A line of commits for the search. One that will not run on the first wheel is tried on the second."""
+    """A line of commits for the search. One that will not run on its first wheel is tried on its second."""
 
     overlays: Overlays
     shas: Sequence[str]
-    sides: tuple[int, int]
+    sides: Callable[[str], Sequence[int]]
+    """For a commit, the wheels in the order to try them."""
+    at_the_ends: tuple[Outcome, Outcome]
     _chosen: dict[int, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for place in (0, len(self.shas) - 1):
-            for side in self.sides:
+        for place, expected in zip((0, len(self.shas) - 1), self.at_the_ends, strict=True):
+            for side in self.sides(self.shas[place]):
                 candidate = self.overlays.candidate(self.shas[place], side, make=False)
-                if candidate is not None and self._tally(candidate).verdict in DECIDED:
+                if candidate is not None and self._tally(candidate).verdict is expected:
                     self._chosen.setdefault(place, candidate)
 
     def run(self, place: int) -> None:
@@ -67,7 +71,7 @@ class CommitBench:
         if place in self._chosen:
             inner.run(self._chosen[place])
             return
-        for side in self.sides:
+        for side in self.sides(self.shas[place]):
             candidate = self.overlays.candidate(self.shas[place], side)
             assert candidate is not None
             if not self._tally(candidate).runs:

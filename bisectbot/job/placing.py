@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bisectbot.errors import InputError, MachineError
 from bisectbot.job.grounds import Grounds
+from bisectbot.job.repositories import given_repository
 from bisectbot.job.timeline import Timeline
 from bisectbot.machine.workspace import cache_root
 from bisectbot.options import Options
@@ -70,7 +71,8 @@ class Placer:
         elif earlier and self._is_short(index, point, estimate):
             way = "oldest build, though it may be newer"
         note = f"{quote(point.text)} is approximate. It was mapped by {estimate.how}, to the {way}: "
-        return Located(index, f"{note}{self.stack.lead} {builds[index].version}.")
+        exactly = f" `git:{point.commit}` runs the commit itself." if point.commit else ""
+        return Located(index, f"{note}{self.stack.lead} {builds[index].version}.{exactly}")
 
     def _is_beyond(self, index: int, estimate: Estimate) -> bool:
         build, day = self.timeline.builds[index], estimate.latest.day
@@ -148,16 +150,16 @@ class Placer:
             cloning = "--commits or " if self.stack.repository else ""
             raise InputError(
                 f"The point {point.text!r} reads as a commit, and no version of {lead} names it. "
-                f"To look it up in the history, add {cloning}--repo {lead}=URL_OR_PATH."
+                f"To look it up in the history, add {cloning}--repo {lead}=URL_OR_PATH. "
+                f"`git:{point.commit}` runs the commit itself."
             )
         estimate = by_name(point, builds, lead)
         return replace(estimate, how=estimate.how + unread)
 
     def _repository(self) -> str | None:
         """None unless the user has allowed a repository to be read."""
-        given, lead = dict(self.options.repo), self.stack.lead
         published = self.stack.repository if self.options.commits else None
-        return given.get(lead) or given.get(lead.removesuffix("-nightly")) or published
+        return given_repository(self.options, self.stack.lead) or published
 
     def _candidate(self, in_place: bool) -> Located:
         builds, lead, catalog = self.timeline.builds, self.stack.lead, self.grounds.catalog

@@ -1,13 +1,17 @@
 """From what the user gave to a timeline and a way of pairing its builds. Installs nothing."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from bisectbot.errors import InputError, MachineError, UnsupportedCuda, Untestable
 from bisectbot.job.commons import Commons
 from bisectbot.job.grounds import Grounds
 from bisectbot.job.placing import Placer
+from bisectbot.job.repositories import given_repository, published_repository
 from bisectbot.job.request import Request, stack_modules
 from bisectbot.job.timeline import Outline, Timeline
 from bisectbot.machine.pythons import Python
@@ -19,7 +23,10 @@ from bisectbot.timeline.pairing import Pairer
 from bisectbot.timeline.points import NEWEST, Located, Point, parse_point
 from bisectbot.timeline.stacks import Stack, stack_for
 from bisectbot.timeline.wheels import fits
-from bisectbot.words import listing, quote
+from bisectbot.words import listing, plain, quote
+
+if TYPE_CHECKING:
+    from bisectbot.job.commit_points import CommitPoints, PointCommit
 
 
 class Plan:
@@ -50,16 +57,75 @@ class Plan:
     def ends(self) -> tuple[int | None, int]:
         """The good and the bad build."""
         bad = parse_point(self.options.bad) if self.options.bad else NEWEST
+        if not self.options.good and bad.is_commit:
+            return None, self.commits.insert(self._resolve(bad))
         if not self.options.good:
             self._placer.prepare(bad)
             return None, self._accept(bad, self._placer.one(bad, earlier=False))
         good = parse_point(self.options.good)
+        if good.is_commit and bad.is_commit:
+            return self._between_commits(good, bad)
+        if good.is_commit:
+            return self._commit_and_build(good, bad)
+        if bad.is_commit:
+            return self._commit_and_build(bad, good)[::-1]
         ends = self._placer.pair(good, bad)
         return self._accept(good, ends[0]), self._accept(bad, ends[1])
 
     def at(self, point: Point, earlier: bool) -> int:
         """One point on its own. `earlier` says which way a date moves; source takes the nearest build."""
+        if point.is_commit:
+            return self.commits.add(self._resolve(point))
         return self._accept(point, self._placer.one(point, None if point.approximate else earlier))
+
+    @cached_property
+    def commits(self) -> "CommitPoints":
+        """The lead's history, which stays open until the job ends."""
+        from bisectbot.job.commit_points import open_commit_points  # GitPython is slow to import.
+
+        lead = self.stack.lead
+        if not (where := given_repository(self.options, lead) or self._published_repository()):
+            raise InputError(f"A commit needs {lead}'s repository, which is unknown. Add --repo {lead}=URL_OR_PATH.")
+        self._reading_history(plain(where))
+        return self.commons.enter_context(
+            open_commit_points(where, self.options, self.stack, self.timeline, self._look_for)
+        )
+
+    def _published_repository(self) -> str | None:
+        in_metadata = None
+        with contextlib.suppress(Untestable):
+            newest = next(build for build in reversed(self.builds) if build.wheels)
+            in_metadata = None if self.stack.repository else self.metadata.repository(newest.wheels[0])
+        return published_repository(self.options, self.stack, in_metadata)
+
+    def _resolve(self, point: Point) -> "PointCommit":
+        commit = self.commits.resolve(point)
+        if not commit.sha.startswith(point.ref or point.text):
+            self.note(f"{quote(point.text)} is the commit {commit.sha[:10]}.")
+        return commit
+
+    def _between_commits(self, good: Point, bad: Point) -> tuple[int, int]:
+        passing, failing = self._resolve(good), self._resolve(bad)
+        if passing.sha == failing.sha:
+            raise InputError(f"--good and --bad are the same commit, {passing.sha[:10]}.")
+        regression = self.commits.is_earlier(passing, failing)
+        earlier = self.commits.insert(passing if regression else failing)
+        later = self.commits.insert(failing if regression else passing, after=earlier)
+        return (earlier, later) if regression else (later, earlier)
+
+    def _commit_and_build(self, commit_point: Point, other: Point) -> tuple[int, int]:
+        """A point that has no build of its own moves away from the commit, so that the range only grows."""
+        commit = self._resolve(commit_point)
+        self._placer.prepare(other)
+        if other.day:
+            earlier = commit.unmerged or other.day <= commit.day
+        else:
+            earlier = self.commits.follows_build(commit, self.builds[self._placer.one(other, None).index])
+        located = self._placer.one(other, earlier)
+        if self.commits.follows_build(commit, self.builds[located.index]):
+            return self.commits.insert(commit, after=located.index), self._accept(other, located)
+        place = self.commits.insert(commit, before=located.index)
+        return place, self._accept(other, replace(located, index=located.index + 1))
 
     def _accept(self, point: Point, located: Located) -> int:
         self.note(located.note)
@@ -91,6 +157,8 @@ class Plan:
         """A driver that can run none of the builds is the machine's fault, and one message says so."""
         reasons = []
         for build in builds:
+            if self.builds[build].commit:  # It may yet run over another wheel.
+                return
             try:
                 next(pairer.pairings(self.builds[build]))
             except UnsupportedCuda as error:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -42,8 +42,9 @@ def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, objec
     source = read_source(path) if path else ""
     header = read_header(source, str(path))
     options = gather(given, header.options)
-    for text in filter(None, (options.good, options.bad)):
-        parse_point(text)
+    ends = [parse_point(text) for text in (options.good, options.bad) if text]
+    if any(point.is_commit for point in ends) and not options.scan:
+        options = replace(options, commits=True)
     stacks = commons.once(("stacks", options.envs), lambda: load_stacks(options.envs))
     python = _python(options, commons)
     load = partial(load_repro, path, source, selector, options, python=python.path if python else None)

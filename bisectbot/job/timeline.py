@@ -1,7 +1,7 @@
 """The builds as the search sees them, with a place kept for each day whose nightly may yet be found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 from bisectbot.errors import Untestable
@@ -51,10 +51,16 @@ class Timeline:
             return known
         place, build = place_candidate(wheels, self.builds, self._stack)
         place = place if in_place else len(self.builds)
+        self.insert(place, build)
+        return place
+
+    def insert(self, place: int, build: Build) -> None:
         self.builds.insert(place, build)
         self.candidates.insert(place, _candidate(build))
         self._by_day = {day: index + (index >= place) for day, index in self._by_day.items()}
-        return place
+
+    def hide(self, index: int) -> None:
+        self.candidates[index] = replace(self.candidates[index], hidden=True)
 
     def summon(self, index: int, pairer: Pairer) -> bool:
         """Look for an unlisted day's nightly. It counts only if its torch and triton can be had too."""
@@ -106,4 +112,4 @@ def _build(wheels: Sequence[Wheel]) -> Build:
 
 
 def _candidate(build: Build) -> Candidate:
-    return Candidate(build.day, not build.nightly, build.unlisted, unlisted_day=not build.wheels)
+    return Candidate(build.day, not build.nightly and not build.commit, build.unlisted, unlisted_day=not build.wheels)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bisectbot.culprit.history import History, open_history
 from bisectbot.culprit.history import NoCommit as NoCommit
-from bisectbot.culprit.sources import nightly_sources
+from bisectbot.culprit.wheel_commits import WheelCommits
 from bisectbot.timeline.builds import Build
 from bisectbot.timeline.estimates import Estimate, naming, on_day, order_of
 from bisectbot.timeline.stacks import Stack
@@ -32,7 +32,8 @@ class _Tracer:
     def __init__(self, history: History, stack: Stack, builds: Sequence[Build]) -> None:
         self._history, self._stack = history, stack
         self._releases = [build for build in builds if not build.nightly and not build.unlisted]
-        self._nights = nightly_sources(history)
+        self._commits = WheelCommits(history, stack)
+        self._nights = self._commits.nights
 
     def place(self, sha: str) -> Estimate:
         history, commit = self._history, self._history.log("-1", sha, files=False)[0]
@@ -49,7 +50,7 @@ class _Tracer:
             raise NoSuchCommit(f"{sha[:10]} shares no history with main")
         before, after, exact = self._nights_around(fork)
         earliest, latest = on_day(before), on_day(after)
-        shipped = next((build for build, tag in tags if self._has(tag, sha)), None)
+        shipped = next((build for build, tag in tags if self._history.contains(tag, sha)), None)
         if fork != sha:
             how = f"the history, where its branch left main between {before} and {after}"
             latest = naming(shipped) if shipped else latest
@@ -66,16 +67,20 @@ class _Tracer:
     def _nights_around(self, sha: str) -> tuple[date, date, bool]:
         """The last night that surely lacks a commit of main, the first that surely has it, and whether as its tip."""
         nights = sorted(self._nights)
-        place = bisect_left(nights, True, key=lambda night: self._has(self._nights[night], sha))
+        place = bisect_left(nights, True, key=lambda night: self._history.contains(self._nights[night], sha))
         if 0 < place < len(nights):
             return nights[place - 1], nights[place], self._nights[nights[place]] == sha
         # A merge may bring a commit to main long after its own date.
         made = self._history.log("-1", sha, files=False)[0].time.date()
         tip = self._history.log("-1", self._history.main, files=False)[0].time.date()
         days = [made + _DAY * passed for passed in range(max((tip - made).days, 0) + 2)]
-        place = bisect_left(days, True, key=lambda day: self._has(self._main_on(day), sha))
+        place = bisect_left(days, True, key=lambda day: self._history.contains(self._main_on(day), sha))
         after = days[min(place, len(days) - 1)]
-        after = max(after, nights[-1] + _DAY) if nights and not self._has(self._nights[nights[-1]], sha) else after
+        after = (
+            max(after, nights[-1] + _DAY)
+            if nights and not self._history.contains(self._nights[nights[-1]], sha)
+            else after
+        )
         # With no known hour for the cut, a build of the day on which the commit came may have it or not.
         return after - _DAY * (1 if self._stack.nightly_at else 2), after, False
 
@@ -84,9 +89,5 @@ class _Tracer:
         last = self._history.log("-1", f"--until={cut.isoformat()}", self._history.main, files=False)
         return last[0].sha if last else None
 
-    def _has(self, tip: str | None, sha: str) -> bool:
-        return tip is not None and self._history.merge_base(sha, tip) == sha
-
     def _tag(self, build: Build) -> str | None:
-        names = (f"refs/tags/{name}" for name in (f"v{build.version}", build.version, f"v{build.version}.0"))
-        return next(filter(None, map(self._history.resolve, names)), None)
+        return next((source.commit for source in self._commits.named(build.version)), None)

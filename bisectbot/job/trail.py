@@ -1,32 +1,33 @@
 """From the two builds beside the change to a compare link and, with `--commits`, the commit."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from packaging.version import Version
-
 from bisectbot.culprit.commits import by_traceback, original_of
 from bisectbot.culprit.history import Commit, History, NoCommit, open_history, web_address
 from bisectbot.culprit.sources import Shipped, Sources
+from bisectbot.culprit.swaps import Blame
 from bisectbot.job.boundary import Boundary
+from bisectbot.job.commit_trials import describe_commit
 from bisectbot.job.descent import Descent, Ends, Reached
 from bisectbot.job.overlays import Overlays
-from bisectbot.job.trials import Trial
+from bisectbot.job.repositories import given_repository, published_repository
+from bisectbot.job.trials import LaidCommit, Trial
 from bisectbot.machine.workspace import cache_root
 from bisectbot.report.result import CommitRecord, OverlayRecord
 from bisectbot.search.evidence import Outcome
 from bisectbot.timeline.stacks import stack_for
-from bisectbot.venvs.contents import Origin, python_files
-from bisectbot.words import count, plain, shorten
+from bisectbot.venvs.contents import Origin
+from bisectbot.words import count, listing, plain, quote, shorten, some_of
 
 _FILES_NAMED = 50
-_FORGE = re.compile(r"https://(github\.com|gitlab\.com|codeberg\.org)/[\w.-]+/[\w.-]+")
 _WHY_NO_COMMIT = {
-    Ends.STAYED: "The Python files of {} alone do not carry the change, so the cause is native code or a dependency.",
-    Ends.MIXED: "The Python files of {} carry the change on one wheel only, so native code or a dependency has a part.",
-    Ends.UNCHECKED: "The Python of {} does not run over the other wheel, and no commit was shown to be the cause.",
-    Ends.CARRIED: "The Python files of {} carry the change, but no commit was shown to do so by itself.",
+    Ends.STAYED: "The shipped files of {} alone do not carry the change, so it is in native code or a dependency.",
+    Ends.MIXED: "The shipped files of {} carry the change on only one wheel: native code or a dependency has a part.",
+    Ends.UNCHECKED: "The source of {} does not run over the other wheel, and no commit was shown to be the cause.",
+    Ends.CARRIED: "The shipped files of {} carry the change, but no commit was shown to do so by itself.",
 }
 
 
@@ -39,29 +40,41 @@ class Trail:
     """The one commit in `commits` was seen to make the change."""
     overlays: list[OverlayRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    narrowed: list[tuple[int, LaidCommit]] = field(default_factory=list)
+    """Where a side was a commit: the two commits beside the change, each with the candidate that ran it."""
 
     def link(self) -> None:
         """Compare links from the hashes that the wheels record, which needs no repository."""
         for package in self._packages():
-            earlier, later = (_origin(trial, package).commit for trial in self._trials())
+            earlier, later = (
+                self._laid_over(trial, package) or _origin(trial, package).commit for trial in self._trials()
+            )
             if earlier and later:
                 self._link(package, earlier, later)
 
     def descend(self) -> None:
-        options = self.boundary.bench.plan.options
         reasons = []
         for package in self._packages():
             try:
-                if not (where := self._repository(package)):
-                    raise NoCommit(f"its repository is unknown; --repo {package}=URL_OR_PATH names one")
-                self.boundary.bench.voice(package)("history", plain(where))
-                with open_history(where, cache_root(options.cache_dir), options.offline) as history:
+                with self._history(package) as history:
                     self._descend(package, history)
             except NoCommit as reason:
                 reasons.append(f"No commit of {package}: {reason}.")
             if self.shown:
                 return
         self.notes += reasons
+
+    def _history(self, package: str) -> contextlib.AbstractContextManager[History]:
+        plan = self.boundary.bench.plan
+        if any(self._laid_over(trial, package) for trial in self._trials()):
+            return contextlib.nullcontext(plan.commits.history)
+        if not (where := self._repository(package)):
+            raise NoCommit(f"its repository is unknown; --repo {package}=URL_OR_PATH names one")
+        self.boundary.bench.voice(package)("history", plain(where))
+        return open_history(where, cache_root(plan.options.cache_dir), plan.options.offline)
+
+    def _laid_over(self, trial: Trial, package: str) -> str | None:
+        return trial.commit.sha if trial.commit and package == self.boundary.bench.plan.stack.lead else None
 
     def _trials(self) -> list[Trial]:
         """The two sides in time order."""
@@ -75,15 +88,11 @@ class Trail:
         return sorted(both, key=lambda name: name != lead)
 
     def _repository(self, package: str) -> str | None:
-        given = dict(self.boundary.bench.plan.options.repo)
-        return given.get(package) or given.get(package.removesuffix("-nightly")) or self._published(package)
+        return given_repository(self.boundary.bench.plan.options, package) or self._published(package)
 
     def _published(self, package: str) -> str | None:
-        stack = stack_for(self.boundary.bench.pairer.stacks, package)
-        stated = _origin(self._trials()[1], package).repository
-        # A stranger chooses the package, and with it the address in its metadata.
-        distrusted = self.boundary.bench.plan.options.untrusted and not _FORGE.fullmatch(stated or "")
-        return stack.repository or (None if distrusted else stated)
+        bench, in_metadata = self.boundary.bench, _origin(self._trials()[1], package).repository
+        return published_repository(bench.plan.options, stack_for(bench.pairer.stacks, package), in_metadata)
 
     def _web(self, package: str) -> str | None:
         return web_address(self._repository(package)) or web_address(self._published(package))
@@ -96,29 +105,30 @@ class Trail:
         boundary, bench = self.boundary, self.boundary.bench
         first, last = (self._shipped(trial, package) for trial in self._trials())
         sources = Sources(history, stack_for(bench.pairer.stacks, package), (first, last))
-        earlier, later = (end.commit for end in sources.ends)
+        earlier, later = sources.ends
         if not (fork := history.merge_base(earlier, later)):
             raise NoCommit("the two builds' commits share no history; the clone may be shallow")
         self._link(package, fork, later)
         # Where a swap has shown this package alone to carry the change, that mix holds all else still.
         hosts = boundary.sides[0], boundary.changed_mixes.get(package, boundary.sides[1])
-        overlays = Overlays(bench, boundary.hunt, history, sources, package, hosts)
-        descent = Descent(overlays, Outcome.FAIL if self.boundary.fix else Outcome.PASS)
+        overlays = Overlays(bench, boundary.hunt, sources, package, hosts)
+        alone = bool(boundary.blame and boundary.blame == Blame((package,)))
+        descent = Descent(overlays, Outcome.FAIL if boundary.fix else Outcome.PASS, alone)
         try:
             commits = history.after(fork, later)
             if reached := descent.find(commits):
-                self._name(descent, reached, sum(map(sources.changes_python, commits)))
+                self._name(descent, reached, sum(map(sources.changes_shipped, commits)))
             else:
                 unshared = [*history.log(f"{fork}..{earlier}"), *history.log(f"{fork}..{later}")]
                 self._list_suspects(descent, [*sources.maybe_not_in_earlier(), *unshared])
-            self.notes.append(
-                f"The earlier wheel was matched by {sources.ends[0].how}, the later by {sources.ends[1].how}."
-            )
+            if not first.laid_over and not last.laid_over:
+                hows = [source.how for source in sources.built_from]
+                self.notes.append(f"The earlier wheel was matched by {hows[0]}, the later by {hows[1]}.")
         finally:
             verdicts = boundary.hunt.bench.tallies()
             self.overlays += [
                 OverlayRecord(package, sha, str(sources.wheels[side].version), str(verdicts[candidate].verdict))
-                for (side, _), (sha, candidate) in overlays.tried.items()
+                for sha, side, candidate in overlays.tried.values()
                 if candidate in verdicts
             ]
 
@@ -126,7 +136,7 @@ class Trail:
         sources, package = descent.overlays.sources, descent.overlays.package
         cleared = descent.ends is Ends.STAYED
         suspects = [
-            one for one in commits if sources.changes_native(one) or (not cleared and sources.changes_python(one))
+            one for one in commits if sources.changes_native(one) or (not cleared and sources.changes_shipped(one))
         ]
         self.commits += [self._record(package, commit) for commit in by_traceback(suspects, self._traceback_files())]
         left = f"That leaves {count(len(suspects), 'suspect')} among {count(len(commits), 'commit')}."
@@ -136,28 +146,46 @@ class Trail:
         overlays = descent.overlays
         package, sources, last = overlays.package, overlays.sources, reached.suspects[-1]
         self.shown = len(reached.suspects) == 1
-        original = original_of(last, overlays.history) if self.shown else None
+        original = original_of(last, sources.history) if self.shown else None
         self.commits = [self._record(package, commit, original) for commit in reached.suspects]
         was, now = ("fails", "passes") if self.boundary.fix else ("passes", "fails")
         among = "" if self.shown else f" The {len(reached.suspects) - 1} between them gave no verdict."
+        wheels = [f"{package} {sources.wheels[side].version}" for side in reached.sides]
+        shas = reached.before, last.sha
+        if wheels[0] == wheels[1]:
+            seen = f"Laid over {wheels[0]}, {shas[0][:10]} {was} and {shas[1][:10]} {now}.{among}"
+        else:
+            seen = (
+                f"Laid over {wheels[0]}, {shas[0][:10]} {was}. Over {wheels[1]}, {shas[1][:10]} {now}, and no other "
+                "commit between those wheels changes native code."
+            )
         self.notes += [
-            f"Laid over {package} {sources.wheels[reached.side].version}, the Python of {reached.before[:10]} "
-            f"{was} and that of {last.sha[:10]} {now}.{among}",
+            seen,
             *descent.notes,
             *([f"It is a cherry-pick of {original.sha[:10]} on main."] if original else []),
-            f"{count(len(overlays.tried), 'overlay')} searched {count(searched, 'commit')} to shipped Python.",
+            f"{count(len(overlays.tried), 'overlay')} searched {count(searched, 'commit')} to shipped files.",
         ]
+        if any(wheel.laid_over for wheel in sources.wheels):
+            self._narrow_sides(overlays, reached)
+
+    def _narrow_sides(self, overlays: Overlays, reached: Reached) -> None:
+        sources, last, where = overlays.sources, reached.suspects[-1], self.boundary.bench.plan.commits.where
+        for sha, side in zip((reached.before, last.sha), reached.sides, strict=True):
+            candidate = overlays.candidate(sha, side)
+            assert candidate is not None
+            self.narrowed.append((candidate, describe_commit(sources, side, sha, where)))
+        if self.shown and (
+            unbuilt := [path for path in self.narrowed[1][1].native_differences or () if path in last.files]
+        ):
+            self.notes.append(
+                f"{last.sha[:10]} also changes {listing(some_of(list(map(quote, unbuilt))))}, which the wheel was not "
+                "built with. Only its shipped files were run, and a full build of it may behave differently."
+            )
 
     def _shipped(self, trial: Trial, package: str) -> Shipped:
         assert trial.lock and trial.pairing
-        with self.boundary.bench.workshop.lab.stock.lend(
-            trial.lock, self.boundary.bench.voice(trial.version), True
-        ) as venv:
-            files = python_files(venv.site, package)
-        wheel = trial.pairing.wheel(package)
-        built = wheel.built if wheel else trial.pairing.built
-        version = Version(trial.lock.pins[package].version)
-        return Shipped(version, files, _origin(trial, package).commit, built)
+        bench, laid_over = self.boundary.bench, self._laid_over(trial, package)
+        return bench.workshop.shipped(trial.lock, trial.pairing, package, bench.voice(trial.version), laid_over)
 
     def _traceback_files(self) -> set[str]:
         runs = self.boundary.bench.trials[self.boundary.bad].runs

@@ -1,8 +1,11 @@
 """Builds made ready to run, and the workshop that readies them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from packaging.version import Version
+
+from bisectbot.culprit.sources import Shipped
 from bisectbot.errors import Untestable
 from bisectbot.probe import wants
 from bisectbot.probe.lab import Lab, Order
@@ -12,9 +15,24 @@ from bisectbot.probe.runlog import Load
 from bisectbot.timeline.builds import Build
 from bisectbot.timeline.pairing import Pairer, Pairing
 from bisectbot.timeline.stacks import TORCH
+from bisectbot.venvs.contents import package_files
 from bisectbot.venvs.lock import Lock
 from bisectbot.venvs.resolve import Resolver
+from bisectbot.venvs.stock import Say
 from bisectbot.words import quote
+
+
+@dataclass(frozen=True)
+class LaidCommit:
+    """A commit of the lead, as it was laid over a wheel."""
+
+    sha: str
+    wheel: str
+    native_differences: tuple[str, ...] | None
+    """The files in which it differs from the wheel's commit, and that no overlay carries. None if that is unknown."""
+    repository: str
+    packages: Mapping[str, Sequence[str]]
+    """By source root."""
 
 
 @dataclass
@@ -28,6 +46,9 @@ class Trial:
     obstacle: str | None = None
     notes: list[str] = field(default_factory=list)
     runs: list[Run] = field(default_factory=list)
+    commit: LaidCommit | None = None
+    added: Mapping[str, str] = field(default_factory=dict)
+    """The modules that a run could not find, each with the project that was then installed for it."""
 
     @property
     def loaded(self) -> bool:
@@ -60,11 +81,32 @@ class Workshop:
         assert first
         return first
 
-    def prepare_lock(self, lock: Lock, order: Order) -> Trial:
+    def prepare_lock(self, lock: Lock, order: Order, pairing: Pairing | None = None) -> Trial:
         try:
-            return Trial(order.version, None, lock, self.lab.load(lock, order), notes=list(lock.notes))
+            return Trial(order.version, pairing, lock, self.lab.load(lock, order), notes=list(lock.notes))
         except Untestable as error:
             return Trial(order.version, obstacle=str(error))
+
+    def with_module(self, trial: Trial, module: str, order: Order) -> Trial | None:
+        """The same environment, plus a third-party module that it lacks. None if no wheel of that can be had."""
+        assert trial.lock and trial.pairing
+        if not (project := self.resolver.provider_of(module, trial.lock)):
+            return None
+        try:
+            lock = self.resolver.with_project(trial.lock, trial.pairing, project)
+            load = self.lab.load(lock, order)
+        except Untestable:
+            return None
+        added = {**trial.added, module: f"{project} {lock.pins[project].version}"}
+        return replace(trial, lock=lock, load=load, runs=[], added=added)
+
+    def shipped(self, lock: Lock, pairing: Pairing, package: str, say: Say, laid_over: str | None) -> Shipped:
+        """A package's wheel in this environment, without any overlay."""
+        with self.lab.stock.lend(replace(lock, overlays=()), say, True) as venv:
+            files, recorded = package_files(venv.site, package), venv.origins[package].commit
+        wheel = pairing.wheel(package)
+        built = wheel.built if wheel else pairing.built
+        return Shipped(Version(lock.pins[package].version), files, recorded, built, laid_over)
 
     def _try(self, pairing: Pairing, order: Order) -> Trial:
         try:

@@ -1,10 +1,14 @@
 """From a finished search to a `Result`."""
 
+import shlex
+from collections.abc import Iterator
 from itertools import groupby
+from pathlib import Path
 
 from bisectbot.job.bench import BuildBench
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.explain import explain
+from bisectbot.job.trials import LaidCommit
 from bisectbot.probe.outcome import failure_of, value_of
 from bisectbot.probe.sameness import same_failure
 from bisectbot.probe.signature import Signature
@@ -12,7 +16,10 @@ from bisectbot.report.result import Change, Failure, Mark, MetricChange, Result,
 from bisectbot.search.evidence import Outcome
 from bisectbot.search.metric import Level
 from bisectbot.search.scan import changes
-from bisectbot.words import shorten
+from bisectbot.timeline.builds import commit_label
+from bisectbot.venvs.lock import Lock
+from bisectbot.venvs.skeleton import site_of
+from bisectbot.words import plain, shorten
 
 _OUTPUT_LINES = 12
 
@@ -30,9 +37,9 @@ def write_up(found: Conclusion) -> Result:
         direction="fix" if found.fix else "regression",
         package=bench.plan.stack.lead,
         summary=summary,
-        before=sides and _side(found, sides[0], "before"),
-        after=sides and _side(found, sides[1], "after"),
-        suspects=tuple(map(found.name, (*finding.between, sides[1]))) if sides else (),
+        before=sides and _side(found, *found.beside_the_change()[0], "before"),
+        after=sides and _side(found, *found.beside_the_change()[1], "after"),
+        suspects=_suspects(found),
         confidence=round(finding.confidence, 4) if sides else 0.0,
         blame=boundary.blame.carriers if boundary and boundary.blame else (),
         runs=run_records(bench, found),
@@ -60,18 +67,40 @@ def write_up(found: Conclusion) -> Result:
     )
 
 
-def _side(found: Conclusion, candidate: int, folder: str) -> Side:
+def _suspects(found: Conclusion) -> tuple[str, ...]:
+    if found.trail and found.trail.narrowed:
+        return tuple(commit_label(commit.sha) for commit in found.trail.commits)
+    sides = found.sides()
+    return tuple(map(found.name, (*found.finding.between, sides[1]))) if sides else ()
+
+
+def _side(found: Conclusion, candidate: int, commit: LaidCommit | None, folder: str) -> Side:
     trial, workshop = found.bench.trials[candidate], found.bench.workshop
     assert trial.lock and trial.pairing
     packages = workshop.inherited_versions | {name: pin.version for name, pin in trial.lock.pins.items()}
+    recipe = workshop.lab.stock.recipe(trial.lock, folder)
     return Side(
-        trial.version,
+        commit_label(commit.sha) if commit else trial.version,
         str(found.verdict(candidate)),
         dict(sorted(packages.items())),
         str(trial.lock.python),
         trial.pairing.variant,
-        tuple(workshop.lab.stock.recipe(trial.lock, folder)),
+        (*recipe, *(_overlay_recipe(commit, trial.lock, folder) if commit else ())),
+        commit.sha if commit else None,
     )
+
+
+def _overlay_recipe(commit: LaidCommit, lock: Lock, folder: str) -> Iterator[str]:
+    """Shell commands that lay the commit over the venv. tar replaces a file, and so never writes into uv's cache."""
+    site, clone = f"{folder}/{site_of(lock.python)}", commit.repository
+    if not Path(clone).is_absolute():
+        clone = f"{folder}/source"
+        url = shlex.quote(plain(commit.repository))
+        yield f"git init -q {clone} && git -C {clone} fetch -q --depth 1 {url} {commit.sha}"
+    for root, packages in commit.packages.items():
+        yield f"{shlex.join(['git', '-C', clone, 'archive', f'{commit.sha}:{root}', *packages])} | tar -x -C {site}"
+    if deleted := [name for name, blob in lock.overlaid_files.items() if blob is None]:
+        yield f"(cd {site} && {plain(shlex.join(['rm', '--', *deleted]))} && find . -type d -empty -delete)"
 
 
 def run_records(bench: BuildBench, found: Conclusion | None = None) -> tuple[RunRecord, ...]:

@@ -84,7 +84,7 @@ class Options:
     )
     steady: bool = _flag("The repro is deterministic: run each build once.", header=True)
     scan: bool = _flag("Run every build in range and report every change.", header=True)
-    commits: bool = _flag("Go on from builds to commits, by laying their Python files over a wheel.")
+    commits: bool = _flag("Go on from builds to commits, by laying their files over a wheel.")
     repo: tuple[tuple[str, str], ...] = _option(
         values.as_repository, "NAME=URL_OR_PATH", "Where a package's git history is.", ()
     )

@@ -53,6 +53,17 @@ def disk_full(run: Run) -> bool:
     return bool(_FULL_DISK.search(_said(run)))
 
 
+def missing_module(run: Run) -> str | None:
+    """The top-level module whose absence stopped the run. An error that came while handling that is another one."""
+    texts = [run.session.uncollected] if run.session and not run.clean else []
+    for link in run.chain:
+        if link.implicit and run.chain[0].type not in ("ImportError", "ModuleNotFoundError"):
+            break
+        texts += [f"{link.type}: {link.message}"]
+    found = (re.search(r"ModuleNotFoundError: No module named '(\w+)'", text) for text in texts)
+    return next((match[1] for match in found if match), None)
+
+
 def missing(run: Run) -> str | None:
     """What the script could not find, with the remedy."""
     said = _said(run)

@@ -20,6 +20,8 @@ class Side:
     python: str
     cuda: str | None
     recreate: tuple[str, ...]
+    commit: str | None = None
+    """For a side that is a commit. `packages` has the wheel that it was laid over."""
 
 
 @dataclass(frozen=True)

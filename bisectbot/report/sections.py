@@ -88,4 +88,5 @@ def _differences(result: Result, before: Side, after: Side) -> list[tuple[str, s
     )
     rows = [(name, before.packages.get(name, "-"), after.packages.get(name, "-")) for name in names]
     machine = [("Python", before.python, after.python), ("CUDA variant", before.cuda or "-", after.cuda or "-")]
+    machine += [("commit", (before.commit or "-")[:10], (after.commit or "-")[:10])]
     return rows + [row for row in machine if row[1] != row[2]]

@@ -29,6 +29,12 @@ class Build:
     wheels: tuple[Wheel, ...] = field(compare=False, repr=False)
     candidate: bool = False
     """From PyTorch's test channel. A release may have the same version."""
+    commit: str | None = None
+    """For a `git:` or `pr:` point. The version and the wheels are then those of the nearest build."""
+
+    @property
+    def published(self) -> bool:
+        return not self.candidate and not self.commit
 
     @cached_property
     def nightly(self) -> bool:
@@ -36,8 +42,8 @@ class Build:
 
     @cached_property
     def unlisted(self) -> bool:
-        """Yanked builds and release candidates are searched only when a point names them."""
-        early = self.candidate or (self.version.is_prerelease and not self.nightly)
+        """Yanked builds, release candidates and commits are searched only when a point names them."""
+        early = not self.published or (self.version.is_prerelease and not self.nightly)
         return early or all(wheel.yanked for wheel in self.wheels)
 
     @cached_property
@@ -52,6 +58,11 @@ class Build:
     @cached_property
     def built(self) -> datetime | None:
         return first_upload(self.wheels)
+
+
+def commit_label(sha: str) -> str:
+    """What a report calls a commit that is run as a point. It is a point itself."""
+    return f"git:{sha[:10]}"
 
 
 @cache

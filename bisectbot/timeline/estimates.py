@@ -49,7 +49,7 @@ def naming(build: Build) -> Point:
 def made_from(point: Point, builds: Sequence[Build]) -> Build | None:
     """The build whose own version names this very source."""
     bare = point.version if point.version and not point.version.local else None
-    for build in (build for build in builds if not build.candidate):
+    for build in (build for build in builds if build.published):
         if build.version == bare or any(wheel.version == point.version for wheel in build.wheels):
             return build
     recording = (

@@ -20,6 +20,7 @@ from bisectbot.timeline import http
 from bisectbot.timeline.archive import open_wheel, read_start
 from bisectbot.timeline.fingerprint import fingerprint_of
 from bisectbot.timeline.once import Once
+from bisectbot.timeline.project_urls import repository_among
 from bisectbot.timeline.shelf import Shelf
 from bisectbot.timeline.stacks import Stack
 from bisectbot.timeline.wheels import Wheel
@@ -27,7 +28,6 @@ from bisectbot.words import plain
 
 _LONGEST_HEADER = 1 << 20
 _LONGEST_VERSION_FILE = 1 << 16
-_REQUIRES_DIST = re.compile(r"^Requires-Dist:(.*(?:\n[ \t].*)*)", re.MULTILINE | re.IGNORECASE)
 
 
 class Metadata:
@@ -70,6 +70,9 @@ class Metadata:
     def modules(self, wheel: Wheel) -> set[str]:
         """The top-level ones."""
         return set(self._fact(wheel, "modules").split())
+
+    def repository(self, wheel: Wheel) -> str | None:
+        return self._fact(wheel, "repository") or None
 
     def fingerprint(self, wheel: Wheel) -> str | None:
         """Equal for two wheels that differ only in their version stamp. None if it cannot be had by ranges."""
@@ -128,6 +131,20 @@ def _requirement(line: str, python: Python) -> Requirement | None:
 
 def _requires(wheel: Wheel) -> str:
     """One requirement a line."""
+    return "\n".join(_field("Requires-Dist", _header(wheel)))
+
+
+def _repository(wheel: Wheel) -> str:
+    header = _header(wheel)
+    return repository_among(_field("Project-URL", header), _field("Home-page", header)) or ""
+
+
+def _field(name: str, header: str) -> list[str]:
+    values = re.findall(rf"^{name}:(.*(?:\n[ \t].*)*)", header, re.MULTILINE | re.IGNORECASE)
+    return [" ".join(value.split()) for value in values]
+
+
+def _header(wheel: Wheel) -> str:
     text = None
     if wheel.has_metadata:
         text = http.fetch(f"{urldefrag(wheel.url).url}.metadata", lambda reply: http.body(reply, _LONGEST_HEADER))
@@ -140,7 +157,7 @@ def _requires(wheel: Wheel) -> str:
     header, ended, _ = text.replace(b"\r\n", b"\n").partition(b"\n\n")
     if not ended and len(text) >= _LONGEST_HEADER:
         raise Untestable(f"{wheel.filename} has over {_LONGEST_HEADER >> 20} MiB of metadata fields")
-    return "\n".join(" ".join(line.split()) for line in _REQUIRES_DIST.findall(header.decode(errors="replace")))
+    return header.decode(errors="replace")
 
 
 def _cuda(wheel: Wheel, member: str) -> str:
@@ -164,6 +181,7 @@ def _fingerprint(wheel: Wheel) -> str:
 
 _READERS: dict[str, Callable[..., str]] = {
     "requires": _requires,
+    "repository": _repository,
     "cuda": _cuda,
     "modules": _modules,
     "fingerprint": _fingerprint,

@@ -1,6 +1,7 @@
 """What a repro needs installed besides the lead package."""
 
 import contextlib
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -124,6 +125,20 @@ def project_for(module: str, stacks: Stacks) -> str | None:
     """The project that most likely provides a top-level module."""
     providers = [stack for stack in stacks.values() if module in stack.imports]
     return min(providers, key=lambda stack: stack.priority is None).lead if providers else _project(module)
+
+
+def third_party_project(module: str, lead: Stack, stacks: Stacks, catalog: Catalog, metadata: Metadata) -> str | None:
+    """The project whose newest wheel has this module. Of the stacks, only a companion may be added to a build."""
+    if module in sys.stdlib_module_names and module not in _PROJECTS:
+        return None
+    project = project_for(module, stacks)
+    if project in stacks:
+        return project if project in lead.companions and module == stacks[project].imports[0] else None
+    if not project or project == lead.lead or family_of(project, stacks):
+        return None
+    wheels = [file for file in (*catalog.folders(project), *catalog.pypi(project)) if file.tags]
+    provides = module in _PROJECTS or (wheels and module in _provided_by(Requirement(project), catalog, metadata))
+    return project if provides else None
 
 
 def _project(module: str) -> str | None:

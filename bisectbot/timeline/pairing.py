@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from bisectbot.errors import UnsupportedCuda, Untestable
 from bisectbot.machine.pythons import Python
 from bisectbot.timeline import cuda, partners
-from bisectbot.timeline.builds import Build, first_upload
+from bisectbot.timeline.builds import Build, commit_label, first_upload
 from bisectbot.timeline.catalog import Catalog, Channel
 from bisectbot.timeline.delisted import Delisted
 from bisectbot.timeline.metadata import Metadata
@@ -74,9 +74,14 @@ class Pairer:
     def preferring(self, variant: str) -> "Pairer":
         return replace(self, preference=replace(self.preference, variant=variant))
 
+    def companion_for(self, pairing: Pairing, name: str) -> Wheel:
+        """A companion that nothing asked for when the pairing was made."""
+        build = Build(pairing.lead.public, pairing.lead.day, (pairing.lead,))
+        return self._companion(name, None, pairing.lead, build, pairing.wheel(TORCH), pairing.python)
+
     def spelling(self, build: Build) -> str:
         """The build's version as the index spells it, in the variant that would be run."""
-        return str(self.likeliest_file(build).version)
+        return commit_label(build.commit) if build.commit else str(self.likeliest_file(build).version)
 
     def likeliest_file(self, build: Build) -> Wheel:
         files = (file for python in self.pythons for file in self._files(build.wheels, python))

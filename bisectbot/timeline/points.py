@@ -14,10 +14,11 @@ from bisectbot.words import listing
 
 _FORMS = (
     "a release (2.7.0), a date (2025-07-06), a nightly's version, a source or NGC version (2.3.0a0+git4aa1f99), "
-    "a commit hash, `nightly`, `latest` or `rc`"
+    "a commit hash, `git:REF`, `pr:N`, `nightly`, `latest` or `rc`"
 )
 _DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)|(20\d\d)(\d\d)(\d\d)", re.ASCII)
 _HASH = re.compile(r"(?:git|g)?([0-9a-f]{7,40})")
+_REF = re.compile(r"(?!.*(\.\.|//|/\.|[./]($|[~^])|\.lock\b))\w[\w./+@#=,-]{0,200}([~^]\d{0,6}){0,9}")
 _NGC = re.compile(r"(?:^|[._-])nv(\d\d)\.(0?[1-9]|1[0-2])(?!\d)")
 _NOT_A_HASH = re.compile(r"d?20\d\d[01]\d[0-3]\d+")  # Build tools also put the date there.
 
@@ -34,6 +35,15 @@ class Point:
     """The first day of an NGC container's month."""
     from_source: bool = False
     """`version` is how a checkout names itself, and says only which release it was heading for."""
+    ref: str | None = None
+    """From `git:REF`."""
+    pull_request: int | None = None
+    """From `pr:N`."""
+
+    @property
+    def is_commit(self) -> bool:
+        """Its very source is run, laid over a wheel."""
+        return self.ref is not None or self.pull_request is not None
 
     @property
     def approximate(self) -> bool:
@@ -61,6 +71,14 @@ def parse_point(text: str) -> Point:
     lowered = text.strip().lower()
     if lowered in ("nightly", "latest", "rc"):
         return Point(lowered)
+    if lowered.startswith("git:"):
+        if not _REF.fullmatch(ref := text.strip()[4:].strip()):
+            raise InputError(f"The point {text!r} needs a commit, branch or tag after `git:`, as in git:main.")
+        return Point(f"git:{ref}", ref=ref)
+    if lowered.startswith("pr:"):
+        if not (number := re.fullmatch(r" ?#?([1-9][0-9]{0,8})", lowered[3:])):
+            raise InputError(f"The point {text!r} needs a pull request's number after `pr:`, as in pr:4120.")
+        return Point(f"pr:{number[1]}", pull_request=int(number[1]))
     if parts := _DATE.fullmatch(lowered):
         try:
             return Point(text, day=date(*map(int, filter(None, parts.groups()))))
@@ -122,7 +140,7 @@ def _exact(point: Point, builds: Sequence[Build]) -> int | None:
     public = Version(point.version.public)
     night = nightly_date(public)  # Days compare much faster than versions.
     same_day = (index for index, build in enumerate(builds) if not night or build.day == night)
-    return next((index for index in same_day if builds[index].version == public and not builds[index].candidate), None)
+    return next((index for index in same_day if builds[index].version == public and builds[index].published), None)
 
 
 def _rough_place(point: Point | int, builds: Sequence[Build], lead: str) -> tuple[float, date]:

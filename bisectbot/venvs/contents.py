@@ -8,12 +8,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from bisectbot.timeline.project_urls import repository_among
+
 _RECORDED = re.compile(
     r"(?:git_version|git_commit|git_hash|commit_id|__commit__)\b[^=\n]*=\s*['\"]g?([0-9a-f]{7,40})['\"]"
 )
 _IN_VERSION = re.compile(r"__version__\b[^\n]*\+g(?:it)?([0-9a-f]{7,40})\b")
-_FORGE = re.compile(r"https://(?:github\.com|gitlab\.com|codeberg\.org)/(?!sponsors/)[\w.-]+/[\w.-]+")
-_SOURCE_LABELS = ("source", "source code", "repository", "code")
+_LARGEST_HASHED = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -36,20 +37,21 @@ def origin_of(installed: Distribution, site: Path) -> Origin:
         if re.fullmatch(r"\w+/_*version_*\.py", name) and (site / name).is_file()
     ]
     hashes = (match[1] for text in texts for match in (_RECORDED.search(text), _IN_VERSION.search(text)) if match)
-    links = [line.partition(",") for line in installed.metadata.get_all("Project-URL", [])]
-    stated = [url.strip() for label, _, url in links if label.strip().lower() in _SOURCE_LABELS]
-    urls = [*stated, *installed.metadata.get_all("Home-page", []), *(url.strip() for _, _, url in links)]
-    repositories = [match[0] for match in map(_FORGE.match, urls) if match]
-    repositories += [url for url in stated if re.fullmatch(r"https?://[\w.:/~-]+", url)]
-    return Origin(next(hashes, None), next(iter(repositories), None))
+    urls = (installed.metadata.get_all(field, []) for field in ("Project-URL", "Home-page"))
+    return Origin(next(hashes, None), repository_among(*urls))
 
 
-def python_files(site: Path, name: str) -> dict[str, str]:
-    """Each Python file of the package, with the hash that git would give it."""
+def package_files(site: Path, name: str) -> dict[str, str]:
+    """Each file of the package, with the hash that git would give it. A large file is a library, and gets none."""
     found = installed_in(site, name)
-    names = [file for file in _files(found) if file.endswith(".py")] if found else []
-    contents = ((file, (site / file).read_bytes()) for file in names if (site / file).is_file())
-    return {file: hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest() for file, data in contents}
+    names = [file for file in _files(found) if not file.partition("/")[0].endswith(".dist-info")] if found else []
+    return {file: _git_hash(site / file) for file in names if (site / file).is_file()}
+
+
+def _git_hash(file: Path) -> str:
+    if (size := file.stat().st_size) > _LARGEST_HASHED:
+        return ""
+    return hashlib.sha1(b"blob %d\0%s" % (size, file.read_bytes())).hexdigest()
 
 
 def _files(installed: Distribution) -> list[str]:

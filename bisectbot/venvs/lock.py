@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bisectbot.machine.pythons import Python
 from bisectbot.venvs.overlay import Overlay
@@ -30,7 +30,7 @@ class Lock:
     modules: tuple[str, ...]
     """What must import, in this order, for the stack to count as loaded."""
     notes: tuple[str, ...] = field(default=(), compare=False)
-    overlay: Overlay | None = None
+    overlays: tuple[Overlay, ...] = ()
     held: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The inherited versions that count."""
 
@@ -42,7 +42,16 @@ class Lock:
     @property
     def key(self) -> str:
         """Overlays share a venv, but not their runs."""
-        return _digest([self.venv_key, self.overlay.files]) if self.overlay else self.venv_key
+        return _digest([self.venv_key, self.overlaid_files]) if self.overlays else self.venv_key
+
+    @property
+    def overlaid_files(self) -> dict[str, str | None]:
+        return {name: blob for overlay in self.overlays for name, blob in overlay.files.items()}
+
+    def with_overlay(self, overlay: Overlay) -> "Lock":
+        """It takes the place of any other overlay of its package."""
+        others = [other for other in self.overlays if other.package != overlay.package]
+        return replace(self, overlays=(*others, overlay) if overlay.files else tuple(others))
 
 
 def _digest(parts: list[object]) -> str:

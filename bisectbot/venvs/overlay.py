@@ -1,4 +1,4 @@
-"""A commit's Python files, to lay over an installed wheel."""
+"""A commit's files, to lay over an installed wheel."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Overlay:
+    package: str
     files: Mapping[str, str | None]
     """By path from site-packages: the hash of the new content, or None to delete the file."""
     read: Callable[[str], bytes] = field(compare=False)

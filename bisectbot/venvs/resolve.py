@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, time
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -12,7 +12,7 @@ from packaging.utils import parse_wheel_filename
 
 from bisectbot.errors import Untestable
 from bisectbot.machine.pythons import Python
-from bisectbot.timeline.needs import is_held
+from bisectbot.timeline.needs import is_held, third_party_project
 from bisectbot.timeline.pairing import Pairer, Pairing
 from bisectbot.timeline.pins import with_private_pins
 from bisectbot.timeline.stacks import TORCH, same_import_name, stack_for
@@ -58,6 +58,26 @@ class Resolver:
         ]
         modules = dict.fromkeys([*torch, *self.pairer.stack.imports[:1], *companions])
         return Lock(pairing.python, pins, tuple(modules), tuple(notes), held=needs.inherited)
+
+    def provider_of(self, module: str, lock: Lock) -> str | None:
+        """The third-party project that has this module, unless the lock holds that already."""
+        pairer = self.pairer
+        project = third_party_project(module, pairer.stack, pairer.stacks, pairer.catalog, pairer.metadata)
+        return None if project in lock.pins or project in lock.held else project
+
+    def with_project(self, lock: Lock, pairing: Pairing, project: str) -> Lock:
+        """One more project and what it needs, as of the build's day. Nothing that the lock has may move."""
+        stacks = self.pairer.stacks
+        chosen = {project: _pin(self.pairer.companion_for(pairing, project))} if project in stacks else {}
+        lines = [self._line(pin, pairing) for pin in chosen.values()] or [project]
+        paired = [name for name, pin in lock.pins.items() if pin.url or pin.sdist or name in stacks]
+        excluded = [*paired, *lock.held, *same_import_name(stacks, pairing.lead.name)]
+        request = _Request(self.uv, lock.python, lines, excluded)
+        request.constraints = [pin.requirement for name, pin in lock.pins.items() if name not in paired]
+        request.stamps = {name: pin.stamp for name, pin in chosen.items()}
+        resolved, _ = self._as_of(request, pairing, {*chosen, *lock.pins})
+        added = {wanted.name: chosen.get(wanted.name) or self._loose_pin(wanted) for wanted in resolved}
+        return replace(lock, pins={**added, **lock.pins})
 
     def _is_listed(self, name: str) -> bool:
         if name not in self._listed:
@@ -125,20 +145,23 @@ class _Request:
     excluded: list[str]
     sdists: list[str] = field(default_factory=list)
     stamps: dict[str, str] = field(default_factory=dict)
+    constraints: list[str] = field(default_factory=list)
 
     def resolve(self, cutoff: datetime | None = None, exempt: Collection[str] = ()) -> list[Requirement]:
         arguments = ["pip", "compile", "requirements.in", "-o", "out.txt", "--python", self.python.request]
         arguments += ["--no-header", "--no-annotate", *self.uv.source_flags, *wheels_only(self.sdists)]
         arguments += ["--excludes", "excludes.txt"] if self.excluded else []
+        arguments += ["--constraints", "constraints.txt"] if self.constraints else []
         if cutoff:
             arguments += ["--exclude-newer", cutoff.isoformat()]
             arguments += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
 
         def ask_uv() -> list[Requirement]:
-            output = self.uv.run(arguments, self.lines, excludes=self.excluded)
+            output = self.uv.run(arguments, self.lines, excludes=self.excluded, constraints=self.constraints)
             return [Requirement(line) for line in output.splitlines() if line.strip()]
 
         question = [arguments, self.lines, sorted(self.excluded), sorted(self.stamps.items()), self.python.version]
+        question += self.constraints
         return self.uv.resolutions.answer(question, self.stamps, ask_uv)
 
 

@@ -143,8 +143,8 @@ class Stock:
                 self._budget.hopeful = False
 
     def _make(self, key: Hashable, lock: Lock, say: Say) -> Slot:
-        if lock.overlay:
-            say("overlay", count(len(lock.overlay.files), "file"))
+        if lock.overlays:
+            say("overlay", count(len(lock.overlaid_files), "file"))
         else:
             say("install", "")
         with self._reading:  # One git process serves all overlays.

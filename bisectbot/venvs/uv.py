@@ -85,8 +85,9 @@ class Uv:
         on_line: Callable[[str], None] | None = None,
         stop: threading.Event | None = None,
         excludes: Sequence[str] = (),
+        constraints: Sequence[str] = (),
     ) -> str:
-        """Run uv in a new folder that holds `requirements.in` and `excludes.txt`. Returns its `out.txt`, if any."""
+        """Run uv in a folder with `requirements.in`, `excludes.txt` and `constraints.txt`. Returns any `out.txt`."""
         stop = stop or self.crew.closing
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_Transient),
@@ -98,7 +99,8 @@ class Uv:
         text = "".join(f"{line}\n" for line in requirements)
         with self.crew.busy(), tempfile.TemporaryDirectory(prefix="call-", dir=self.work) as name:
             folder = Path(name)
-            (folder / "excludes.txt").write_text("".join(f"{line}\n" for line in excludes))
+            for file, lines in (("excludes.txt", excludes), ("constraints.txt", constraints)):
+                (folder / file).write_text("".join(f"{line}\n" for line in lines))
             (folder / "uv.toml").write_text(_settings(self.pypi_url))
             try:
                 for attempt in retrying:

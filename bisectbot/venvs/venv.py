@@ -43,11 +43,11 @@ class Venv:
 def added_files(lock: Lock, inherited: Inherited | None, extras: Mapping[str, str]) -> dict[str, bytes | None]:
     """What goes into site-packages over the wheels. None hides a wheel's file."""
     added: dict[str, bytes | None] = {}
-    for name, blob in lock.overlay.files.items() if lock.overlay else ():
-        assert lock.overlay
-        if {"", ".", "..", "__pycache__"} & set(name.split("/")):
-            raise Untestable(f"{quote(name)} is no place for a source file")
-        added[name] = lock.overlay.read(blob) if blob else None
+    for overlay in lock.overlays:
+        for name, blob in overlay.files.items():
+            if {"", ".", "..", "__pycache__"} & set(name.split("/")):
+                raise Untestable(f"{quote(name)} is no place for a source file")
+            added[name] = overlay.read(blob) if blob else None
     added |= {name: text.encode() for name, text in extras.items()}
     return added | ({_LAYERING: f"{_layering(inherited)}\n".encode()} if inherited else {})
 

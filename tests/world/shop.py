@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import threading
-from dataclasses import replace
 from pathlib import Path
 
 from bisectbot.machine.pythons import Python
@@ -68,7 +67,7 @@ def lib(number, size=0, **files):
 
 
 def overlaid(lock, **files):
-    return replace(lock, overlay=Overlay({f"lib/{name}.py": text for name, text in files.items()}, str.encode))
+    return lock.with_overlay(Overlay("lib", {f"lib/{name}.py": text for name, text in files.items()}, str.encode))
 
 
 def contents(root):
