@@ -12,6 +12,7 @@ from hypothesis import settings
 import bisectbot
 from bisectbot.sandbox.choice import choose_sandbox
 from tests.world import pytorch
+from tests.world.project import Project
 from tests.world.server import Index
 from tests.world.wheels import module
 
@@ -95,6 +96,11 @@ def index():
     index = Index()
     yield index
     index.close()
+
+
+@pytest.fixture
+def project(desk, index):
+    return Project(desk.root / "project", index)
 
 
 @pytest.fixture

@@ -14,11 +14,6 @@ BROKEN = {"src/lib/core.py": "def scale():\n    return 2\n"}
 MENDED = {"src/lib/core.py": "def scale():\n    return 2 - 1\n"}
 
 
-@pytest.fixture
-def project(desk, index):
-    return Project(desk.root / "project", index)
-
-
 def bisect(desk, project, code=REPRO, good="1.0", bad="latest", **options):
     fixed = {"package": "lib", "steady": True, "python": sys.executable, "pypi_only": True, "commits": True}
     fixed |= {"repo": [f"lib={project.root}"], **project.index.options}
@@ -323,3 +318,42 @@ def test_native_suspects_reach_back_as_far_as_a_guessed_commit_may_be_off(desk, 
     project.busywork(1)
     project.release("2.0", tag=False)
     assert [commit.sha for commit in bisect(desk, project).commits] == [sha]
+
+
+@pytest.mark.parametrize("file", ["src/lib/scale.json", "src/lib/kernels/scale.cu", "src/lib_recipes/scale.yaml"])
+def test_a_culprit_in_a_shipped_data_file_is_named(desk, project, file):
+    name = file.removeprefix("src/")
+    reader = (
+        f"from pathlib import Path\ndef scale():\n    return int((Path(__file__).parents[1] / {name!r}).read_text())\n"
+    )
+    project.release("1.0")
+    project.commit("Read the scale from a new file", {"src/lib/core.py": reader, file: "1"})
+    project.busywork(2)
+    sha = project.commit("Double it", {file: "2"})
+    project.busywork(2)
+    project.release("2.0")
+    assert culprit(bisect(desk, project)) == sha
+
+
+def moved(scale, factor):
+    """Part of the product moves between Python and native code. Each half alone gives a wrong product."""
+    return {"src/lib/core.py": f"def scale():\n    return {scale}\n", "native.txt": f"FACTOR = {factor}\n"}
+
+
+@pytest.mark.parametrize("where", ["before", "at", "after"])
+def test_each_side_of_a_commit_that_changes_python_and_native_code_gets_its_own_wheel(desk, project, where):
+    def land(place):
+        return project.commit("Break it", {"src/lib/offset.py": "OFFSET = 1\n"}) if where == place else None
+
+    project.commit("Add an offset", {"src/lib/offset.py": "OFFSET = 0\n"})
+    project.release("1.0")
+    project.busywork(1)
+    sha = land("before")
+    project.busywork(2)
+    both = project.commit("Move half into the kernel", moved(2, 0.25 if where == "at" else 0.5))
+    project.busywork(2)
+    sha = sha or land("after") or both
+    project.busywork(1)
+    project.release("2.0")
+    code = "import lib.offset\nassert lib.core.scale() * lib._native.FACTOR + lib.offset.OFFSET == 1"
+    assert culprit(bisect(desk, project, code)) == sha

@@ -62,7 +62,7 @@ class BuildBench:
     _speaking: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
-        self.missing = MissingModules(self.workshop, self.plan.options.steady)
+        self.missing = MissingModules(self.workshop, self.plan.options.steady, searching=self.bad is not None)
 
     @property
     def bug(self) -> Bug:

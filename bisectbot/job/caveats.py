@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from bisectbot.culprit.shipping import native_files
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.trials import LaidCommit
 from bisectbot.report.result import START_AGAIN
@@ -51,14 +52,21 @@ def of_home_folders(repro: Repro) -> Iterator[str]:
         )
 
 
-def of_commit(commit: LaidCommit) -> str:
-    laid = f"{commit_label(commit.sha)} was laid over the {commit.wheel} wheel"
-    if commit.native_differences is None:
-        return f"{laid}. No commit matches that wheel, so its native code may differ."
-    if not commit.native_differences:
-        return f"{laid}, which was built from the same native code."
-    files = listing(some_of([quote(path, 80) for path in commit.native_differences]))
-    return f"{laid}. Its native code or build files differ from that wheel's, and were not rebuilt: {files}."
+def of_native_code(commits: Iterable[LaidCommit]) -> Iterator[str]:
+    """One note for the commits that share a wheel and differ from it, and one for those that do not."""
+    alike: dict[tuple[str, bool | None], list[LaidCommit]] = defaultdict(list)
+    for commit in commits:
+        alike[commit.wheel, None if commit.native_differences is None else bool(commit.native_differences)] += [commit]
+    for (wheel, differs), group in alike.items():
+        laid = f"{listing(dict.fromkeys(commit_label(commit.sha) for commit in group))} ran over the {wheel} wheel"
+        if differs:
+            files = native_files({path for commit in group for path in commit.native_differences or ()})
+            named = listing(some_of([quote(path, 80) for path in files]))
+            yield f"{laid}. Native code or build files differ from that wheel's, and were not rebuilt: {named}."
+        elif differs is None:
+            yield f"{laid}. No commit matches that wheel, so its native code may differ."
+        else:
+            yield f"{laid}, which was built from the same native code."
 
 
 def _of_commits(found: Conclusion) -> Iterator[str]:
@@ -66,7 +74,7 @@ def _of_commits(found: Conclusion) -> Iterator[str]:
     bench = found.bench
     ends = [bench.trials[end].commit for end in (bench.good, bench.bad) if end is not None and end in bench.trials]
     named = [commit for _, commit in found.beside_the_change()[1:]]
-    yield from map(of_commit, filter(None, [*named, *ends]))
+    yield from of_native_code(filter(None, [*ends, *named]))
 
 
 def _of_releases(found: Conclusion) -> Iterator[str]:

@@ -7,7 +7,7 @@ from functools import partial
 
 from bisectbot.errors import machine_faults
 from bisectbot.job.bench import BuildBench
-from bisectbot.job.caveats import of_commit, of_home_folders
+from bisectbot.job.caveats import of_home_folders, of_native_code
 from bisectbot.job.commons import Commons, borrowed
 from bisectbot.job.crew import BuildCrew
 from bisectbot.job.plan import Plan
@@ -85,7 +85,7 @@ def run_check(
             trials = _prepare(bench, [(build, point.variant) for build, point in zip(chosen, points, strict=True)])
             checked = tuple(_check(bench, text, bench.add(trial)) for text, trial in zip(at, trials, strict=True))
             trials = list(bench.trials.values())
-            notes = [*plan.notes, *(of_commit(trial.commit) for trial in trials if trial.commit)]
+            notes = [*plan.notes, *of_native_code(trial.commit for trial in trials if trial.commit)]
             notes += [*bench.missing.notes(trials), *(note for trial in trials for note in trial.notes)]
             if plan.script and any(one.outcome is Outcome.FAIL for one in checked):
                 notes += of_home_folders(plan.script)

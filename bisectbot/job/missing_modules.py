@@ -27,8 +27,10 @@ class Attempt:
 class MissingModules:
     workshop: Workshop
     steady: bool
-    undeclared: dict[str, str] = field(default_factory=dict)
-    """By module, the project whose absence is the bug. No build is given it."""
+    searching: bool
+    """There is one bug, learned at the bad point. `check` judges each point by itself."""
+    undeclared: list[tuple[str, Trial]] = field(default_factory=list)
+    """Each module whose absence is the bug, with the trial that passed once it had it."""
 
     def install(self, first: Attempt, order: Order, launch: Callable[[Trial], Run]) -> list[Attempt]:
         """`first`, and then one attempt for each module that was installed."""
@@ -57,13 +59,16 @@ class MissingModules:
         for attempt in attempts[:-1]:
             module = wants.missing_module(attempt.run)
             if module and module not in common and not _imported_by_the_script(attempt.run):
-                self.undeclared[module] = last.trial.added[module]
+                self.undeclared.append((module, last.trial))
                 return attempt
         return last
 
     def notes(self, trials: Iterable[Trial]) -> Iterator[str]:
-        for module, project in self.undeclared.items():
-            yield f"The bug is an undeclared dependency: {quote(module)} is missing, and with {project} it passes."
+        for module, trial in self.undeclared:
+            yield (
+                f"The bug is an undeclared dependency: {trial.version} imports {quote(module)}, and passes once "
+                f"{trial.added[module]} is installed."
+            )
         builds: dict[tuple[str, str], list[str]] = defaultdict(list)
         for trial in trials:
             for module, project in trial.added.items():
@@ -76,7 +81,8 @@ class MissingModules:
 
     def _wanted(self, run: Run) -> str | None:
         module = wants.missing_module(run)
-        return None if module in self.undeclared or run.matches else module
+        is_the_bug = run.matches or (self.searching and module in dict(self.undeclared))
+        return None if is_the_bug else module
 
 
 def _is_a_namesake(module: str, run: Run) -> bool:

@@ -53,16 +53,17 @@ class Project:
         for _ in range(commits):
             self.commit(f"Tidy at {self.now:%d %H:%M}", {file: f"WHEN = '{self.now}'\n"})
 
-    def release(self, version, tag=True, record=False):
-        """Publish the checked-out commit."""
-        files = {
-            str(path.relative_to(self.root / "src")): path.read_text() for path in (self.root / "src").rglob("*.py")
-        }
+    def release(self, version, tag=True, record=False, requires=()):
+        """Publish the checked-out commit. C++ files and `scripts/` are left out."""
+        paths = [path for path in (self.root / "src").rglob("*.*") if path.suffix != ".cpp"]
+        files = {str(path.relative_to(self.root / "src")): path.read_text() for path in paths}
         files = {name: text for name, text in files.items() if "/scripts/" not in name}
         files["lib/_native.py"] = (self.root / "native.txt").read_text()
         if record:
             files["lib/version.py"] = f"git_version = {self.head!r}\n"
         if tag:
             self.git("tag", f"v{version}")
-        self.index.add("/simple", Dist("lib", version, files, uploaded=(self.now + timedelta(minutes=1)).isoformat()))
+        self.index.add(
+            "/simple", Dist("lib", version, files, requires, uploaded=(self.now + timedelta(minutes=1)).isoformat())
+        )
         self.now = self.now.replace(hour=9, minute=0) + timedelta(days=1)

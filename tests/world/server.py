@@ -20,6 +20,10 @@ class Index:
         self.requests = []
         self.fault = lambda path: None
         """Returns an HTTP status, "cut" for a body that stops halfway, or None."""
+        self.refuse = lambda headers: None
+        """Returns an HTTP status for a request with these headers, or None."""
+        self.link_prefix = ""
+        """A scheme and host, to make the links on its pages absolute."""
         self.ranges = True
         self.json = True
         self.validators = {"ETag", "Last-Modified"}
@@ -38,6 +42,11 @@ class Index:
         self._server.handle_error = lambda *_: None  # Clients hang up once they have what they want.
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def use_tls(self, context):
+        accept = self._server.get_request
+        self._server.get_request = lambda: (context.wrap_socket((pair := accept())[0], server_side=True), pair[1])
+        self.url = self.url.replace("http:", "https:")
 
     def close(self):
         self._server.shutdown()
@@ -63,6 +72,7 @@ class Index:
         if pytorch and "+" in raw_path:
             return missing
         if listed := sorted((pair for pair in self.pages.get(path, ()) if pair[1].listed), key=lambda pair: pair[0]):
+            listed = [(self.link_prefix + quote(file), dist) for file, dist in listed]
             if self.json and path.startswith("/simple") and "json" in headers.get("Accept", ""):
                 kind, body = "application/vnd.pypi.simple.v1+json", _json_page(listed, self.details)
             else:
@@ -115,10 +125,10 @@ def _has_metadata(dist):
 
 def _json_page(listed, details):
     files = [
-        {"filename": dist.filename, "url": quote(path), "hashes": {}, "yanked": dist.yanked}
+        {"filename": dist.filename, "url": link, "hashes": {}, "yanked": dist.yanked}
         | ({"upload-time": dist.uploaded} if dist.uploaded else {})
         | (_details(dist) if details else {})
-        for path, dist in listed
+        for link, dist in listed
     ]
     return json.dumps({"meta": {"api-version": "1.0"}, "name": listed[0][1].name, "files": files}).encode()
 
@@ -130,12 +140,12 @@ def _details(dist):
 
 def _html_page(listed):
     links = []
-    for path, dist in listed:
+    for link, dist in listed:
         attributes = f' data-upload-time="{dist.uploaded}"' if dist.uploaded else ""
         attributes += ' data-yanked=""' if dist.yanked else ""
         if _has_metadata(dist):
             attributes += f' data-core-metadata="sha256={hashlib.sha256(dist.metadata).hexdigest()}"'
-        links.append(f'<a href="{quote(path)}"{attributes}>{dist.filename}</a><br/>')
+        links.append(f'<a href="{link}"{attributes}>{dist.filename}</a><br/>')
     return f"<!DOCTYPE html><html><body>{''.join(links)}</body></html>".encode()
 
 
@@ -146,7 +156,7 @@ def _handler(index):
 
         def do_GET(self):
             index.requests.append(unquote(self.path))
-            fault = index.fault(unquote(self.path))
+            fault = index.fault(unquote(self.path)) or index.refuse(self.headers)
             status, headers, body = (
                 (fault, {}, b"") if isinstance(fault, int) else index.answer(self.path, self.headers)
             )

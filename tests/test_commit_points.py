@@ -1,0 +1,229 @@
+"""`git:REF` and `pr:N` as points, with a real git repository."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+import bisectbot
+from bisectbot.job.checking import run_check
+from bisectbot.job.listing import list_builds
+from tests.test_commits import BROKEN, MENDED, REPRO, bisect, contents, culprit
+from tests.world.wheels import module
+
+
+def options(project, **given):
+    fixed = {"package": "lib", "steady": True, "python": sys.executable, "pypi_only": True}
+    return fixed | {"repo": [f"lib={project.root}"], **project.index.options} | given
+
+
+def check(desk, project, *points, code=REPRO, **given):
+    return run_check(str(desk.script(code)), points, options(project, **given), lambda _: None)
+
+
+def needs_api(api):
+    init = f"from lib import _native, core\nif _native.API != {api}:\n    raise ImportError('no native op {api}')\n"
+    return {"src/lib/__init__.py": init, "native.txt": f"API = {api}\nFACTOR = 1\n"}
+
+
+def test_main_broke_after_the_last_wheel(desk, project):
+    project.commit("Add a file", {"src/lib/old/gone.py": ""})
+    project.release("1.0")
+    project.commit("A native change", {"src/lib/op.cpp": "", "src/lib/old/gone.py": None})
+    project.busywork(2)
+    parent, sha = project.head, project.commit("Double it", BROKEN)
+    project.busywork(3)
+    clone = contents(project.root)
+    flags = [
+        "--python",
+        sys.executable,
+        "--package",
+        "lib",
+        "--pypi-only",
+        "--repo",
+        f"lib={project.root}",
+        *project.index.flags,
+    ]
+    done = desk.cli("run", desk.script(REPRO), "--good", "1.0", "--bad", "git:main", *flags, "--json", "out.json")
+    result = json.loads((desk.root / "out.json").read_text())
+
+    assert done.stdout.startswith(f"First failing commit: lib {sha[:10]}. The commit before it, {parent[:10]}, passes.")
+    assert (done.returncode, result["status"], result["commits"][0]["sha"]) == (0, "found", sha)
+    assert (result["before"]["commit"], result["after"]["commit"]) == (parent, sha)
+    assert (result["suspects"], result["after"]["packages"]["lib"]) == ([f"git:{sha[:10]}"], "1.0")
+    assert any("Native code" in note and "`src/lib/op.cpp`" in note for note in result["notes"])
+    assert contents(project.root) == clone
+
+    path = f"{Path(find_uv_bin()).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["sh", "-ec", "\n".join(result["after"]["recreate"])], env={**os.environ, "PATH": path}, check=True)
+    code = "import lib, importlib.util; print(lib.core.scale(), importlib.util.find_spec('lib.old'))"
+    assert subprocess.check_output(["after/bin/python", "-c", code], text=True) == "2 None\n"
+
+
+def test_two_commits_share_one_wheel_and_the_older_bad_one_means_a_fix(desk, project):
+    project.release("1.0")
+    bad = project.commit("Double it", BROKEN)
+    project.busywork(3)
+    sha = project.commit("Mend", MENDED)
+    project.busywork(2)
+    result = bisect(desk, project, good="git:main~1", bad=f"git:{bad[:8]}", commits=False)
+    assert (culprit(result), result.direction) == (sha, "fix")
+    assert len(result.overlays) <= 3
+    assert any("built from the same native code" in note for note in result.notes)
+
+
+def test_the_builds_between_a_commit_and_a_date_are_searched_first(desk, project):
+    project.release("2025.3.1", tag=False)
+    start = project.commit("Start here", {"src/lib/other.py": ""})
+    for day in range(2, 6):
+        if day == 4:
+            sha = project.commit("Double it", BROKEN)
+        project.busywork(2)
+        project.release(f"2025.3.{day}", tag=False)
+    result = bisect(desk, project, good=f"git:{start}", bad="2025-03-05")
+    assert (culprit(result), result.after.version, result.after.commit) == (sha, "2025.3.4", None)
+    listed = list_builds(None, options(project, good="2025-03-01", bad=f"git:{sha}"), lambda _: None)
+    assert [build.version for build in listed.builds] == ["2025.3.1", "2025.3.2", "2025.3.3", f"git:{sha[:10]}"]
+
+
+@pytest.mark.parametrize("good", ["latest", "git:main"])
+def test_a_pull_request_is_fetched_and_its_own_commits_are_searched_though_main_has_moved_on(desk, project, good):
+    project.release("1.0")
+    project.git("switch", "-q", "--detach")
+    project.busywork(2, "src/lib/feature.py")
+    sha = project.commit("Double it", BROKEN)
+    project.busywork(1, "src/lib/feature.py")
+    project.git("update-ref", "refs/pull/7/head", "HEAD")
+    project.git("switch", "-q", "main")
+    project.busywork(2)
+    project.release("2.0")
+    result = bisect(desk, project, good=good, bad="pr:7", repo=[f"lib={project.root.as_uri()}"])
+    assert (culprit(result), result.direction) == (sha, "regression")
+
+
+def test_a_branch_is_fetched_again_each_time(desk, project):
+    project.release("1.0")
+    project.git("branch", "try/this")
+    repo = [f"lib={project.root.as_uri()}"]
+    assert check(desk, project, "git:try/this", repo=repo).points[0].outcome == "pass"
+    project.git("switch", "-q", "try/this")
+    sha = project.commit("Double it", BROKEN)
+    project.git("switch", "-q", "main")
+    checked = check(desk, project, "git:try/this", "git:v1.0", repo=repo).points
+    assert [(point.outcome, point.commit) for point in checked] == [("fail", sha), ("pass", project.head)]
+    project.git("branch", "-D", "try/this")
+    with pytest.raises(bisectbot.InputError, match="no single commit, branch or tag"):
+        check(desk, project, "git:try/this", repo=repo)
+
+
+def test_a_release_that_was_cut_before_the_commit_is_not_between_it_and_a_later_one(desk, project):
+    project.release("1.0")
+    project.busywork(1)
+    project.git("branch", "release")
+    bad = project.commit("Double it", BROKEN)
+    project.git("switch", "-q", "release")
+    project.busywork(1)
+    project.release("2.0")
+    project.git("switch", "-q", "main")
+    sha = project.commit("Mend", MENDED)
+    project.busywork(1)
+    project.release("3.0")
+    assert culprit(bisect(desk, project, good="3.0", bad=f"git:{bad}")) == sha
+
+
+def test_the_wheel_is_the_one_with_the_commit_s_native_code_or_else_one_that_it_loads_on(desk, project):
+    project.commit("Check the API", needs_api(1))
+    project.release("1.0")
+    early = project.commit("New API", needs_api(2))
+    project.busywork(4)
+    project.release("2.0")
+    back = project.commit("Ask for the old API", {"src/lib/__init__.py": needs_api(1)["src/lib/__init__.py"]})
+    report = check(desk, project, f"git:{early}", f"git:{back}")
+    assert [(point.outcome, point.packages["lib"]) for point in report.points] == [("pass", "2.0"), ("pass", "1.0")]
+    assert any("does not load over 2.0: `ImportError: no native op 1`" in note for note in report.notes)
+
+
+def test_a_commit_that_loads_on_no_wheel_is_an_error_unless_that_is_named_as_the_bug(desk, project):
+    project.release("1.0")
+    sha = project.commit("New API", needs_api(2))
+    project.busywork(1)
+    with pytest.raises(
+        bisectbot.InputError, match=r"loads on no wheel of lib.*no native op 2.*--find-links.*--fail-on"
+    ):
+        bisect(desk, project, bad="git:main")
+    result = bisect(desk, project, bad="git:main", fail_on="no native op")
+    assert culprit(result) == sha
+    assert any("also changes `native.txt`" in note for note in result.notes)
+
+
+def test_a_commit_gets_its_new_package_and_its_new_dependency_over_an_untagged_wheel(desk, project):
+    project.git("switch", "-q", "--detach")
+    project.commit("Never pushed", {"src/lib/core.py": "def scale():\n    return 5\n"})
+    project.release("1.0", tag=False)
+    project.git("switch", "-q", "main")
+    project.index.add("/simple", module("newdep", "1.0", "ONE = 1", uploaded="2020-01-01T00:00:00Z"))
+    core = "import newdep, presets\ndef scale():\n    return newdep.ONE * presets.ONE\n"
+    project.commit("Grow", {"src/lib/core.py": core, "src/presets/__init__.py": "ONE = 1\n"})
+    report = check(desk, project, "git:main")
+    assert (report.points[0].outcome, report.points[0].packages["newdep"]) == ("pass", "1.0")
+    assert any("No commit matches that wheel" in note for note in report.notes)
+
+
+def test_a_dependency_that_differs_between_the_wheels_is_not_laid_on_a_commit(desk, project):
+    project.index.add(
+        "/simple", *(module("dep", f"{n}.0", f"N = {n}", uploaded="2020-01-01T00:00:00Z") for n in (1, 2))
+    )
+    project.commit("Use it", {"src/lib/core.py": "import dep\ndef scale():\n    return dep.N\n"})
+    project.release("1.0", requires=["dep==1.0"])
+    project.busywork(2)
+    project.commit("Bump", {"setup.py": "dep==2.0"})
+    project.release("2.0", requires=["dep==2.0"])
+    result = bisect(desk, project, good="git:main~2", bad="git:main")
+    assert (result.status, result.blame, result.commit_found) == ("range", ("dep",), False)
+    assert "It is in dep, and not in a commit of lib." in result.summary
+
+
+def test_check_says_that_a_bare_hash_ran_the_nearest_build(desk, project):
+    project.release("1.0")
+    sha = project.commit("Double it", BROKEN)[:10]
+    project.commit("Mend", MENDED)
+    project.release("2.0")
+    flags = ["--package", "lib", "--pypi-only", "--steady", "--repo", f"lib={project.root}", *project.index.flags]
+    done = desk.cli("check", desk.script(REPRO), "--at", sha, "--at", f"git:{sha}", *flags)
+    nearest, exact = (" ".join(line.split()) for line in done.stdout.splitlines()[:2])
+    assert nearest == f"lib 2.0 (the nearest build, not the commit {sha}; `git:{sha}` runs that) pass 1 run"
+    assert exact.startswith(f"lib git:{sha} over 1.0 fail")
+
+
+@pytest.mark.parametrize(
+    ("point", "url", "message"),
+    [
+        ("git:nowhere", False, "no single commit, branch or tag of that name. Fetch it"),
+        (f"git:{'a' * 40}", True, "no single commit"),
+        ("pr:9", False, "git fetch origin pull/9/head"),
+        ("pr:9", True, "has no pull request 9"),
+        ("pr:nine", False, "needs a pull request's number"),
+        ("git:", False, "needs a commit, branch or tag"),
+        ("git:--upload-pack=x", True, "needs a commit, branch or tag"),
+        ("git:main:refs/heads/x", True, "needs a commit, branch or tag"),
+        ("git:v1.0", False, "the same commit"),
+    ],
+)
+def test_a_point_that_names_no_other_commit(desk, project, point, url, message):
+    project.release("1.0")
+    with pytest.raises(bisectbot.InputError, match=message):
+        bisect(
+            desk, project, good="git:main", bad=point, repo=[f"lib={project.root.as_uri() if url else project.root}"]
+        )
+
+
+def test_a_commit_needs_a_repository(desk, project):
+    project.release("1.0")
+    with pytest.raises(bisectbot.InputError, match="Add --repo lib="):
+        check(desk, project, "git:main", repo=[])
+    with pytest.raises(bisectbot.InputError, match="not a git repository"):
+        check(desk, project, "git:main", repo=[f"lib={desk.bin}"])
