@@ -6,7 +6,8 @@
 """With torchao imported first, compiling an exported `interpolate` fails. No good build is known.
 
 The error is "AssertionError: Expected aten.upsample_nearest2d.default to have CompositeImplicitAutograd kernel".
-It needs TensorRT on an NVIDIA GPU, and PyTorch's nightly index. It has not been run there.
+That nightly has not been run. On an H100, with torch-tensorrt-rtx at git:90c4cf4f2a and at git:8903707b90, torch 2.11.0
+and torchao 0.17.0, the script passes.
 """
 
 import torch

@@ -8,7 +8,7 @@
 """TensorRT cannot build a ResNet-18 that modelopt quantized to INT8. It logs the cause, and a bare assert follows.
 
 Random weights and calibration data stand in for the first report's downloads.
-It needs TensorRT on an NVIDIA GPU, and PyTorch's nightly index. It has not been run there.
+Those builds have not been run. INT8RESULT
 """
 
 import modelopt.torch.quantization as mtq
@@ -30,7 +30,8 @@ def calibrate(quantized):
 mtq.quantize(model, mtq.INT8_DEFAULT_CFG, forward_loop=calibrate)
 with torch.no_grad(), export_torch_mode():
     program = torch.export.export(model, (batches[0],), strict=False)
+    # From 2.10, explicit typing is the default, and it refuses `enabled_precisions`.
     compiled = torch_tensorrt.dynamo.compile(
-        program, inputs=[batches[0]], enabled_precisions={torch.int8}, min_block_size=1
+        program, inputs=[batches[0]], enabled_precisions={torch.int8}, use_explicit_typing=False, min_block_size=1
     )
     assert compiled(batches[0]).shape == (8, 10)

@@ -8,7 +8,8 @@
 """`torch.export.load` raises a bare AssertionError on a program that `torch_tensorrt.save` wrote.
 
 It comes from `deserialize_torch_artifact` in torch 2.4.0.dev20240427+cu121, and a later torch nightly fixed it.
-It needs TensorRT on an NVIDIA GPU, and PyTorch's nightly index. It has not been run there.
+Those builds have not been run. On an H100, with torch-tensorrt-rtx at git:90c4cf4f2a and at git:8903707b90 and
+torch 2.11.0, the script passes.
 """
 
 import torch
