@@ -51,7 +51,7 @@ def test_a_release_is_paired_with_the_newest_torch_that_the_driver_runs(desk, in
 def test_with_only_cpu_builds_the_report_says_that_the_gpu_is_not_used(desk, index):
     index.add("/whl/cpu", module("torch", "2.8.0+cpu"))
     desk.gpu(OLD_DRIVER)
-    assert "torch has only cpu builds here, so the GPU is not used." in check(desk, index, "2.8.0").notes
+    assert "Only cpu builds of torch are in range, so the GPU may not be used." in check(desk, index, "2.8.0").notes
 
 
 def test_a_missing_kernel_image_is_not_learned_as_the_bug(desk):

@@ -146,9 +146,15 @@ class Plan:
         if needs.unknown_modules:
             modules = listing(map(quote, needs.unknown_modules))
             self.note(f"The script imports {modules}, for which no project was found. --with can name one.")
-        preference = cuda.prefer(self._asked_variant(points), self.gpus, [build.variants for build in builds])
-        if self.gpus and preference.variant == "cpu" != self._asked_variant(points):
-            self.note(f"{self.stack.lead} has only cpu builds here, so the GPU is not used.")
+        variant = self._asked_variant(points)
+        if (
+            self.gpus
+            and variant == "auto"
+            and all(wheel.variant == "cpu" for build in builds for wheel in build.wheels)
+        ):
+            variant = "cpu"
+            self.note(f"Only cpu builds of {self.stack.lead} are in range, so the GPU may not be used.")
+        preference = cuda.prefer(variant, self.gpus, [build.variants for build in builds])
         sources = self.catalog, self.delisted, self.metadata, self._grounds.offers
         pairer = Pairer(self.stack, request.stacks, needs, *sources, preference, [])
         return replace(pairer, pythons=[request.python] if request.python else self._pythons(pairer, ends, builds))

@@ -85,8 +85,6 @@ def prefer(asked: str, gpus: tuple[Gpu, ...], by_build: Iterable[frozenset[str]]
     if asked != "auto":
         return Preference(asked, gpus)
     offered = Counter(by_build)
-    if set(offered) == {frozenset({"cpu"})}:
-        return Preference("cpu", gpus)
     usable = [variant for variant in set(KNOWN_VARIANTS).union(*offered) if runs_on(variant, gpus)]
 
     def merit(variant: str) -> tuple[int, ...]:
