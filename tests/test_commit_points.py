@@ -167,10 +167,10 @@ def test_a_commit_gets_its_new_package_and_its_new_dependency_over_an_untagged_w
     project.git("switch", "-q", "main")
     project.index.add("/simple", module("newdep", "1.0", "ONE = 1", uploaded="2020-01-01T00:00:00Z"))
     core = "import newdep, presets\ndef scale():\n    return newdep.ONE * presets.ONE\n"
-    project.commit("Grow", {"src/lib/core.py": core, "src/presets/__init__.py": "ONE = 1\n"})
+    project.commit("Grow", {"src/lib/core.py": core, "src/presets/__init__.py": "ONE = 1\n", "setup.py": "newdep"})
     report = check(desk, project, "git:main")
     assert (report.points[0].outcome, report.points[0].packages["newdep"]) == ("pass", "1.0")
-    assert any("No commit matches that wheel" in note for note in report.notes)
+    assert any("no commit that matches that wheel" in note for note in report.notes)
 
 
 def test_a_dependency_that_differs_between_the_wheels_is_not_laid_on_a_commit(desk, project):
@@ -202,7 +202,7 @@ def test_check_says_that_a_bare_hash_ran_the_nearest_build(desk, project):
 @pytest.mark.parametrize(
     ("point", "url", "message"),
     [
-        ("git:nowhere", False, "no single commit, branch or tag of that name. Fetch it"),
+        ("git:nowhere", False, "no single commit, branch or tag of that name.*fetch it"),
         (f"git:{'a' * 40}", True, "no single commit"),
         ("pr:9", False, "git fetch origin pull/9/head"),
         ("pr:9", True, "has no pull request 9"),
@@ -227,3 +227,85 @@ def test_a_commit_needs_a_repository(desk, project):
         check(desk, project, "git:main", repo=[])
     with pytest.raises(bisectbot.InputError, match="not a git repository"):
         check(desk, project, "git:main", repo=[f"lib={desk.bin}"])
+
+
+@pytest.mark.parametrize("fix_on", [None, "the pull request", "main"])
+def test_with_ends_on_two_branches_their_common_ancestor_says_which_way_to_search(desk, project, fix_on):
+    project.release("1.0")
+    project.commit("An old bug", BROKEN)
+    if not fix_on:
+        project.commit("An old fix", MENDED)
+    project.git("switch", "-q", "--detach")
+    project.busywork(1, "src/lib/feature.py")
+    sha = project.commit("Mend", MENDED) if fix_on == "the pull request" else None
+    project.git("update-ref", "refs/pull/7/head", "HEAD")
+    project.git("switch", "-q", "main")
+    project.busywork(1)
+    sha = sha or project.commit("Change it", MENDED if fix_on else BROKEN)
+    project.release("2.0")
+    good, bad = ("2.0", "pr:7") if fix_on == "main" else ("pr:7", "2.0")
+    result = bisect(desk, project, good=good, bad=bad)
+    assert (culprit(result), result.direction) == (sha, "fix" if fix_on else "regression")
+
+
+CALLS_THE_OP = {"src/lib/core.py": "from lib import _native\ndef scale():\n    return _native.new_op\n"}
+ADDS_THE_OP = {"csrc/op.cpp": "int new_op;", "native.txt": "FACTOR = new_op = 1"}
+
+
+@pytest.mark.parametrize(
+    ("history", "later_wheel", "reason"),
+    [
+        ([ADDS_THE_OP, CALLS_THE_OP], False, "it asks for `new_op`, which is in native code that is newer"),
+        ([ADDS_THE_OP, CALLS_THE_OP], True, "it passes over 2.0"),
+        ([ADDS_THE_OP | CALLS_THE_OP], False, "it also changes `csrc/op.cpp`"),
+        ([BROKEN | {"pyproject.toml": "dep>=2"}], False, "it also changes `pyproject.toml`"),
+    ],
+)
+def test_a_commit_that_may_fail_only_for_lack_of_a_build_is_not_named(desk, project, history, later_wheel, reason):
+    project.release("1.0")
+    for files in history:
+        sha = project.commit("Sound", files)
+    if later_wheel:
+        project.commit("More native code", {f"csrc/{number}.cpp": "" for number in range(3)})
+        project.release("2.0")
+    result = bisect(desk, project, bad=f"git:{sha}")
+    assert (result.status, result.commit_found, result.commits[0].sha) == ("range", False, sha)
+    assert reason in result.notes[0]
+
+
+def test_a_change_in_the_wheel_beneath_a_commit_is_not_laid_on_that_commit(desk, project):
+    project.release("1.0")
+    bad = project.commit("Sound", {"csrc/a.cpp": "", "csrc/b.cpp": "", "src/lib/other.py": ""})
+    sha = project.commit("Faster kernel", {"native.txt": "FACTOR = 2"})
+    project.release("2.0")
+    result = bisect(desk, project, bad=f"git:{bad}")
+    assert result.summary == "The change lies in the wheels that were run over: after lib 1.0, up to 2.0."
+    assert sha in [commit.sha for commit in result.commits]
+
+
+def test_a_shallow_clone_runs_no_file_that_the_commit_has_deleted(desk, project):
+    project.commit("Add", {"src/lib/old.py": ""})
+    project.release("1.0")
+    project.commit("Remove", {"src/lib/old.py": None})
+    project.git("clone", "-q", "--depth=1", project.root.as_uri(), "../shallow")
+    report = check(desk, project, "git:main", code="import lib.old", repo=["lib=shallow"])
+    assert report.points[0].outcome == "fail"
+    assert any("native code may differ" in note for note in report.notes)
+
+
+def test_a_commit_may_ship_what_the_wheel_left_out(desk, project):
+    project.commit("Add a script", {"src/lib/scripts/tool.py": "N = 1"})
+    project.release("1.0")
+    core = "from lib.scripts import tool\nimport single\ndef scale():\n    return tool.N * single.N\n"
+    project.commit("Use it", {"src/lib/core.py": core, "src/single.py": "N = 1"})
+    assert check(desk, project, "git:main").points[0].outcome == "pass"
+
+
+def test_a_commit_with_the_wheel_s_requirements_keeps_its_undeclared_dependency(desk, project):
+    project.index.add("/simple", module("dep", "1.0", uploaded="2020-01-01T00:00:00Z"))
+    project.commit("Import it", {"src/lib/core.py": "def scale():\n    import dep\n    return 1\n"})
+    project.release("1.0")
+    project.busywork(1)
+    project.commit("Declare it", {"pyproject.toml": "dep"})
+    outcomes = [point.outcome for point in check(desk, project, "1.0", "git:main~1", "git:main").points]
+    assert outcomes == ["fail", "fail", "pass"]

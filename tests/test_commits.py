@@ -357,3 +357,11 @@ def test_each_side_of_a_commit_that_changes_python_and_native_code_gets_its_own_
     project.release("2.0")
     code = "import lib.offset\nassert lib.core.scale() * lib._native.FACTOR + lib.offset.OFFSET == 1"
     assert culprit(bisect(desk, project, code)) == sha
+
+
+def test_a_version_bump_is_not_named_when_the_wheels_differ_for_a_reason_outside_git(desk, project):
+    project.release("1.0")
+    project.commit("Bump the version", {"setup.py": "2.0", "src/lib/about.py": "VERSION = 2"})
+    (project.root / "native.txt").write_text("FACTOR = 2")
+    project.release("2.0")
+    assert not bisect(desk, project).commit_found

@@ -75,6 +75,7 @@ class History:
     def find_ref(self, ref: str) -> str | None:
         """A commit, branch or tag, with any `~N` after it. A cached clone holds few branches, so it asks the remote."""
         name, steps = re.split(r"(?=[~^]|$)", ref, maxsplit=1)
+        name = {"HEAD": "main"}.get(name, name.removeprefix("origin/")) if self.may_fetch else name
         if self.may_fetch and not self.resolve(f"refs/tags/{name}"):
             if not _FULL_HASH.fullmatch(name):
                 self._fetch(f"refs/heads/{name.removeprefix('refs/heads/')}")
@@ -106,9 +107,15 @@ class History:
     def contains(self, tip: str | None, sha: str) -> bool:
         return tip is not None and self.merge_base(sha, tip) == sha
 
-    def is_tagged_after(self, sha: str) -> bool:
-        """Whether some tag has this commit in its history."""
-        return bool(self._repo.git.for_each_ref("--count=1", f"--contains={sha}", "refs/tags"))
+    def changed_lines(self, sha: str, later: str, paths: Sequence[str]) -> tuple[str, str]:
+        """The lines that `later` adds to these files, and those that it removes. Empty if the content is not here."""
+        try:
+            lines = self._repo.git.diff("-U0", "--no-renames", "--no-ext-diff", sha, later, "--", *paths).split("\n")
+        except git.GitCommandError:
+            return "", ""
+        return "\n".join(line for line in lines if line[:1] == "+"), "\n".join(
+            line for line in lines if line[:1] == "-"
+        )
 
     def commits_apart(self, sha: str, other: str) -> int:
         return int(self._repo.git.rev_list("--count", f"{sha}...{other}", "--"))
@@ -150,9 +157,9 @@ class History:
     def commit(self, sha: str) -> Commit:
         return self.log("-1", sha)[0]
 
-    def folders(self, sha: str, parent: str) -> list[str]:
-        """The names of those in `parent`, which is empty or ends with a slash."""
-        paths = self._repo.git.ls_tree("-d", "-z", "--name-only", sha, "--", parent or ".").split("\0")
+    def entries(self, sha: str, parent: str) -> list[str]:
+        """The names of the files and folders in `parent`, which is empty or ends with a slash."""
+        paths = self._repo.git.ls_tree("-z", "--name-only", sha, "--", parent or ".").split("\0")
         return [path.removeprefix(parent) for path in paths if path]
 
     def files(self, sha: str, paths: Sequence[str] = ()) -> dict[str, str]:

@@ -9,6 +9,8 @@ Files = Mapping[str, str]
 
 VERSION_FILE = re.compile(r"(^|/)_*version_*\.py$")
 _COMPILED = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inl|hip|mm|metal|rs|pyx|pxd)$")
+_REQUIREMENTS = re.compile(r"pyproject\.toml|setup\.(py|cfg)|(.*/)?requirements[^/]*\.txt")
+_BUILD_SCRIPT = re.compile(r"(^|/)(CMakeLists\.txt|BUILD|Makefile|[^/]*\.(cmake|bazel|bzl))$")
 _NOT_BUILT = re.compile(
     r"(^|/)(docs?|docsrc|tests?|examples?|benchmarks?|notebooks?|tutorials?)/|\.(md|rst|ipynb|png|jpg|svg)$"
     r"|^(LICENSE|CODEOWNERS|\.[\w.-]+$)"
@@ -18,6 +20,10 @@ _SELDOM_BUILT = re.compile(r"^\.|(?<!^setup)\.py$|(?i:^version(\.txt)?$)|\.lock$
 
 def is_compiled_source(path: str) -> bool:
     return bool(_COMPILED.search(path))
+
+
+def lists_requirements(path: str) -> bool:
+    return bool(_REQUIREMENTS.fullmatch(path))
 
 
 def may_be_built(path: str) -> bool:
@@ -39,8 +45,12 @@ def native_distance(files: Sequence[str]) -> tuple[int, int]:
 class Packaging:
     """What a project's build does with each file, learned by comparing wheels with the commits they were built from."""
 
-    def __init__(self, builds: Sequence[tuple[Files, Files, bool]]) -> None:
-        """Each build is the commit's files, the wheel's files, and whether the commit is surely the wheel's."""
+    def __init__(self, builds: Sequence[tuple[Files, Files, bool]], may_have_changed: bool) -> None:
+        """Each build is the commit's files, the wheel's files, and whether the commit is surely the wheel's.
+
+        `may_have_changed` is for a commit that no wheel was built from. It may well ship what the wheels left out.
+        """
+        self._may_have_changed = may_have_changed
         self._rewritten = {
             name
             for tree, wheel, matched in builds
@@ -53,14 +63,16 @@ class Packaging:
         for name, ships in self._known.items():
             for kind in _kinds(name):
                 self._by_kind[kind] = ships or self._by_kind.get(kind, False)
-        # A commit that only resembles the wheel's may have Python files that came later.
-        if not all(matched for _, _, matched in builds):
-            self._known = {name: ships for name, ships in self._known.items() if ships}
+
+    def is_rewritten(self, name: str) -> bool:
+        return name in self._rewritten
 
     def ships(self, name: str) -> bool:
         """A file that no wheel's commit has is treated like those with its suffix in the nearest folder."""
         if name in self._rewritten:
-            return False
+            return self._may_have_changed and name.endswith(".py") and not VERSION_FILE.search(name)
+        if self._may_have_changed and not is_compiled_source(name) and not _BUILD_SCRIPT.search(name):
+            return self._known.get(name) or name.endswith(".py") or may_be_built(name)
         if name in self._known:
             return self._known[name]
         alike = (self._by_kind[kind] for kind in _kinds(name) if kind in self._by_kind)

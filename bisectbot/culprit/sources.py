@@ -16,6 +16,8 @@ from bisectbot.culprit.wheel_commits import Source, WheelCommits
 from bisectbot.timeline.stacks import Stack
 from bisectbot.timeline.wheels import nightly_date
 
+_NOT_MODULES = {"setup.py", "conftest.py", "noxfile.py"}
+
 
 @dataclass(frozen=True)
 class Shipped:
@@ -44,11 +46,10 @@ class Sources:
         self.built_from = [self._source(wheel) for wheel in wheels]
         self.ends = [wheel.laid_over or own.commit for wheel, own in zip(wheels, self.built_from, strict=True)]
         """The commit that each side runs."""
+        builds = zip(wheels, self.built_from, strict=True)
         self._packaging = Packaging(
-            [
-                (self._tree(own.commit), wheel.files, own.matches)
-                for wheel, own in zip(wheels, self.built_from, strict=True)
-            ]
+            [(self._tree(own.commit), wheel.files, own.matches) for wheel, own in builds],
+            may_have_changed=any(wheel.laid_over for wheel in wheels),
         )
         self._tops |= {name for wheel in wheels if wheel.laid_over for name in self._new_packages(wheel.laid_over)}
         self._trees.clear()
@@ -67,7 +68,7 @@ class Sources:
 
     def changes_native(self, commit: Commit) -> bool:
         """Whether it changes anything that may go into the build, and that an overlay cannot carry."""
-        return any(map(self._may_be_native, commit.files))
+        return any(may_be_built(path) and not self._is_overlaid(path) for path in commit.files)
 
     def changes_both(self, commit: Commit) -> bool:
         return self.changes_shipped(commit) and bool(native_files(commit.files, self._is_overlaid))
@@ -77,9 +78,8 @@ class Sources:
         return native_files(self._changed(self.built_from[side].commit, sha), self._is_overlaid)
 
     def is_exact(self, side: int, sha: str) -> bool:
-        """Whether the commit, laid over this wheel, is all that a build of that commit would be."""
-        own = self.built_from[side]
-        return not own.guessed and not any(map(self._may_be_native, self._changed(own.commit, sha)))
+        """Whether the commit, laid over this wheel, is what a build of that commit would be."""
+        return not self.built_from[side].guessed and not self.native_differences(side, sha)
 
     def maybe_not_in_earlier(self) -> list[Commit]:
         """Where the earlier wheel's commit is a guess, the ones just before it that it may lack."""
@@ -90,7 +90,10 @@ class Sources:
     def difference(self, side: int, sha: str) -> dict[str, str | None]:
         """What turns one wheel's files into a commit's. Native libraries and other generated files stay as they are."""
         own, wanted, wheel = self._tree(self.built_from[side].commit), self._tree(sha), self.wheels[side].files
-        changed = (name for name in {*own, *wanted} if wanted.get(name) != wheel.get(name))
+        changed = {name for name in {*own, *wanted} if wanted.get(name) != wheel.get(name)}
+        changed -= {name for name in own if self._packaging.is_rewritten(name) and own[name] == wanted.get(name)}
+        if not self.built_from[side].matches:
+            changed |= _public_modules(wheel) - wanted.keys()
         return {name: wanted.get(name) for name in sorted(changed) if self._packaging.ships(name)}
 
     def _ships(self, path: str) -> bool:
@@ -100,9 +103,6 @@ class Sources:
     def _is_overlaid(self, path: str) -> bool:
         """A shipped kernel source is compiled at run time. Beside a library, it may have been compiled into it too."""
         return self._ships(path) and not (self._has_libraries and is_compiled_source(path))
-
-    def _may_be_native(self, path: str) -> bool:
-        return may_be_built(path) and not self._is_overlaid(path)
 
     def _name(self, path: str) -> str | None:
         """Where a file of the repository would land in site-packages."""
@@ -120,14 +120,14 @@ class Sources:
         return {path.removeprefix(root).partition("/")[0] for path in paths}
 
     def _new_packages(self, sha: str) -> Iterable[str]:
-        """Top-level packages that no wheel's commit had, so that no wheel could have shipped them."""
+        """Top-level packages and modules that no wheel's commit had, so that no wheel could have shipped them."""
         for root in self._roots:
-            known = {name for own in self.built_from for name in self.history.folders(own.commit, root)}
-            for name in set(self.history.folders(sha, root)) - known:
-                is_package = name.startswith(tuple(self._tops)) or self.history.files(
-                    sha, [f"{root}{name}/__init__.py"]
-                )
-                if is_package and name.isidentifier() and may_be_built(f"{name}/"):
+            known = {name for own in self.built_from for name in self.history.entries(own.commit, root)}
+            for name in set(self.history.entries(sha, root)) - known - _NOT_MODULES:
+                if not name.removesuffix(".py").isidentifier() or not may_be_built(f"{name}/"):
+                    continue
+                named_like_one = name.endswith(".py") or name.startswith(tuple(self._tops))
+                if named_like_one or self.history.files(sha, [f"{root}{name}/__init__.py"]):
                     yield name
 
     def _find_roots(self) -> list[str]:
@@ -160,7 +160,10 @@ class Sources:
                 raise NoCommit(
                     f"{wheel.version} records the commit {wheel.recorded[:10]}, which the repository lacks; fetch it"
                 )
-            return Source(dated, "its date and its files", guessed=True)
+            # In a shallow clone, a much later commit may be the only one to compare.
+            later = wheel.built and self.history.log("-1", dated, files=False)[0].time > wheel.built
+            doubtful = later or _public_modules(wheel.files) - self._tree(dated).keys()
+            return Source(dated, "its date and its files", guessed=True, matches=not (wheel.laid_over and doubtful))
         for source in named:  # A build may patch a file or two.
             if self._misfit(wheel, source.commit)[0] <= min(sum(name.endswith(".py") for name in wheel.files) // 50, 5):
                 return source
@@ -169,7 +172,7 @@ class Sources:
         untagged = not named and not nightly_date(wheel.version)
         reason = f"there is no tag v{wheel.version.public}, and " if untagged else ""
         raise NoCommit(
-            f"{reason}no commit has the Python files of {wheel.version}; the repository may be wrong or behind"
+            f"{reason}no commit has the Python files of {wheel.version}; the repository may be wrong, behind or shallow"
         )
 
     def _misfit(self, wheel: Shipped, sha: str) -> tuple[int, int, int]:
@@ -180,3 +183,9 @@ class Sources:
         lone = [name for name in tree.keys() ^ wheel.files.keys() if PurePosixPath(name).parent in folders]
         python = differing[True] if any(name.endswith(".py") for name in common) else len(wheel.files) + 1
         return python, differing[False], len(lone)
+
+
+def _public_modules(files: Files) -> set[str]:
+    """The Python files that a build is unlikely to have generated."""
+    modules = (name for name in files if name.endswith(".py") and not VERSION_FILE.search(name))
+    return {name for name in modules if "/_" not in f"/{name}".removesuffix("/__init__.py")}

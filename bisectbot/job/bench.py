@@ -132,6 +132,15 @@ class BuildBench:
             return CommitPreparer(self.plan, self.workshop, pairer, order).prepare(commit)
         return self.workshop.prepare(self.plan.builds[build], pairer, order)
 
+    def try_commit(self, sha: str, built_with_it: bool = False) -> Trial | None:
+        """A commit that is no end. None if it loads on no wheel, or with `built_with_it` on none that contains it."""
+        commits = self.plan.commits
+        builds = commits.nearest_builds(sha)
+        if built_with_it:
+            later = (pair for pair in builds if pair[1])
+            builds = (pair for pair in later if commits.history.contains(commits.commit_of(pair[0]), sha))
+        return CommitPreparer(self.plan, self.workshop, self.pairer, partial(self.order_for, None)).find(sha, builds)
+
     def prepare_lock(self, label: str, lock: Lock, pairing: Pairing | None) -> Trial:
         """`pairing` is that of the build whose torch the lock has."""
         return self.workshop.prepare_lock(lock, self.order_for(None, label), pairing)
@@ -239,8 +248,8 @@ class BuildBench:
     def _with_missing_modules(self, candidate: int, first: Attempt) -> Attempt:
         options, launch = self.plan.options, partial(self._launch, candidate)
         attempts = self.missing.install(first, self.order_for(candidate, first.trial.version), launch)
-        # A commit has its wheel's requirements and not its own, so it cannot be said to lack one.
-        defines_the_bug = self.bad in (candidate, None) and not first.trial.commit
+        commit = first.trial.commit  # It gets its wheel's requirements, and may declare more.
+        defines_the_bug = self.bad in (candidate, None) and (not commit or commit.same_requirements)
         if len(attempts) == 1 or not defines_the_bug or options.fail_on or options.metric:
             return attempts[-1]
 

@@ -1,5 +1,6 @@
 """`bisectbot run`: from a repro and two points to a result."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +17,8 @@ from bisectbot.job.writeup import run_records, write_up
 from bisectbot.probe import wants
 from bisectbot.progress import Listener, Progress
 from bisectbot.report.result import Result
+from bisectbot.search.evidence import Outcome, OutOfBudget
+from bisectbot.search.hunt import BAD_END_TRIES, Hunt
 from bisectbot.search.line import line_between, listed
 from bisectbot.words import count, quote
 
@@ -38,16 +41,38 @@ def run_bisection(
             raise InputError("--commits follows one change. Scan first, then give the two builds beside it.")
         plan = Plan(request, listener, commons)
         good, bad = plan.ends()
-        if good is None:
-            line = [*listed(plan.candidates, range(bad))[-_LOOK_BACK:], bad]
-        else:
-            line = line_between(plan.candidates, good, bad)
+        line = _line(plan, good, bad)
         pairer = plan.pairer([bad] if good is None else [good, bad], line, [options.bad, options.good])
         plan.require_supported_cuda(pairer, line)
         with open_workshop(plan, pairer) as workshop:
+            if _common_ancestor_fails(BuildBench(plan, pairer, workshop, listener, good, bad)):
+                good, bad = plan.ends_of_a_fix()
+                line = _line(plan, good, bad)
             found = investigate(BuildBench(plan, pairer, workshop, listener, good, bad), line)
             _insist_on_a_gpu(found)
             return _with_other_tests(found, line)
+
+
+def _line(plan: Plan, good: int | None, bad: int) -> list[int]:
+    if good is None:
+        return [*listed(plan.candidates, range(bad))[-_LOOK_BACK:], bad]
+    return line_between(plan.candidates, good, bad)
+
+
+def _common_ancestor_fails(bench: BuildBench) -> bool:
+    """With ends on two branches, this tells a fix on the good end's branch from a regression on the bad end's."""
+    plan = bench.plan
+    if not plan.common_ancestor or plan.options.metric or plan.options.scan:
+        return False
+    assert bench.bad is not None
+    hunt = Hunt(plan.candidates, bench, plan.options.steady)
+    with contextlib.suppress(OutOfBudget):
+        if hunt.settle(bench.bad, BAD_END_TRIES) is Outcome.FAIL and (trial := bench.try_commit(plan.common_ancestor)):
+            fails = hunt.settle(bench.add(trial, aside=True)) is Outcome.FAIL
+            how = "has the bug, so the search is for a fix" if fails else "does not show the bug"
+            plan.note(f"The two points are on different branches. Their common ancestor, {trial.version}, {how}.")
+            return fails
+    return False
 
 
 def _with_other_tests(found: Conclusion, line: Sequence[int]) -> Result:

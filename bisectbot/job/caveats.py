@@ -2,17 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from bisectbot.culprit.shipping import native_files
+from bisectbot.job.commit_wording import of_commits
 from bisectbot.job.conclusion import Conclusion
-from bisectbot.job.trials import LaidCommit
 from bisectbot.report.result import START_AGAIN
 from bisectbot.repro.repro import Repro
 from bisectbot.search.evidence import Outcome
 from bisectbot.search.scan import contradictions
-from bisectbot.timeline.builds import commit_label
 from bisectbot.words import count, listing, quote, some_of
 
 _PAIRING_NOTES = 6
@@ -24,7 +22,7 @@ def caveats(found: Conclusion) -> Iterator[str]:
     if found.finding.cut_short:
         yield "The budget ended the work early. The same command with a larger --max-runs or --max-time goes on."
     yield from bench.missing.notes(bench.trials.values())
-    yield from _of_commits(found)
+    yield from of_commits(found)
     yield from _of_releases(found)
     yield from _of_contradictions(found)
     yield from _of_the_failure(found)
@@ -50,31 +48,6 @@ def of_home_folders(repro: Repro) -> Iterator[str]:
             f"The repro names {listing(map(quote, absent[:3]))}, in someone's home folder. It should write to a "
             "relative path, and read what --data offers."
         )
-
-
-def of_native_code(commits: Iterable[LaidCommit]) -> Iterator[str]:
-    """One note for the commits that share a wheel and differ from it, and one for those that do not."""
-    alike: dict[tuple[str, bool | None], list[LaidCommit]] = defaultdict(list)
-    for commit in commits:
-        alike[commit.wheel, None if commit.native_differences is None else bool(commit.native_differences)] += [commit]
-    for (wheel, differs), group in alike.items():
-        laid = f"{listing(dict.fromkeys(commit_label(commit.sha) for commit in group))} ran over the {wheel} wheel"
-        if differs:
-            files = native_files({path for commit in group for path in commit.native_differences or ()})
-            named = listing(some_of([quote(path, 80) for path in files]))
-            yield f"{laid}. Native code or build files differ from that wheel's, and were not rebuilt: {named}."
-        elif differs is None:
-            yield f"{laid}. No commit matches that wheel, so its native code may differ."
-        else:
-            yield f"{laid}, which was built from the same native code."
-
-
-def _of_commits(found: Conclusion) -> Iterator[str]:
-    """The ends, and the commit that was named."""
-    bench = found.bench
-    ends = [bench.trials[end].commit for end in (bench.good, bench.bad) if end is not None and end in bench.trials]
-    named = [commit for _, commit in found.beside_the_change()[1:]]
-    yield from of_native_code(filter(None, [*ends, *named]))
 
 
 def _of_releases(found: Conclusion) -> Iterator[str]:

@@ -7,7 +7,8 @@ from functools import partial
 
 from bisectbot.errors import machine_faults
 from bisectbot.job.bench import BuildBench
-from bisectbot.job.caveats import of_home_folders, of_native_code
+from bisectbot.job.caveats import of_home_folders
+from bisectbot.job.commit_wording import of_native_code
 from bisectbot.job.commons import Commons, borrowed
 from bisectbot.job.crew import BuildCrew
 from bisectbot.job.plan import Plan

@@ -1,8 +1,8 @@
 """Preparing a `git:` or `pr:` point: its source, over the nearest wheel that installs and that it loads on."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 from bisectbot.culprit.sources import Sources
 from bisectbot.errors import InputError, MachineError, UnsupportedCuda, Untestable
@@ -33,18 +33,26 @@ def describe_commit(sources: Sources, side: int, sha: str, repository: str) -> L
     return LaidCommit(sha, str(sources.wheels[side].version), native, repository, sources.packages_at(sha))
 
 
-@dataclass(frozen=True)
+@dataclass
 class CommitPreparer:
+    """For one commit."""
+
     plan: Plan
     workshop: Workshop
     pairer: Pairer
     order: Callable[[str], Order]
+    _tried: list[Trial] = field(default_factory=list)
+    _obstacles: list[tuple[Build, Untestable]] = field(default_factory=list)
 
     def prepare(self, sha: str) -> Trial:
-        tried: list[Trial] = []
-        obstacles: list[tuple[Build, Untestable]] = []
+        if trial := self.find(sha, self.plan.commits.nearest_builds(sha)):
+            return trial
+        raise self._no_wheel(sha)
+
+    def find(self, sha: str, builds: Iterable[tuple[Build, bool]]) -> Trial | None:
+        """`builds` are nearest first, each with whether it is later than the commit."""
         installed: Counter[bool] = Counter()
-        for build, later in self.plan.commits.nearest_builds(sha):
+        for build, later in builds:
             if installed[True] == installed[False] == _WHEELS_EACH_WAY:
                 break
             if installed[later] == _WHEELS_EACH_WAY:
@@ -52,16 +60,15 @@ class CommitPreparer:
             try:
                 trial = self._over(build, sha)
             except Untestable as error:
-                obstacles.append((build, error))
+                self._obstacles.append((build, error))
                 continue
             installed[later] += 1
-            if self._will_do(trial):
-                return _with_note(trial, tried)
-            tried.append(trial)
+            if self._will_do(completed := self._with_missing_modules(trial)):
+                # With the wheel's own requirements, the missing module may be the bug. The first run decides that.
+                return _with_note(trial if trial.commit and trial.commit.same_requirements else completed, self._tried)
+            self._tried.append(completed)
         # An import of the script's that fails over every wheel is the script's own result.
-        if loaded := next((trial for trial in tried if trial.loaded), None):
-            return loaded
-        raise self._no_wheel(sha, tried, obstacles)
+        return next((trial for trial in self._tried if trial.loaded), None)
 
     def _over(self, build: Build, sha: str) -> Trial:
         commits, lead, order = self.plan.commits, self.plan.stack.lead, self.order(commit_label(sha))
@@ -76,7 +83,10 @@ class CommitPreparer:
             raise Untestable(trial.obstacle)
         trial.notes += pairing.warnings
         trial.commit = describe_commit(sources, 0, sha, commits.where)
-        # The wheel's requirements are not the commit's.
+        return trial
+
+    def _with_missing_modules(self, trial: Trial) -> Trial:
+        order = self.order(trial.version)
         while (run := self._failed_import(trial)) and not run.matches and (module := wants.missing_module(run)):
             if not (completed := self.workshop.with_module(trial, module, order)):
                 break
@@ -100,8 +110,8 @@ class CommitPreparer:
         first_runs = self.workshop.lab.log.runs[trial.lock.key][:1]
         return next((run for run in first_runs if _raised_inside_an_import(run)), None)
 
-    def _no_wheel(self, sha: str, tried: list[Trial], obstacles: list[tuple[Build, Untestable]]) -> Exception:
-        lead = self.plan.stack.lead
+    def _no_wheel(self, sha: str) -> Exception:
+        lead, tried, obstacles = self.plan.stack.lead, self._tried, self._obstacles
         if tried:
             wheels = listing(trial.commit.wheel for trial in tried if trial.commit)
             return InputError(

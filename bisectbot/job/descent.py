@@ -106,7 +106,9 @@ class Descent:
     def _on_exact_wheels(self, reached: Reached) -> Reached | None:
         """For the only commit in range that changes native code, the two wheels are its parent's build and its own."""
         sources, last = self.overlays.sources, reached.suspects[-1]
-        alone = len(reached.suspects) == 1 and self.only_difference and sources.changes_native(last)
+        alone = len(reached.suspects) == 1 and self.only_difference and sources.changes_both(last)
+        if self.ends is Ends.STAYED:  # The wheels may differ for a reason that is in no commit, such as the compiler.
+            return None
         if alone and sources.is_exact(0, reached.before) and sources.is_exact(1, last.sha):
             verdicts = self.overlays.verdict(reached.before, 0), self.overlays.verdict(last.sha, 1)
             return replace(reached, sides=(0, 1)) if verdicts == (self.was, self.now) else None
@@ -152,7 +154,7 @@ class Descent:
         """The earlier side's own commits, such as a release's cherry-picks, hid a change that main already had."""
         wheel = self.overlays.sources.wheels[0]
         earlier = commit_label(wheel.laid_over) if wheel.laid_over else wheel.version
-        self.notes.append(f"Main had the change at {fork[:10]}; {earlier} differs through commits of its own.")
+        self.notes.append(f"{fork[:10]} already has the change, though {earlier} does not, so the search went back.")
         commits = self.overlays.sources.history.log(f"-{_LOOK_BACK}", fork)
         line = list(filter(self.overlays.sources.changes_shipped, commits))
         stride = 1

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from bisectbot.job.caveats import caveats
+from bisectbot.job.commit_wording import between_commits, not_rebuilt, of_an_older_newest
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.probe import wants
 from bisectbot.report.result import Status
@@ -10,8 +11,7 @@ from bisectbot.search.evidence import Outcome
 from bisectbot.search.finding import Ending
 from bisectbot.search.posterior import rate_ruled_out
 from bisectbot.search.scan import changes
-from bisectbot.timeline.builds import commit_label
-from bisectbot.words import count, listing, quote
+from bisectbot.words import count, quote
 
 Answer = tuple[Status, str, list[str]]
 
@@ -45,6 +45,7 @@ def _of_the_newest(found: Conclusion) -> Iterator[str]:
         said = {Outcome.FAIL: "still fails", Outcome.PASS: "passes"}.get(found.verdict(newest) or Outcome.SKIP)
         problem = "fails in another way" if found.verdict(newest) is Outcome.OTHER else "cannot be tested"
         yield f"The newest build, {found.name(newest)}, {said or f'{problem}: {_shown(found, newest)}'}."
+        yield from of_an_older_newest(found)
 
 
 def _lead(found: Conclusion, candidate: int | None) -> str:
@@ -68,7 +69,7 @@ def _located(found: Conclusion) -> Answer:
     notes = [*_all_changes(found), *_the_commit(found), *(found.boundary.notes if found.boundary else [])]
     notes += _how_sure(found, *sides)
     if any(commit for _, commit in found.beside_the_change()):
-        status, summary = _between_commits(found)
+        status, summary = between_commits(found)
         return status, summary, [*(_what_hid_it(found, *sides) if between and status == "range" else ()), *notes]
     if not between and found.finding.cut_short and not found.boundary and not found.bench.plan.options.scan:
         return (
@@ -85,24 +86,6 @@ def _located(found: Conclusion) -> Answer:
         f"after {_lead(found, sides[0])}, up to {found.name(sides[1])}."
     )
     return "range", summary, [*_what_hid_it(found, *sides), *notes]
-
-
-def _between_commits(found: Conclusion) -> tuple[Status, str]:
-    """Many commits lie between a `git:` point and its neighbour, so only a single commit is an answer."""
-    lead, trail = found.bench.plan.stack.lead, found.trail
-    before, after = (
-        commit_label(commit.sha) if commit else _build(found, side) for side, commit in found.beside_the_change()
-    )
-    if trail and trail.shown and trail.narrowed:
-        culprit, parent = (commit.sha[:10] for _, commit in reversed(trail.narrowed))
-        if found.fix:
-            return "found", f"Fixed in {lead} by the commit {culprit}. The commit before it, {parent}, fails."
-        return "found", f"First failing commit: {lead} {culprit}. The commit before it, {parent}, passes."
-    summary = f"The {'fix' if found.fix else 'change'} lies after {lead} {before}, up to {after}."
-    blamed = found.boundary.blame.carriers if found.boundary and found.boundary.blame else ()
-    if blamed and lead not in blamed:
-        return "range", f"{summary} It is in {listing(blamed)}, and not in a commit of {lead}."
-    return "range", f"{summary} No single commit was shown to make it."
 
 
 def _the_commit(found: Conclusion) -> Iterator[str]:
@@ -176,7 +159,8 @@ def _not_reproduced(found: Conclusion) -> Answer:
         notes.append(f"The good point, {found.name(good)}, fails: {_shown(found, good)}. Are the points swapped?")
     if not found.bench.plan.options.fail_on:
         notes.append("A repro shows its bug by exiting with an error; --fail-on and --metric read its output instead.")
-    return "not-reproduced", f"Not reproduced: {_lead(found, bad)} passed {count(passes, 'run')}.", notes
+    summary = f"Not reproduced: {_lead(found, bad)} passed {count(passes, 'run')}."
+    return "not-reproduced", summary + not_rebuilt(found.bench.trials[bad].commit), notes
 
 
 def _fluke(found: Conclusion) -> Answer:

@@ -23,6 +23,7 @@ class Grounds:
     def __init__(self, request: Request, commons: Commons) -> None:
         self.once, self._request = commons.once, request
         options, stacks = request.options, request.stacks
+        self.stacks = stacks
         cache = cache_root(options.cache_dir)
         # Pages and metadata go by URL, so jobs that differ in --pypi-only or --find-links share them too.
         fresh = Catalog(options, commons.once(("pages", cache), lambda: Pages(cache)))

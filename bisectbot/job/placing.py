@@ -159,7 +159,7 @@ class Placer:
     def _repository(self) -> str | None:
         """None unless the user has allowed a repository to be read."""
         published = self.stack.repository if self.options.commits else None
-        return given_repository(self.options, self.stack.lead) or published
+        return given_repository(self.options, self.stack.lead, self.grounds.stacks) or published
 
     def _candidate(self, in_place: bool) -> Located:
         builds, lead, catalog = self.timeline.builds, self.stack.lead, self.grounds.catalog

@@ -26,7 +26,7 @@ from bisectbot.timeline.wheels import fits
 from bisectbot.words import listing, plain, quote
 
 if TYPE_CHECKING:
-    from bisectbot.job.commit_points import CommitPoints, PointCommit
+    from bisectbot.job.commit_points import CommitPoints
 
 
 class Plan:
@@ -38,6 +38,9 @@ class Plan:
         self.notes: list[str] = []
         self.named_variants: dict[int, str] = {}
         """For each end whose point has a `+cuNNN`, that variant."""
+        self.common_ancestor: str | None = None
+        """Of two ends on different branches. They are ordered as for a regression, until it is seen to fail."""
+        self._ancestor_fails = False
         self._listener = listener
         grounds = self._grounds = Grounds(request, commons)
         self.catalog, self.delisted, self.metadata = grounds.catalog, grounds.delisted, grounds.metadata
@@ -57,24 +60,31 @@ class Plan:
     def ends(self) -> tuple[int | None, int]:
         """The good and the bad build."""
         bad = parse_point(self.options.bad) if self.options.bad else NEWEST
-        if not self.options.good and bad.is_commit:
+        if not self.options.good and bad.is_git_ref:
             return None, self.commits.insert(self._resolve(bad))
         if not self.options.good:
             self._placer.prepare(bad)
             return None, self._accept(bad, self._placer.one(bad, earlier=False))
         good = parse_point(self.options.good)
-        if good.is_commit and bad.is_commit:
+        if good.is_git_ref and bad.is_git_ref:
             return self._between_commits(good, bad)
-        if good.is_commit:
-            return self._commit_and_build(good, bad)
-        if bad.is_commit:
-            return self._commit_and_build(bad, good)[::-1]
+        if good.is_git_ref:
+            return self._commit_and_build(good, bad, commit_is_good=True)
+        if bad.is_git_ref:
+            return self._commit_and_build(bad, good, commit_is_good=False)[::-1]
         ends = self._placer.pair(good, bad)
         return self._accept(good, ends[0]), self._accept(bad, ends[1])
 
+    def ends_of_a_fix(self) -> tuple[int | None, int]:
+        """The same ends the other way round in time, because their common ancestor has the bug."""
+        self._ancestor_fails = True
+        self.timeline.remove_commits()
+        self.named_variants.clear()
+        return self.ends()
+
     def at(self, point: Point, earlier: bool) -> int:
         """One point on its own. `earlier` says which way a date moves; source takes the nearest build."""
-        if point.is_commit:
+        if point.is_git_ref:
             return self.commits.add(self._resolve(point))
         return self._accept(point, self._placer.one(point, None if point.approximate else earlier))
 
@@ -84,7 +94,7 @@ class Plan:
         from bisectbot.job.commit_points import open_commit_points  # GitPython is slow to import.
 
         lead = self.stack.lead
-        if not (where := given_repository(self.options, lead) or self._published_repository()):
+        if not (where := given_repository(self.options, lead, self.request.stacks) or self._published_repository()):
             raise InputError(f"A commit needs {lead}'s repository, which is unknown. Add --repo {lead}=URL_OR_PATH.")
         self._reading_history(plain(where))
         return self.commons.enter_context(
@@ -98,33 +108,38 @@ class Plan:
             in_metadata = None if self.stack.repository else self.metadata.repository(newest.wheels[0])
         return published_repository(self.options, self.stack, in_metadata)
 
-    def _resolve(self, point: Point) -> "PointCommit":
-        commit = self.commits.resolve(point)
-        if not commit.sha.startswith(point.ref or point.text):
-            self.note(f"{quote(point.text)} is the commit {commit.sha[:10]}.")
-        return commit
+    def _resolve(self, point: Point) -> str:
+        sha = self.commits.resolve(point)
+        if not sha.startswith(point.ref or point.text):
+            self.note(f"{quote(point.text)} is the commit {sha[:10]}.")
+        return sha
+
+    def _good_is_earlier(self, good: str | None, bad: str | None) -> bool:
+        self.common_ancestor = self.commits.common_ancestor(good, bad)
+        return not self._ancestor_fails if self.common_ancestor else self.commits.precedes(good, bad)
 
     def _between_commits(self, good: Point, bad: Point) -> tuple[int, int]:
         passing, failing = self._resolve(good), self._resolve(bad)
-        if passing.sha == failing.sha:
-            raise InputError(f"--good and --bad are the same commit, {passing.sha[:10]}.")
-        regression = self.commits.is_earlier(passing, failing)
+        if passing == failing:
+            raise InputError(f"--good and --bad are the same commit, {passing[:10]}.")
+        regression = self._good_is_earlier(passing, failing)
         earlier = self.commits.insert(passing if regression else failing)
         later = self.commits.insert(failing if regression else passing, after=earlier)
         return (earlier, later) if regression else (later, earlier)
 
-    def _commit_and_build(self, commit_point: Point, other: Point) -> tuple[int, int]:
+    def _commit_and_build(self, commit: Point, other: Point, commit_is_good: bool) -> tuple[int, int]:
         """A point that has no build of its own moves away from the commit, so that the range only grows."""
-        commit = self._resolve(commit_point)
+        sha = self._resolve(commit)
+
+        def is_earlier(located: Located) -> bool:
+            own = self.commits.commit_of(self.builds[located.index])
+            return not self._good_is_earlier(sha, own) if commit_is_good else self._good_is_earlier(own, sha)
+
         self._placer.prepare(other)
-        if other.day:
-            earlier = commit.unmerged or other.day <= commit.day
-        else:
-            earlier = self.commits.follows_build(commit, self.builds[self._placer.one(other, None).index])
-        located = self._placer.one(other, earlier)
-        if self.commits.follows_build(commit, self.builds[located.index]):
-            return self.commits.insert(commit, after=located.index), self._accept(other, located)
-        place = self.commits.insert(commit, before=located.index)
+        earlier = other.day <= self.commits.day(sha) if other.day else is_earlier(self._placer.one(other, None))
+        if is_earlier(located := self._placer.one(other, earlier)):
+            return self.commits.insert(sha, after=located.index), self._accept(other, located)
+        place = self.commits.insert(sha, before=located.index)
         return place, self._accept(other, replace(located, index=located.index + 1))
 
     def _accept(self, point: Point, located: Located) -> int:
@@ -168,7 +183,7 @@ class Plan:
             try:
                 next(pairer.pairings(self.builds[build]))
             except UnsupportedCuda as error:
-                reasons.append(f"{self.stack.lead} {self.builds[build].version}: {error}")
+                reasons.append(f"{self.stack.lead} {self.builds[build].version} is {error}")
             except Untestable:
                 continue
             else:

@@ -2,12 +2,13 @@
 
 from bisectbot.options import Options
 from bisectbot.timeline.project_urls import is_on_a_known_host
-from bisectbot.timeline.stacks import Stack
+from bisectbot.timeline.stacks import Stack, Stacks, same_import_name
 
 
-def given_repository(options: Options, package: str) -> str | None:
-    given = dict(options.repo)
-    return given.get(package) or given.get(package.removesuffix("-nightly"))
+def given_repository(options: Options, package: str, stacks: Stacks) -> str | None:
+    """From --repo, under the package's own name or that of a project with the same source."""
+    names = (package, package.removesuffix("-nightly"), *same_import_name(stacks, package))
+    return next(filter(None, map(dict(options.repo).get, names)), None)
 
 
 def published_repository(options: Options, stack: Stack, in_metadata: str | None) -> str | None:

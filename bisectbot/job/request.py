@@ -43,7 +43,7 @@ def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, objec
     header = read_header(source, str(path))
     options = gather(given, header.options)
     ends = [parse_point(text) for text in (options.good, options.bad) if text]
-    if any(point.is_commit for point in ends) and not options.scan:
+    if any(point.is_git_ref for point in ends) and not options.scan:
         options = replace(options, commits=True)
     stacks = commons.once(("stacks", options.envs), lambda: load_stacks(options.envs))
     python = _python(options, commons)

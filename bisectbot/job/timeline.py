@@ -59,6 +59,12 @@ class Timeline:
         self.candidates.insert(place, _candidate(build))
         self._by_day = {day: index + (index >= place) for day, index in self._by_day.items()}
 
+    def remove_commits(self) -> None:
+        for place in [index for index, build in enumerate(self.builds) if build.commit][::-1]:
+            del self.builds[place], self.candidates[place]
+            self._by_day = {day: index - (index > place) for day, index in self._by_day.items()}
+        self.candidates[:] = map(_candidate, self.builds)
+
     def hide(self, index: int) -> None:
         self.candidates[index] = replace(self.candidates[index], hidden=True)
 

@@ -15,6 +15,7 @@ from bisectbot.job.descent import Descent, Ends, Reached
 from bisectbot.job.overlays import Overlays
 from bisectbot.job.repositories import given_repository, published_repository
 from bisectbot.job.trials import LaidCommit, Trial
+from bisectbot.job.unbuilt_code import why_not_the_culprit
 from bisectbot.machine.workspace import cache_root
 from bisectbot.report.result import CommitRecord, OverlayRecord
 from bisectbot.search.evidence import Outcome
@@ -40,6 +41,8 @@ class Trail:
     """The one commit in `commits` was seen to make the change."""
     overlays: list[OverlayRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    in_the_wheels: bool = False
+    """The behaviour stayed with the wheels, whichever commit was laid over them."""
     narrowed: list[tuple[int, LaidCommit]] = field(default_factory=list)
     """Where a side was a commit: the two commits beside the change, each with the candidate that ran it."""
 
@@ -88,7 +91,8 @@ class Trail:
         return sorted(both, key=lambda name: name != lead)
 
     def _repository(self, package: str) -> str | None:
-        return given_repository(self.boundary.bench.plan.options, package) or self._published(package)
+        plan = self.boundary.bench.plan
+        return given_repository(plan.options, package, plan.request.stacks) or self._published(package)
 
     def _published(self, package: str) -> str | None:
         bench, in_metadata = self.boundary.bench, _origin(self._trials()[1], package).repository
@@ -117,9 +121,12 @@ class Trail:
         try:
             commits = history.after(fork, later)
             if reached := descent.find(commits):
-                self._name(descent, reached, sum(map(sources.changes_shipped, commits)))
+                self._name_unless_in_doubt(descent, reached, commits)
             else:
-                unshared = [*history.log(f"{fork}..{earlier}"), *history.log(f"{fork}..{later}")]
+                self.in_the_wheels = descent.ends is Ends.STAYED
+                ends = [source.commit for source in sources.built_from] if self.in_the_wheels else sources.ends
+                base = history.merge_base(*ends) or fork
+                unshared = [commit for end in ends for commit in history.log(f"{base}..{end}")]
                 self._list_suspects(descent, [*sources.maybe_not_in_earlier(), *unshared])
             if not first.laid_over and not last.laid_over:
                 hows = [source.how for source in sources.built_from]
@@ -142,6 +149,17 @@ class Trail:
         left = f"That leaves {count(len(suspects), 'suspect')} among {count(len(commits), 'commit')}."
         self.notes += [f"{_WHY_NO_COMMIT[descent.ends].format(package)} {left}", *descent.notes]
 
+    def _name_unless_in_doubt(self, descent: Descent, reached: Reached, commits: Sequence[Commit]) -> None:
+        overlays, sources, last = descent.overlays, descent.overlays.sources, reached.suspects[-1]
+        unbuilt = any(wheel.laid_over for wheel in sources.wheels) and not self.boundary.fix
+        if unbuilt and (doubt := why_not_the_culprit(overlays, last, reached.sides[1])):
+            later = commits[commits.index(last) + 1 :] if last in commits else []
+            suspects = [*reached.suspects, *filter(sources.changes_shipped, later)]
+            self.commits += [self._record(overlays.package, commit) for commit in suspects]
+            self.notes.append(doubt)
+        else:
+            self._name(descent, reached, sum(map(sources.changes_shipped, commits)))
+
     def _name(self, descent: Descent, reached: Reached, searched: int) -> None:
         overlays = descent.overlays
         package, sources, last = overlays.package, overlays.sources, reached.suspects[-1]
@@ -163,7 +181,7 @@ class Trail:
             seen,
             *descent.notes,
             *([f"It is a cherry-pick of {original.sha[:10]} on main."] if original else []),
-            f"{count(len(overlays.tried), 'overlay')} searched {count(searched, 'commit')} to shipped files.",
+            f"Shipped files change in {count(searched, 'commit')}; {count(len(overlays.tried), 'overlay')} ran.",
         ]
         if any(wheel.laid_over for wheel in sources.wheels):
             self._narrow_sides(overlays, reached)

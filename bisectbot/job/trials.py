@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
+from bisectbot.culprit.shipping import is_compiled_source, lists_requirements
 from bisectbot.culprit.sources import Shipped
 from bisectbot.errors import Untestable
 from bisectbot.probe import wants
@@ -33,6 +34,14 @@ class LaidCommit:
     repository: str
     packages: Mapping[str, Sequence[str]]
     """By source root."""
+
+    @property
+    def same_requirements(self) -> bool:
+        return self.native_differences is not None and not any(map(lists_requirements, self.native_differences))
+
+    @property
+    def other_native_code(self) -> bool:
+        return any(map(is_compiled_source, self.native_differences or ()))
 
 
 @dataclass

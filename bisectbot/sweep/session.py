@@ -53,7 +53,7 @@ def run_sweep(orders: Orders, listener: Listener, deliver: Callable[[Tidings], N
     started, today = time.monotonic(), now()[:10]
     options = gather(orders.given, {})
     at = parse_point(orders.at) if orders.at else None
-    if at and at.is_commit:
+    if at and at.is_git_ref:
         raise InputError(
             f"A sweep keeps a history of published builds, and {at.text} is not one. "
             f"`bisectbot check REPRO --at {at.text}` runs a repro on it."

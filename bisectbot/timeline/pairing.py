@@ -100,7 +100,8 @@ class Pairer:
         if self.needs.supplies(TORCH) or all(cuda.runs_on(variant, gpus) for variant in cuda.KNOWN_VARIANTS):
             return None
         why = cuda.why_unsupported(self.metadata.cuda(wheel, stack, python) or "cpu", gpus)
-        return UnsupportedCuda(f"{wheel.name} {wheel.version} cannot use the GPU: {why}") if why else None
+        what = "built for another GPU or driver" if stack is self.stack else f"paired with {wheel.name} {wheel.version}"
+        return UnsupportedCuda(f"{what}: {why}") if why else None
 
     def _files(self, wheels: Sequence[Wheel], python: Python) -> list[Wheel]:
         return usable_files(wheels, python, self.preference)

@@ -41,7 +41,7 @@ class Point:
     """From `pr:N`."""
 
     @property
-    def is_commit(self) -> bool:
+    def is_git_ref(self) -> bool:
         """Its very source is run, laid over a wheel."""
         return self.ref is not None or self.pull_request is not None
 
