@@ -8,7 +8,9 @@
 """TensorRT cannot build a ResNet-18 that modelopt quantized to INT8. It logs the cause, and a bare assert follows.
 
 Random weights and calibration data stand in for the first report's downloads.
-Those builds have not been run. INT8RESULT
+Those builds have not been run. On an H100, with torch-tensorrt-rtx, torch 2.11.0 and nvidia-modelopt 0.43.0, the
+script quantizes and exports, and then fails without that message: git:90c4cf4f2a refuses INT8 activations on
+TensorRT-RTX, and at git:8903707b90 the engine does not build.
 """
 
 import modelopt.torch.quantization as mtq

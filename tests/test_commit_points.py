@@ -249,7 +249,7 @@ def test_with_ends_on_two_branches_their_common_ancestor_says_which_way_to_searc
 
 
 CALLS_THE_OP = {"src/lib/core.py": "from lib import _native\ndef scale():\n    return _native.new_op\n"}
-ADDS_THE_OP = {"csrc/op.cpp": "int new_op;", "native.txt": "FACTOR = new_op = 1"}
+ADDS_THE_OP = {"csrc/new_op.cpp": "int new_op;", "native.txt": "FACTOR = new_op = 1"}
 
 
 @pytest.mark.parametrize(
@@ -257,7 +257,7 @@ ADDS_THE_OP = {"csrc/op.cpp": "int new_op;", "native.txt": "FACTOR = new_op = 1"
     [
         ([ADDS_THE_OP, CALLS_THE_OP], False, "it asks for `new_op`, which is in native code that is newer"),
         ([ADDS_THE_OP, CALLS_THE_OP], True, "it passes over 2.0"),
-        ([ADDS_THE_OP | CALLS_THE_OP], False, "it also changes `csrc/op.cpp`"),
+        ([ADDS_THE_OP | CALLS_THE_OP], False, "it also changes `csrc/new_op.cpp`"),
         ([BROKEN | {"pyproject.toml": "dep>=2"}], False, "it also changes `pyproject.toml`"),
     ],
 )
@@ -279,7 +279,7 @@ def test_a_change_in_the_wheel_beneath_a_commit_is_not_laid_on_that_commit(desk,
     sha = project.commit("Faster kernel", {"native.txt": "FACTOR = 2"})
     project.release("2.0")
     result = bisect(desk, project, bad=f"git:{bad}")
-    assert result.summary == "The change lies in the wheels that were run over: after lib 1.0, up to 2.0."
+    assert result.summary == "The change is between two wheels of lib, 1.0 and 2.0, whichever source runs."
     assert sha in [commit.sha for commit in result.commits]
 
 
@@ -309,3 +309,19 @@ def test_a_commit_with_the_wheel_s_requirements_keeps_its_undeclared_dependency(
     project.commit("Declare it", {"pyproject.toml": "dep"})
     outcomes = [point.outcome for point in check(desk, project, "1.0", "git:main~1", "git:main").points]
     assert outcomes == ["fail", "fail", "pass"]
+
+
+def test_no_commit_is_credited_with_a_fix_for_a_file_that_the_wheel_left_out(desk, project):
+    project.commit("Add a script", {"src/lib/scripts/tool.py": ""})
+    project.release("1.0")
+    project.busywork(3)
+    assert not bisect(desk, project, "import lib.scripts.tool", good="git:main", bad="1.0").commit_found
+
+
+def test_a_python_error_that_shares_a_word_with_new_native_code_is_still_named(desk, project):
+    project.release("1.0")
+    project.commit("Unrelated", {"csrc/op.cpp": "auto shape = 1;"})
+    sha = project.commit("Break it", {"src/lib/core.py": "def scale():\n    return None.shape\n"})
+    result = bisect(desk, project, bad="git:main")
+    assert culprit(result) == sha
+    assert result.summary.endswith("The native code was that of 1.0.")

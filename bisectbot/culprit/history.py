@@ -107,15 +107,17 @@ class History:
     def contains(self, tip: str | None, sha: str) -> bool:
         return tip is not None and self.merge_base(sha, tip) == sha
 
-    def changed_lines(self, sha: str, later: str, paths: Sequence[str]) -> tuple[str, str]:
-        """The lines that `later` adds to these files, and those that it removes. Empty if the content is not here."""
-        try:
-            lines = self._repo.git.diff("-U0", "--no-renames", "--no-ext-diff", sha, later, "--", *paths).split("\n")
-        except git.GitCommandError:
-            return "", ""
-        return "\n".join(line for line in lines if line[:1] == "+"), "\n".join(
-            line for line in lines if line[:1] == "-"
-        )
+    def new_words(self, sha: str, later: str, paths: Sequence[str]) -> set[str]:
+        """Those on the lines that `later` adds to these files, and on none that it removes. It needs the content."""
+        marks = ("--output-indicator-new=>", "--output-indicator-old=<")
+        with contextlib.suppress(git.GitCommandError):
+            diff = self._repo.git.diff("-U0", "--no-ext-diff", *marks, sha, later, "--", *paths)
+            added, removed = (" ".join(re.findall(f"(?m)^{mark}(.*)", diff)) for mark in "><")
+            return set(re.findall(r"\w+", added)) - set(re.findall(r"\w+", removed))
+        return set()
+
+    def import_lines(self, sha: str, paths: Sequence[str]) -> str:
+        return str(self._repo.git.grep("-hIE", "import", sha, "--", *paths, with_exceptions=False))
 
     def commits_apart(self, sha: str, other: str) -> int:
         return int(self._repo.git.rev_list("--count", f"{sha}...{other}", "--"))

@@ -45,12 +45,12 @@ def native_distance(files: Sequence[str]) -> tuple[int, int]:
 class Packaging:
     """What a project's build does with each file, learned by comparing wheels with the commits they were built from."""
 
-    def __init__(self, builds: Sequence[tuple[Files, Files, bool]], may_have_changed: bool) -> None:
+    def __init__(self, builds: Sequence[tuple[Files, Files, bool]], for_unbuilt_commit: bool) -> None:
         """Each build is the commit's files, the wheel's files, and whether the commit is surely the wheel's.
 
-        `may_have_changed` is for a commit that no wheel was built from. It may well ship what the wheels left out.
+        A commit that no wheel was built from may well ship what the wheels left out.
         """
-        self._may_have_changed = may_have_changed
+        self._for_unbuilt_commit = for_unbuilt_commit
         self._rewritten = {
             name
             for tree, wheel, matched in builds
@@ -70,8 +70,8 @@ class Packaging:
     def ships(self, name: str) -> bool:
         """A file that no wheel's commit has is treated like those with its suffix in the nearest folder."""
         if name in self._rewritten:
-            return self._may_have_changed and name.endswith(".py") and not VERSION_FILE.search(name)
-        if self._may_have_changed and not is_compiled_source(name) and not _BUILD_SCRIPT.search(name):
+            return self._for_unbuilt_commit and name.endswith(".py") and not VERSION_FILE.search(name)
+        if self._for_unbuilt_commit and not is_compiled_source(name) and not _BUILD_SCRIPT.search(name):
             return self._known.get(name) or name.endswith(".py") or may_be_built(name)
         if name in self._known:
             return self._known[name]

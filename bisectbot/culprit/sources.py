@@ -1,6 +1,7 @@
 """Which commit a wheel was built from, and how a commit's files differ from a wheel's."""
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -49,7 +50,7 @@ class Sources:
         builds = zip(wheels, self.built_from, strict=True)
         self._packaging = Packaging(
             [(self._tree(own.commit), wheel.files, own.matches) for wheel, own in builds],
-            may_have_changed=any(wheel.laid_over for wheel in wheels),
+            for_unbuilt_commit=any(wheel.laid_over for wheel in wheels),
         )
         self._tops |= {name for wheel in wheels if wheel.laid_over for name in self._new_packages(wheel.laid_over)}
         self._trees.clear()
@@ -93,8 +94,14 @@ class Sources:
         changed = {name for name in {*own, *wanted} if wanted.get(name) != wheel.get(name)}
         changed -= {name for name in own if self._packaging.is_rewritten(name) and own[name] == wanted.get(name)}
         if not self.built_from[side].matches:
-            changed |= _public_modules(wheel) - wanted.keys()
+            changed |= self._deleted_modules(wheel.keys() - wanted.keys(), sha)
         return {name: wanted.get(name) for name in sorted(changed) if self._packaging.ships(name)}
+
+    def _deleted_modules(self, only_in_wheel: Iterable[str], sha: str) -> set[str]:
+        """Without the wheel's own commit to compare, a module counts as generated if the commit still imports it."""
+        imported = set(re.findall(r"\w+", self.history.import_lines(sha, self.paths)))
+        modules = (name for name in only_in_wheel if name.endswith(".py") and not VERSION_FILE.search(name))
+        return {name for name in modules if PurePosixPath(name.removesuffix("/__init__.py")).stem not in imported}
 
     def _ships(self, path: str) -> bool:
         name = self._name(path)
@@ -162,8 +169,7 @@ class Sources:
                 )
             # In a shallow clone, a much later commit may be the only one to compare.
             later = wheel.built and self.history.log("-1", dated, files=False)[0].time > wheel.built
-            doubtful = later or _public_modules(wheel.files) - self._tree(dated).keys()
-            return Source(dated, "its date and its files", guessed=True, matches=not (wheel.laid_over and doubtful))
+            return Source(dated, "its date and its files", guessed=True, matches=not (wheel.laid_over and later))
         for source in named:  # A build may patch a file or two.
             if self._misfit(wheel, source.commit)[0] <= min(sum(name.endswith(".py") for name in wheel.files) // 50, 5):
                 return source
@@ -183,9 +189,3 @@ class Sources:
         lone = [name for name in tree.keys() ^ wheel.files.keys() if PurePosixPath(name).parent in folders]
         python = differing[True] if any(name.endswith(".py") for name in common) else len(wheel.files) + 1
         return python, differing[False], len(lone)
-
-
-def _public_modules(files: Files) -> set[str]:
-    """The Python files that a build is unlikely to have generated."""
-    modules = (name for name in files if name.endswith(".py") and not VERSION_FILE.search(name))
-    return {name for name in modules if "/_" not in f"/{name}".removesuffix("/__init__.py")}

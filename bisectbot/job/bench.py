@@ -132,11 +132,11 @@ class BuildBench:
             return CommitPreparer(self.plan, self.workshop, pairer, order).prepare(commit)
         return self.workshop.prepare(self.plan.builds[build], pairer, order)
 
-    def try_commit(self, sha: str, built_with_it: bool = False) -> Trial | None:
-        """A commit that is no end. None if it loads on no wheel, or with `built_with_it` on none that contains it."""
+    def try_commit(self, sha: str, only_later_wheels: bool = False) -> Trial | None:
+        """A commit that is no end. None if it loads on no wheel. A later wheel is one that was built with it."""
         commits = self.plan.commits
         builds = commits.nearest_builds(sha)
-        if built_with_it:
+        if only_later_wheels:
             later = (pair for pair in builds if pair[1])
             builds = (pair for pair in later if commits.history.contains(commits.commit_of(pair[0]), sha))
         return CommitPreparer(self.plan, self.workshop, self.pairer, partial(self.order_for, None)).find(sha, builds)
@@ -258,7 +258,8 @@ class BuildBench:
                 return ()
             if self.good not in self.trials:
                 self.run_once(self.good)
-            return self.trials[self.good].added
+            good = self.trials[self.good]
+            return () if good.commit and not good.commit.same_requirements else good.added
 
         return self.missing.choose(attempts, launch, lacking_at_good)
 

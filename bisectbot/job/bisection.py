@@ -20,7 +20,7 @@ from bisectbot.report.result import Result
 from bisectbot.search.evidence import Outcome, OutOfBudget
 from bisectbot.search.hunt import BAD_END_TRIES, Hunt
 from bisectbot.search.line import line_between, listed
-from bisectbot.words import count, quote
+from bisectbot.words import count, listing, quote, some_of
 
 # With no good end, the Python and the CUDA variant are chosen to suit this many builds before the bad one.
 _LOOK_BACK = 16
@@ -68,22 +68,25 @@ def _common_ancestor_fails(bench: BuildBench) -> bool:
     hunt = Hunt(plan.candidates, bench, plan.options.steady)
     with contextlib.suppress(OutOfBudget):
         if hunt.settle(bench.bad, BAD_END_TRIES) is Outcome.FAIL and (trial := bench.try_commit(plan.common_ancestor)):
-            fails = hunt.settle(bench.add(trial, aside=True)) is Outcome.FAIL
-            how = "has the bug, so the search is for a fix" if fails else "does not show the bug"
+            verdict = hunt.settle(bench.add(trial, aside=True))
+            how = {Outcome.FAIL: "has the bug", Outcome.PASS: "passes"}.get(verdict, "gave no verdict")
             plan.note(f"The two points are on different branches. Their common ancestor, {trial.version}, {how}.")
-            return fails
+            return verdict is Outcome.FAIL
     return False
 
 
 def _with_other_tests(found: Conclusion, line: Sequence[int]) -> Result:
     """Each further test that fails gets a search of its own, which starts from all the runs so far."""
     results, bench = {found.bench.test: write_up(found)}, found.bench
-    while (left := [test for test in bench.failing_tests() if test not in results]) and len(results) < _MOST_TESTS:
+    most = 1 if bench.plan.common_ancestor else _MOST_TESTS  # There, each test may need the ends in another order.
+    while (left := [test for test in bench.failing_tests() if test not in results]) and len(results) < most:
         bench.listener(Progress("note", detail=f"Now for {quote(left[0])}."))
         bench = bench.for_test(left[0])
         results[left[0]] = write_up(investigate(bench, line))
     if len(results) == 1:
-        return results[found.bench.test]
+        only = results[found.bench.test]
+        others = [f"{listing(some_of(list(map(quote, left))))} failed too. Search for each by itself."] if left else []
+        return replace(only, notes=(*only.notes, *others))
     each = tuple(results.values())
     first = next((one for status in _BEST_FIRST for one in each if one.status == status), each[0])
     assert first.test

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from bisectbot.culprit.shipping import native_files
+from bisectbot.culprit.shipping import lists_requirements, native_files
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.trials import LaidCommit
 from bisectbot.report.result import Status
@@ -24,7 +24,7 @@ def between_commits(found: Conclusion) -> tuple[Status, str]:
     blamed = found.boundary.blame.carriers if found.boundary and found.boundary.blame else ()
     if trail and trail.in_the_wheels and lead in blamed:
         before, after = (commit.wheel if commit else found.name(side) for side, commit in sides)
-        return "range", f"The {what} lies in the wheels that were run over: after {lead} {before}, up to {after}."
+        return "range", f"The {what} is between two wheels of {lead}, {before} and {after}, whichever source runs."
     before, after = (commit_label(commit.sha) if commit else found.name(side) for side, commit in sides)
     summary = f"The {what} lies after {lead} {before}, up to {after}."
     if blamed and lead not in blamed:
@@ -33,7 +33,12 @@ def between_commits(found: Conclusion) -> tuple[Status, str]:
 
 
 def not_rebuilt(commit: LaidCommit | None) -> str:
-    return f" The native code was that of {commit.wheel}." if commit and commit.other_native_code else ""
+    if commit and commit.other_native_code:
+        return f" The native code was that of {commit.wheel}."
+    differing = commit.native_differences or () if commit else ()
+    return (
+        f" The requirements were those of {commit.wheel}." if commit and any(map(lists_requirements, differing)) else ""
+    )
 
 
 def of_native_code(commits: Iterable[LaidCommit]) -> Iterator[str]:

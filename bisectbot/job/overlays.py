@@ -27,12 +27,14 @@ class Overlays:
         host = self.bench.trials[self.hosts[side]]
         assert host.lock
         files = self.sources.difference(side, sha)
-        for end in (side, 1 - side):
-            end_lock = self.bench.trials[self.hosts[end]].lock
-            same_venv = end_lock and end_lock.venv_key == host.lock.venv_key
-            if same_venv and files == self.sources.difference(side, self.sources.ends[end]):
-                return self.hosts[end]
         key = host.lock.with_overlay(Overlay(self.package, files, self.sources.history.read)).key
+        for end in (side, 1 - side):
+            lock = self.bench.trials[self.hosts[end]].lock
+            assert lock
+            # An end that is a commit was laid over its wheel before the other wheel was known, so its key may differ.
+            is_commit = self.sources.wheels[end].laid_over and lock.venv_key == host.lock.venv_key
+            if lock.key == key or (is_commit and files == self.sources.difference(side, self.sources.ends[end])):
+                return self.hosts[end]
         if make and key not in self.tried:
             self.bench.check_budget()
             label = f"{self.package} at {sha[:10]} over {self.sources.wheels[side].version}"

@@ -40,7 +40,7 @@ class Plan:
         """For each end whose point has a `+cuNNN`, that variant."""
         self.common_ancestor: str | None = None
         """Of two ends on different branches. They are ordered as for a regression, until it is seen to fail."""
-        self._ancestor_fails = False
+        self._bad_end_first = False
         self._listener = listener
         grounds = self._grounds = Grounds(request, commons)
         self.catalog, self.delisted, self.metadata = grounds.catalog, grounds.delisted, grounds.metadata
@@ -77,7 +77,7 @@ class Plan:
 
     def ends_of_a_fix(self) -> tuple[int | None, int]:
         """The same ends the other way round in time, because their common ancestor has the bug."""
-        self._ancestor_fails = True
+        self._bad_end_first = True
         self.timeline.remove_commits()
         self.named_variants.clear()
         return self.ends()
@@ -116,7 +116,7 @@ class Plan:
 
     def _good_is_earlier(self, good: str | None, bad: str | None) -> bool:
         self.common_ancestor = self.commits.common_ancestor(good, bad)
-        return not self._ancestor_fails if self.common_ancestor else self.commits.precedes(good, bad)
+        return not self._bad_end_first if self.common_ancestor else self.commits.precedes(good, bad)
 
     def _between_commits(self, good: Point, bad: Point) -> tuple[int, int]:
         passing, failing = self._resolve(good), self._resolve(bad)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from bisectbot.culprit.commits import by_traceback, original_of
 from bisectbot.culprit.history import Commit, History, NoCommit, open_history, web_address
+from bisectbot.culprit.shipping import native_files
 from bisectbot.culprit.sources import Shipped, Sources
 from bisectbot.culprit.swaps import Blame
 from bisectbot.job.boundary import Boundary
@@ -142,8 +143,13 @@ class Trail:
     def _list_suspects(self, descent: Descent, commits: Sequence[Commit]) -> None:
         sources, package = descent.overlays.sources, descent.overlays.package
         cleared = descent.ends is Ends.STAYED
+        # A shipped table, such as torch's native_functions.yaml, may be compiled in too.
         suspects = [
-            one for one in commits if sources.changes_native(one) or (not cleared and sources.changes_shipped(one))
+            commit
+            for commit in commits
+            if sources.changes_native(commit)
+            or native_files(commit.files)
+            or (not cleared and sources.changes_shipped(commit))
         ]
         self.commits += [self._record(package, commit) for commit in by_traceback(suspects, self._traceback_files())]
         left = f"That leaves {count(len(suspects), 'suspect')} among {count(len(commits), 'commit')}."
@@ -151,10 +157,13 @@ class Trail:
 
     def _name_unless_in_doubt(self, descent: Descent, reached: Reached, commits: Sequence[Commit]) -> None:
         overlays, sources, last = descent.overlays, descent.overlays.sources, reached.suspects[-1]
-        unbuilt = any(wheel.laid_over for wheel in sources.wheels) and not self.boundary.fix
-        if unbuilt and (doubt := why_not_the_culprit(overlays, last, reached.sides[1])):
+        unbuilt = any(wheel.laid_over for wheel in sources.wheels)
+        if unbuilt and (doubt := why_not_the_culprit(overlays, last, reached.sides[1], self.boundary.fix)):
             later = commits[commits.index(last) + 1 :] if last in commits else []
-            suspects = [*reached.suspects, *filter(sources.changes_shipped, later)]
+            suspects = [
+                *reached.suspects,
+                *(commit for commit in later if sources.changes_shipped(commit) or sources.changes_native(commit)),
+            ]
             self.commits += [self._record(overlays.package, commit) for commit in suspects]
             self.notes.append(doubt)
         else:
