@@ -182,4 +182,5 @@ def test_the_projects_own_repros_are_sound(desk):
         requests = {one.name: read_request(one.path, {}, commons) for one in repros}
     for name, request in requests.items():
         assert request.options.bad
-        assert bool(request.options.gpus) == (request.lead == "torch-tensorrt") == (not request.options.pypi_only), name
+        assert bool(request.options.gpus) == request.lead.startswith("torch-tensorrt"), name
+        assert request.options.pypi_only == (request.lead != "torch-tensorrt"), name
