@@ -84,7 +84,7 @@ def scripts(size: int) -> Iterator[tuple[str, str]]:
 
 
 def bodies() -> Iterator[tuple[str, str]]:
-    from bisectbot.github.issue.pieces import MOST_CODE
+    from bisectbot.issues.pieces import MOST_CODE
 
     for (place, (before, after)), unit in itertools.product(PLACES.items(), UNITS):
         yield f"{unit[:30]!r} in {place}", filled(unit, before, after)
@@ -99,12 +99,12 @@ def bodies() -> Iterator[tuple[str, str]]:
 
 def read(body: str) -> None:
     """Both readers, as the bot calls them. Any error but an `InputError` from the command is a fault."""
+    from bisectbot.bot.command import read_command
+    from bisectbot.builds.points import parse_point
     from bisectbot.errors import InputError
-    from bisectbot.github.command import read_command
-    from bisectbot.github.issue import is_reported, read_issue
+    from bisectbot.issues.reader import is_reported, read_issue
     from bisectbot.options import gather
     from bisectbot.report.result import Failure
-    from bisectbot.timeline.points import parse_point
 
     issue, _, comment = body.partition("\f")
     command = None
@@ -122,9 +122,9 @@ def read(body: str) -> None:
 
 
 def measure() -> int:
+    from bisectbot.bot.command import read_command
     from bisectbot.errors import InputError
-    from bisectbot.github.command import read_command
-    from bisectbot.github.issue import read_issue
+    from bisectbot.issues.reader import read_issue
 
     rows = []
     for name, body in bodies():
@@ -148,7 +148,7 @@ def fuzz(seconds: int) -> None:
     with atheris.instrument_imports(include=["bisectbot"]):
         import bisectbot.github.command
         import bisectbot.github.issue  # noqa: F401
-    from tests.test_issue_reader import SHAPES
+    from tests.issues.test_reader import SHAPES
 
     commands = [
         "/bisect good=2.7.0 --bad `nightly` --with 'a>1' --env A=b --metric '(\\d)' -- x",

@@ -17,12 +17,12 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from bisectbot.culprit.history import open_history
-from bisectbot.culprit.sources import Shipped, Sources
-from bisectbot.culprit.wheel_commits import WheelCommits
-from bisectbot.timeline.stacks import Stack, load_stacks, stack_for
-from bisectbot.venvs.contents import package_files
-from bisectbot.venvs.tree import Layout, Tree
+from bisectbot.environments.installed import package_files
+from bisectbot.environments.venv_tree import Layout, VenvTree
+from bisectbot.git.history import open_history
+from bisectbot.git.sources import PackageSource, WheelFiles
+from bisectbot.git.wheel_commits import WheelCommits
+from bisectbot.stacks import Stack, load_stacks, stack_for
 
 
 def nights(history, work, table):
@@ -41,10 +41,10 @@ def overlays(history, work, *wheels):
         name, version, _, _ = parse_wheel_filename(wheel.name)
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(work / str(side))
-        shipped.append(Shipped(version, package_files(work / str(side), name), None, None))
-    sources = Sources(history, stack_for(load_stacks(None), name), tuple(shipped))
+        shipped.append(WheelFiles(version, package_files(work / str(side), name), None, None))
+    sources = PackageSource(history, stack_for(load_stacks(None), name), tuple(shipped))
     earlier, later = sources.ends
-    tree, seconds = Tree(work / "venv", ""), []
+    tree, seconds = VenvTree(work / "venv", ""), []
     for commit in filter(sources.changes_shipped, history.log(f"{earlier}..{later}")):
         started = time.perf_counter()
         history.prefetch(earlier, commit.sha, sources.paths)

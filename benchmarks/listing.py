@@ -16,9 +16,9 @@ import time
 from datetime import date, timedelta
 from pathlib import Path
 
-from bisectbot.job.commons import Commons
-from bisectbot.job.plan import Plan
-from bisectbot.job.request import read_request
+from bisectbot.commands.plan import Plan
+from bisectbot.commands.request import read_request
+from bisectbot.commands.session import Session
 from bisectbot.options.table import dashed
 from bisectbot.search.line import line_between
 from tests.world.server import Index
@@ -54,7 +54,7 @@ def time_command(given: dict[str, object], folder: Path) -> tuple[float, float, 
 
 def time_second_plan(given: dict[str, object]) -> float:
     times = []
-    with Commons() as commons:
+    with Session() as commons:
         for _ in range(21):
             request, started = read_request(None, given, commons), time.perf_counter()
             plan = Plan(request, lambda _: None, commons)

@@ -11,11 +11,11 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from bisectbot.search.evidence import Outcome, OutOfBudget, Tally
 from bisectbot.search.finding import Ending
-from bisectbot.search.hunt import Hunt
 from bisectbot.search.line import Candidate
-from bisectbot.search.metric import MetricBench
+from bisectbot.search.metric import MetricTester
+from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
+from bisectbot.search.search import Search
 
 CANDIDATES = 60
 GOOD, BAD = 0, CANDIDATES
@@ -86,11 +86,11 @@ class History:
 
 def bisectbot(history, steady=False):
     """The suspects, or nothing when it gives no answer."""
-    bench = MetricBench(history, steady) if history.shift else history
+    bench = MetricTester(history, steady) if history.shift else history
     try:
         if history.shift and not bench.learn(GOOD, BAD):
             return []
-        finding = Hunt([Candidate()] * (BAD + 1), bench, steady or bool(history.shift)).search(GOOD, BAD)
+        finding = Search([Candidate()] * (BAD + 1), bench, steady or bool(history.shift)).search(GOOD, BAD)
         if finding.ending is not Ending.LOCATED or (history.shift and not bench.confirm(finding.good, finding.bad)):
             return []
     except OutOfBudget:

@@ -24,8 +24,8 @@ import psutil
 
 import bisectbot
 from benchmarks.loops import by_hand
-from bisectbot.search.evidence import UNTRIED, Tally
-from bisectbot.search.step import advise
+from bisectbot.search.next_step import next_step
+from bisectbot.search.outcome import UNTRIED, Tally
 from tests.world.server import Index
 from tests.world.wheels import module
 
@@ -160,7 +160,7 @@ def small(_: Path) -> Iterator[Row]:
     yield "--help", median(lambda: subprocess.run(helping, capture_output=True, check=True))
     for label, bad in (("steady", Tally(fails=5)), ("flaky", Tally(passes=3, fails=2))):
         line = [Tally(passes=1), *[UNTRIED] * 10_000, bad]
-        yield f"A probe among 10,000 commits, {label}", median(lambda line=line: advise(line, False, 2))
+        yield f"A probe among 10,000 commits, {label}", median(lambda line=line: next_step(line, False, 2))
 
 
 def main() -> None:

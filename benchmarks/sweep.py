@@ -22,10 +22,10 @@ from pathlib import Path
 
 import psutil
 
-from bisectbot.job.commons import Commons
-from bisectbot.job.request import read_request
-from bisectbot.sweep.nightly import recipe_of
-from bisectbot.sweep.records import Change, Night, Swept
+from bisectbot.commands.request import read_request
+from bisectbot.commands.session import Session
+from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
+from bisectbot.sweep.runner import recipe_of
 from tests.world.browser import CHROMIUM, open_tab
 from tests.world.wheels import module
 
@@ -38,9 +38,9 @@ main()
 """
 
 
-def build(night: int) -> Swept:
+def build(night: int) -> BuildId:
     day = FIRST + timedelta(night)
-    return Swept("lib", f"1.0.dev{day:%Y%m%d}", day.isoformat())
+    return BuildId("lib", f"1.0.dev{day:%Y%m%d}", day.isoformat())
 
 
 def sweep(root: Path, state: str, *flags: str) -> tuple[float, float, float]:
@@ -70,16 +70,16 @@ def invent_history(folder: Path, recipes: dict[str, str], nights: int, stormy: b
                 direction, report = "regression" if failing[name] else "fix", f"{detail}\n" * (10 if stormy else 80)
                 sides = build(night - 1), today, build(night - 1).version
                 found = {"suspects": (today.version,), "summary": detail, "text": report, "markdown": report}
-                change = Change(name, recipe, "", direction, *sides, "found", today.day, **found)
+                change = SweepChange(name, recipe, "", direction, *sides, "found", today.day, **found)
                 records += [{"kind": "change", **asdict(change)}, {"kind": "reported", "changes": [change.id]}]
             elif stormy and 0 < night < nights - 1 and dice.random() < 0.5:
-                flaky = Night(name, recipe, today, dice.choice(["flaky", "other", "skip"]), today.day, detail)
+                flaky = SweepRun(name, recipe, today, dice.choice(["flaky", "other", "skip"]), today.day, detail)
                 records.append({"kind": "night", **{key: one for key, one in asdict(flaky).items() if one}})
                 continue
             output = "" if (name, detail) in told or (stormy and night < nights - 20) else f"  {detail}\n" * 12
             shown = ("fail", today.day, detail, output) if failing[name] else ("pass", today.day)
             told |= {(name, detail)} if failing[name] else set()
-            fields = asdict(Night(name, recipe, today, *shown))
+            fields = asdict(SweepRun(name, recipe, today, *shown))
             records.append({"kind": "night", **{key: one for key, one in fields.items() if one}})
         file = folder / "nights" / today.day[:7] / f"{today.day[8:]}.jsonl"
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -116,7 +116,7 @@ def measure(root: Path, repros: int, nights: int) -> None:
     for number in range(repros):
         (root / "repros" / f"bug_{number:04}.py").write_text(f"import lib\nassert lib.N != -{number + 1}\n")
     given = {"package": "lib", "steady": True}
-    with Commons() as commons:
+    with Session() as commons:
         recipes = {file.name: recipe_of(read_request(file, given, commons)) for file in (root / "repros").iterdir()}
     for storm, kind in enumerate(("calm", "stormy")):
         invent_history(root / kind, recipes, nights, bool(storm))

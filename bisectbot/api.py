@@ -25,6 +25,6 @@ def bisect(
     A search that locates nothing raises nothing: see `Result.status`.
     """
     # Imported here so that `import bisectbot` and `--help` don't pay for the HTTP stack.
-    from bisectbot.job.bisection import run_bisection
+    from bisectbot.commands.run import run_bisection
 
     return run_bisection(repro, {**options, "good": good, "bad": bad}, progress or (lambda _: None))

@@ -16,7 +16,7 @@ class InputError(BisectbotError):
     exit_status = 2
 
 
-class Unmet(InputError):
+class MissingResource(InputError):
     """The repro asks for something that this machine lacks, such as more GPUs."""
 
 
@@ -33,7 +33,7 @@ class UnsupportedCuda(Untestable):
 
 
 @contextmanager
-def machine_faults() -> Iterator[None]:
+def as_machine_errors() -> Iterator[None]:
     """Report a full disk, a read-only folder and the like as the machine's failure."""
     try:
         yield

@@ -17,3 +17,5 @@ class Progress:
 
 
 Listener = Callable[[Progress], None]
+OnProgress = Callable[[str, str], None]
+"""A listener for one build. It takes a step and a detail."""

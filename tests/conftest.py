@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 
 import bisectbot
-from bisectbot.sandbox.choice import choose_sandbox
+from bisectbot.sandbox.detect import choose_sandbox
 from tests.world import pytorch
 from tests.world.project import Project
 from tests.world.server import Index
@@ -20,7 +20,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-class Desk:
+class Workspace:
     """A user's folder, with a cache, a temporary folder and a GPU of its own."""
 
     def __init__(self, root, monkeypatch):
@@ -74,21 +74,21 @@ class Desk:
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
-    desk = Desk(tmp_path, monkeypatch)
-    yield desk
-    shutil.rmtree(desk.tmp, ignore_errors=True)
+def workspace(tmp_path, monkeypatch):
+    workspace = Workspace(tmp_path, monkeypatch)
+    yield workspace
+    shutil.rmtree(workspace.tmp, ignore_errors=True)
 
 
 @pytest.fixture(params=["bwrap", "landlock"])
-def confined(request, desk, monkeypatch):
+def confined(request, workspace, monkeypatch):
     """A desk whose repros run in each sandbox that this machine has."""
     try:
-        choose_sandbox(request.param, True, desk.cache)
+        choose_sandbox(request.param, True, workspace.cache)
     except bisectbot.MachineError as error:
         pytest.skip(str(error))
     monkeypatch.setenv("BISECTBOT_SANDBOX", request.param)
-    return desk
+    return workspace
 
 
 @pytest.fixture
@@ -99,13 +99,13 @@ def index():
 
 
 @pytest.fixture
-def project(desk, index):
-    return Project(desk.root / "project", index)
+def project(workspace, index):
+    return Project(workspace.root / "project", index)
 
 
 @pytest.fixture
-def world(index, desk):
+def pytorch_index(index, workspace):
     """The miniature PyTorch, on a machine with a GPU."""
     pytorch.publish(index)
-    desk.gpu("NVIDIA H100, 580.65.06, 9.0")
+    workspace.gpu("NVIDIA H100, 580.65.06, 9.0")
     return index

@@ -13,9 +13,8 @@ import pytest
 
 import bisectbot
 from bisectbot.cli.main import cli
-from bisectbot.machine.pythons import Python
-from bisectbot.venvs.lock import Lock, Pin
-from bisectbot.venvs.overlay import Overlay
+from bisectbot.environments.environment import Environment, Overlay, Pin
+from bisectbot.system.pythons import Python
 from tests.world.wheels import module
 
 RELEASED = Path(__file__).parent / "data" / "released"
@@ -58,7 +57,7 @@ def test_every_released_flag_is_still_there():
 
 def test_the_key_of_an_environment():
     pins = {"torch": Pin("torch", "2.8.0", stamp="torch.whl"), "lib": Pin("lib", "1.0", "https://example.com/lib.whl")}
-    plain = Lock(Python((3, 11, 7), Path("/usr/bin/python3")), pins, ("torch", "lib"))
+    plain = Environment(Python((3, 11, 7), Path("/usr/bin/python3")), pins, ("torch", "lib"))
     files = {"lib/core.py": "1234abcd", "lib/old.py": None}
     overlaid = plain.with_overlay(Overlay("lib", files, str.encode))
     assert (plain.key, overlaid.key) == ("405712c5c78e09f24056", "3b75bb4d83c1d6fa277e")
@@ -74,12 +73,12 @@ def test_the_key_of_an_environment():
         ),
     ],
 )
-def test_the_key_of_a_run_log(desk, monkeypatch, options, key):
+def test_the_key_of_a_run_log(workspace, monkeypatch, options, key):
     for name in set(os.environ) - {"PATH", "HOME", "TMPDIR", "BISECTBOT_CACHE_DIR", "UV_PYTHON_DOWNLOADS"}:
         monkeypatch.delenv(name)
-    desk.releases("", "")
-    module("dep", "1.0").save(desk.wheels)
-    assert Path(desk.bisect("import lib\n", steady=True, **options).logs).name == key
+    workspace.releases("", "")
+    module("dep", "1.0").save(workspace.wheels)
+    assert Path(workspace.bisect("import lib\n", steady=True, **options).logs).name == key
 
 
 @pytest.mark.parametrize(
@@ -93,12 +92,12 @@ def test_the_key_of_a_run_log(desk, monkeypatch, options, key):
         ("good-fails", "assert lib.N > 9", {"steady": True}),
     ],
 )
-def test_a_result_keeps_its_fields_and_their_values(desk, name, code, options):
-    desk.releases(*[""] * 6)
-    assert_as_released(name, desk.bisect(f"import lib\n{code}", **options))
+def test_a_result_keeps_its_fields_and_their_values(workspace, name, code, options):
+    workspace.releases(*[""] * 6)
+    assert_as_released(name, workspace.bisect(f"import lib\n{code}", **options))
 
 
-def test_a_result_with_a_swap_and_a_commit(desk, project):
+def test_a_result_with_a_swap_and_a_commit(workspace, project):
     project.index.add("/simple", *(module("dep", f"{n}.0", uploaded="2020-01-01T00:00:00Z") for n in (1, 2)))
     project.release("1.0", requires=["dep==1.0"])
     project.busywork(2)
@@ -106,6 +105,6 @@ def test_a_result_with_a_swap_and_a_commit(desk, project):
     project.busywork(2)
     project.release("2.0", requires=["dep==2.0"])
     options = {"package": "lib", "steady": True, "python": sys.executable, "pypi_only": True, "commits": True}
-    script = desk.script("import lib\nassert lib.core.scale() == 1")
+    script = workspace.script("import lib\nassert lib.core.scale() == 1")
     result = bisectbot.bisect(script, "1.0", "2.0", repo=[f"lib={project.root}"], **options, **project.index.options)
     assert_as_released("commit", result)

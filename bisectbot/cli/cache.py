@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from bisectbot.cli.shared import as_json, flags, output, say, write
-from bisectbot.errors import machine_faults
+from bisectbot.errors import as_machine_errors
 from bisectbot.options import gather
 
 _FLAGS = ("cache_dir", "cache_limit")
@@ -21,9 +21,9 @@ def cache() -> None:
 @output("json", "JSON")
 def info(json_file: Path | None, **given: object) -> int:
     """Show what the cache holds."""
-    from bisectbot.cache.upkeep import usage
+    from bisectbot.commands.cache import usage
 
-    with machine_faults():
+    with as_machine_errors():
         found = usage(*_where(given))
     write(json_file, as_json(found))
     say(*found.lines)
@@ -35,17 +35,17 @@ def info(json_file: Path | None, **given: object) -> int:
 @click.option("--all", "everything", is_flag=True, help="Evict all that no running job is using.")
 def prune(everything: bool, **given: object) -> int:
     """Shrink the cache to its limit, and clear what killed jobs left."""
-    from bisectbot.cache import upkeep
-    from bisectbot.cache.budget import in_bytes
+    from bisectbot.commands import cache
+    from bisectbot.environments.cache_limit import in_bytes
 
-    with machine_faults():
-        freed = upkeep.prune(*_where(given), everything)
-        say(f"Evicted {in_bytes(freed)}.", *upkeep.usage(*_where(given)).lines)
+    with as_machine_errors():
+        freed = cache.prune(*_where(given), everything)
+        say(f"Evicted {in_bytes(freed)}.", *cache.usage(*_where(given)).lines)
     return 0
 
 
 def _where(given: dict[str, object]) -> tuple[Path, int | None]:
-    from bisectbot.machine.workspace import cache_root
+    from bisectbot.system.files import cache_root
 
     options = gather(given, {})
     return cache_root(options.cache_dir).resolve(), options.cache_limit

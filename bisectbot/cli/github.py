@@ -52,8 +52,8 @@ def _step(command: Command) -> Command:
 
     @functools.wraps(command)
     def guarded(**given: Any) -> int:
+        from bisectbot.bot.event import Ignored
         from bisectbot.github.actions import as_a_step, log
-        from bisectbot.github.event import Ignored
 
         try:
             with as_a_step():
@@ -98,10 +98,12 @@ def handle(
     **operator: Any,
 ) -> int:
     """Authorise, bisect and report in one process."""
-    from bisectbot.github import steps
-    from bisectbot.github.watching import State
+    from bisectbot.bot import steps
+    from bisectbot.bot.watch import StateLocation
 
-    return steps.handle(event, operator, checkout, State(Path(state) if state else None, state_remote, state_branch))
+    return steps.handle(
+        event, operator, checkout, StateLocation(Path(state) if state else None, state_remote, state_branch)
+    )
 
 
 @github.command()
@@ -111,7 +113,7 @@ def handle(
 @_step
 def authorise(event: Path | None, ticket: Path, **operator: Any) -> int:
     """Check the commenter, and write a ticket if there is anything to run."""
-    from bisectbot.github import steps
+    from bisectbot.bot import steps
 
     return steps.authorise(event, operator, ticket)
 
@@ -124,7 +126,7 @@ def authorise(event: Path | None, ticket: Path, **operator: Any) -> int:
 @_step
 def bisect(ticket: Path, answer: Path, checkout: Path | None, **operator: Any) -> int:
     """Run a ticket's search or check, and write the answer. It takes no token."""
-    from bisectbot.github import steps
+    from bisectbot.bot import steps
 
     return steps.bisect(ticket, answer, operator, checkout)
 
@@ -139,10 +141,12 @@ def watch(
     ticket: Path, answer: Path, state: str | None, state_remote: str | None, state_branch: str, **operator: Any
 ) -> int:
     """Carry out a ticket's watch or unwatch, and write the answer."""
-    from bisectbot.github import steps
-    from bisectbot.github.watching import State
+    from bisectbot.bot import steps
+    from bisectbot.bot.watch import StateLocation
 
-    return steps.watch(ticket, answer, operator, State(Path(state) if state else None, state_remote, state_branch))
+    return steps.watch(
+        ticket, answer, operator, StateLocation(Path(state) if state else None, state_remote, state_branch)
+    )
 
 
 @github.command()
@@ -154,6 +158,6 @@ def watch(
 @_step
 def report(event: Path | None, answer: Path, job_result: str | None) -> int:
     """Edit the command's comment into the answer, or say why there is none."""
-    from bisectbot.github import steps
+    from bisectbot.bot import steps
 
     return steps.report(event, answer, job_result)

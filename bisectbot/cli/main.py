@@ -8,7 +8,7 @@ import click
 
 from bisectbot.cli import cache, github, search, sweep
 from bisectbot.errors import BisectbotError
-from bisectbot.words import plain
+from bisectbot.text import plain
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from bisectbot.progress import Listener, Progress
-from bisectbot.words import count, plain
+from bisectbot.text import count, plain
 
 _DOING = {
     "index": "reading the indexes",

@@ -9,12 +9,12 @@ import click
 
 from bisectbot.api import bisect
 from bisectbot.cli.progress import showing_progress
-from bisectbot.cli.shared import PAIRING, RUNNING, SOURCES, as_json, flags, output, say, spare, write
+from bisectbot.cli.shared import PAIRING, RUNNING, SOURCES, as_json, flags, output, require_distinct_paths, say, write
 from bisectbot.errors import InputError
 from bisectbot.options import SPECS, variable
 from bisectbot.report.sections import confinement
 from bisectbot.report.text import bullet, columns
-from bisectbot.words import count
+from bisectbot.text import count
 
 
 @click.command()
@@ -31,10 +31,10 @@ def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, i
     --good, the search is for the fix. The same command resumes after an interruption.
     """
     repro, given = _script_or_command(repro, given)
-    spare(repro, json_file, markdown_file)
+    require_distinct_paths(repro, json_file, markdown_file)
     post = None
     if issue:
-        from bisectbot.github.announce import prepare_comment
+        from bisectbot.bot.post_result import prepare_comment
 
         post = prepare_comment(issue, repro, given)
     with showing_progress() as listener:
@@ -57,10 +57,10 @@ def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, i
 @output("json", "JSON")
 def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **given: Any) -> int:
     """Run the script REPRO at each point."""
-    from bisectbot.job.checking import run_check
+    from bisectbot.commands.check import run_check
 
     repro, given = _script_or_command(repro, given)
-    spare(repro, json_file)
+    require_distinct_paths(repro, json_file)
     with showing_progress() as listener:
         report = run_check(repro, at, given, listener)
     rows = [
@@ -78,9 +78,9 @@ def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **give
 @output("json", "JSON")
 def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
     """List the builds in a range with their pairings. Installs nothing."""
-    from bisectbot.job.listing import list_builds
+    from bisectbot.commands.builds import list_builds
 
-    spare(repro, json_file)
+    require_distinct_paths(repro, json_file)
     with showing_progress() as listener:
         report = list_builds(repro, given, listener)
     rows = [(report.package, "date", "python", "cuda", "paired with")]
@@ -102,9 +102,9 @@ def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
 @flags((*SOURCES, "sandbox"))
 def doctor(**given: Any) -> int:
     """Check the GPU, the driver, Pythons, the compiler, the sandbox, indexes and disk."""
-    from bisectbot.job.doctor import examine
+    from bisectbot.commands.doctor import diagnose
 
-    symptoms = examine(given)
+    symptoms = diagnose(given)
     say(*columns([(one.subject, one.state, one.detail) for one in symptoms]))
     return 3 if any(one.state == "failed" for one in symptoms) else 0
 

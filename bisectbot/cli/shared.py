@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from bisectbot.errors import InputError, machine_faults
+from bisectbot.errors import InputError, as_machine_errors
 from bisectbot.options import SPECS, dashed, variable
 from bisectbot.report.result import SCHEMA
-from bisectbot.words import plain
+from bisectbot.text import plain
 
 Command = Callable[..., int]
 SOURCES = (
@@ -62,7 +62,7 @@ def output(kind: str, described: str) -> Callable[[Command], Command]:
     return click.option(f"--{kind}", f"{kind}_file", metavar="FILE", envvar=variable(kind), callback=check, help=help)
 
 
-def spare(repro: str | None, *files: Path | None) -> None:
+def require_distinct_paths(repro: str | None, *files: Path | None) -> None:
     paths = [Path(one).resolve() for one in (repro, *files) if one and not str(one).startswith("/dev/")]
     if len(set(paths)) < len(paths):
         raise InputError("The script, --json and --markdown must be different files.")
@@ -70,7 +70,7 @@ def spare(repro: str | None, *files: Path | None) -> None:
 
 def write(file: Path | None, text: str) -> None:
     if file:
-        with machine_faults():
+        with as_machine_errors():
             file.write_text(text, encoding="utf-8")
 
 

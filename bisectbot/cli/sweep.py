@@ -10,7 +10,7 @@ import click
 
 from bisectbot.cli.progress import showing_progress
 from bisectbot.cli.shared import PAIRING, RUNNING, Command, flags, output, say, write
-from bisectbot.errors import InputError, machine_faults
+from bisectbot.errors import InputError, as_machine_errors
 from bisectbot.options import values, variable
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -77,8 +77,8 @@ def sweep(folder: Path | None, state: Path, **given: Any) -> int:
     """
     from bisectbot.options import gather
     from bisectbot.sweep.branch import DEFAULT_BRANCH, synced
-    from bisectbot.sweep.session import Orders, run_sweep
-    from bisectbot.sweep.tidings import Tidings
+    from bisectbot.sweep.report import SweepReport
+    from bisectbot.sweep.run import SweepOptions, run_sweep
 
     files = {kind: given.pop(f"{kind}_file") for kind in ("page", "markdown", "junit", "json")}
     named = [file.resolve() for file in files.values() if file and not str(file).startswith("/dev/")]
@@ -97,16 +97,16 @@ def sweep(folder: Path | None, state: Path, **given: Any) -> int:
     for name, value in (("env", dict(options.env)), ("data", options.data), ("setup", options.setup)):
         if os.environ.pop(variable(name), None):
             given[name] = value
-    orders = Orders(folder, state, given, run=not own["merge"] if run is None else run, page=files["page"], **own)
+    orders = SweepOptions(folder, state, given, run=not own["merge"] if run is None else run, page=files["page"], **own)
 
-    def deliver(tidings: Tidings) -> None:
+    def deliver(tidings: SweepReport) -> None:
         say(tidings.to_text())
         write(files["markdown"], tidings.to_markdown())
         write(files["junit"], tidings.to_junit())
         write(files["json"], tidings.to_json())
         summary = os.environ.get("GITHUB_STEP_SUMMARY")
         if summary and Path(summary).resolve() not in named:
-            with machine_faults(), Path(summary).open("a", encoding="utf-8") as file:
+            with as_machine_errors(), Path(summary).open("a", encoding="utf-8") as file:
                 file.write(tidings.to_markdown())
 
     with synced(state, remote, branch or DEFAULT_BRANCH, push=push), showing_progress() as listener:

@@ -1,1 +1,1 @@
-"""The GitHub bot: an event, its command, the issue's text, and the comment that answers."""
+"""Talking to GitHub: its API, comments under an issue, and the Actions runner."""

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from bisectbot.errors import machine_faults
+from bisectbot.errors import as_machine_errors
 from bisectbot.progress import Progress
-from bisectbot.words import plain
+from bisectbot.text import plain
 
 
 def log(text: str) -> None:
@@ -27,7 +27,7 @@ def log_progress(event: Progress) -> None:
 
 def set_output(name: str, value: str) -> None:
     if file := os.environ.get("GITHUB_OUTPUT"):
-        with machine_faults(), Path(file).open("a", encoding="utf-8") as outputs:
+        with as_machine_errors(), Path(file).open("a", encoding="utf-8") as outputs:
             outputs.write(f"{name}={value}\n")
 
 

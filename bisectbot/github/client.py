@@ -14,9 +14,9 @@ import tenacity
 from github import Auth, Consts, Github, GithubException
 
 from bisectbot.errors import InputError, MachineError
-from bisectbot.machine.certificates import trusted_certificates
 from bisectbot.options.values import as_seconds, as_url
-from bisectbot.words import quote
+from bisectbot.system.certificates import trusted_certificates
+from bisectbot.text import quote
 
 T = TypeVar("T")
 DEFAULT_LOGIN = "github-actions[bot]"
@@ -32,7 +32,7 @@ _HINTS = {
 }
 
 
-class Refused(MachineError):
+class GitHubRefused(MachineError):
     """GitHub did not do what was asked. `status` is None when no usable reply came."""
 
     def __init__(self, message: str, status: int | None = None, lasting: bool = False) -> None:
@@ -42,7 +42,7 @@ class Refused(MachineError):
         """Asking again later would not help."""
 
 
-class Again(Exception):
+class StartOver(Exception):
     """What a request was about has changed under it, so the whole step starts over."""
 
 
@@ -112,17 +112,19 @@ class Client:
         except GithubException as error:
             said = quote(self.hide(_message(error)), 160)
             if wait := _rate_limit(error, 1):
-                raise Refused(f"GitHub's rate limit lasts {math.ceil(wait)} s more: {said}.", error.status) from None
+                raise GitHubRefused(
+                    f"GitHub's rate limit lasts {math.ceil(wait)} s more: {said}.", error.status
+                ) from None
             message = f"GitHub answered {error.status}: {said}. {_HINTS.get(error.status, '')}".strip()
-            raise Refused(message, error.status, not _may_pass(error)) from None
-        except Again as error:
-            raise Refused(f"{error}.") from None
+            raise GitHubRefused(message, error.status, not _may_pass(error)) from None
+        except StartOver as error:
+            raise GitHubRefused(f"{error}.") from None
         except requests.RequestException as error:
-            raise Refused(f"GitHub could not be reached ({type(error).__name__}).") from None
+            raise GitHubRefused(f"GitHub could not be reached ({type(error).__name__}).") from None
         except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             # These are how PyGithub meets a reply of another shape, or a link to another host.
             said = quote(self.hide(f"{type(error).__name__}: {error}"), 160)
-            raise Refused(f"The reply was not GitHub's ({said}); check GITHUB_API_URL.", lasting=True) from None
+            raise GitHubRefused(f"The reply was not GitHub's ({said}); check GITHUB_API_URL.", lasting=True) from None
 
 
 _clients: dict[str, Client] = {}
@@ -173,7 +175,7 @@ def _may_pass(error: BaseException) -> bool:
     if isinstance(error, GithubException):
         return error.status >= 500 or error.status == 408 or _rate_limit(error, 1) is not None
     # A ValueError here is JSON that was cut short.
-    return isinstance(error, requests.RequestException | Again | ValueError)
+    return isinstance(error, requests.RequestException | StartOver | ValueError)
 
 
 def _pause(state: tenacity.RetryCallState) -> float:

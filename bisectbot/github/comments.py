@@ -12,10 +12,10 @@ from github.Issue import Issue
 from github.IssueComment import IssueComment
 
 from bisectbot.errors import InputError, MachineError
-from bisectbot.github.client import Again, Client, Refused, connect
+from bisectbot.github.client import Client, GitHubRefused, StartOver, connect
 from bisectbot.github.fit import fit
-from bisectbot.machine.workspace import cache_root
 from bisectbot.options.values import as_issue, as_path
+from bisectbot.system.files import cache_root
 
 MARK = "<!-- bisectbot:"
 _LIMIT = 59_999
@@ -24,14 +24,14 @@ _LIMIT = 59_999
 class Unposted(MachineError):
     """A comment could not be posted. `kept` is the file that holds its text, unless none could be written."""
 
-    def __init__(self, message: str, kept: Path | None, cause: Refused) -> None:
+    def __init__(self, message: str, kept: Path | None, cause: GitHubRefused) -> None:
         super().__init__(message)
         self.kept = kept
         self.cause = cause
 
 
 @dataclass(frozen=True)
-class Opening:
+class IssueState:
     """The issue itself, as it is now."""
 
     body: str | None
@@ -57,7 +57,7 @@ class Thread:
         text = marker + fit(whole, _LIMIT - len(marker))
         try:
             return self.client.attempt(lambda: self._put(marker, text), patience)
-        except Refused as error:
+        except GitHubRefused as error:
             kept = self._keep(key, whole)
             where = f"Its text is in {kept}." if kept else "Its text could not be saved either."
             raise Unposted(f"The comment on {self} was not posted. {error} {where}", kept, error) from None
@@ -65,15 +65,15 @@ class Thread:
             self._keep(key, whole)
             raise
 
-    def read(self) -> Opening:
-        def ask() -> Opening:
+    def read(self) -> IssueState:
+        def ask() -> IssueState:
             issue = self._issue()
-            return Opening(issue.body, bool(issue.locked))
+            return IssueState(issue.body, bool(issue.locked))
 
         try:
             return self.client.attempt(ask)
-        except Refused as error:
-            raise Refused(f"{self} cannot be read. {error}", error.status, error.lasting) from None
+        except GitHubRefused as error:
+            raise GitHubRefused(f"{self} cannot be read. {error}", error.status, error.lasting) from None
 
     def permission(self, login: str) -> str:
         return self.client.attempt(
@@ -84,7 +84,7 @@ class Thread:
         """Show that a comment was seen. Nothing rests on it, so it is tried once."""
         path = f"/repos/{self.repository}/issues/comments/{comment}/reactions"
         requester = self.client.github.requester
-        with contextlib.suppress(Refused):
+        with contextlib.suppress(GitHubRefused):
             self.client.attempt(lambda: requester.requestJsonAndCheck("POST", path, input={"content": "eyes"}), 0.1)
 
     def _issue(self) -> Issue:
@@ -99,7 +99,7 @@ class Thread:
         if not ours:
             comment = issue.create_comment(text)
             if "id" not in comment._rawData:  # PyGithub takes a 307 for success.
-                raise Again("The issue moved while the comment was posted")
+                raise StartOver("The issue moved while the comment was posted")
             self.client.spoke_as(comment.user.login)
             return comment.html_url
         comment, *copies = ours
@@ -108,7 +108,7 @@ class Thread:
                 comment.edit(text)
         except GithubException as error:
             if error.status in (404, 410):
-                raise Again("The comment was deleted while it was edited") from None
+                raise StartOver("The comment was deleted while it was edited") from None
             raise
         for copy in copies:  # A POST that timed out can land after the search for it.
             with contextlib.suppress(GithubException):

@@ -8,23 +8,22 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from bisectbot.builds.pairing import Pairer, Pairing
+from bisectbot.commands.plan import Plan
+from bisectbot.environments.environment import Environment
+from bisectbot.failures.bug import Bug, value_of
+from bisectbot.failures.run import Run
+from bisectbot.failures.tests import failing_tests, run_of_test
 from bisectbot.job.commit_trials import CommitPreparer
 from bisectbot.job.missing_modules import Attempt, MissingModules
-from bisectbot.job.plan import Plan
 from bisectbot.job.trials import Trial, Workshop
 from bisectbot.job.vetting import vet
-from bisectbot.machine.process import Abandoned
-from bisectbot.probe import patience
-from bisectbot.probe.lab import Order
-from bisectbot.probe.outcome import Bug, value_of
-from bisectbot.probe.run import Run
-from bisectbot.probe.tests import as_seen, failing_tests
-from bisectbot.progress import Listener, Progress
-from bisectbot.search.evidence import Outcome, OutOfBudget, Tally
-from bisectbot.timeline.pairing import Pairer, Pairing
-from bisectbot.venvs.lock import Lock
-from bisectbot.venvs.stock import Say
-from bisectbot.words import shorten
+from bisectbot.progress import Listener, OnProgress, Progress
+from bisectbot.runner import timeouts
+from bisectbot.runner.runner import RunSettings
+from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
+from bisectbot.system.process import Cancelled
+from bisectbot.text import shorten
 
 DEFAULT_MAX_RUNS = 400
 _FAILURES_TO_LEARN = 10
@@ -97,7 +96,7 @@ class BuildBench:
 
     def _read_again(self) -> None:
         self._outcomes.clear()
-        self.order = [(one, run and as_seen(run, self.test)) for one, run in self.whole]
+        self.order = [(one, run and run_of_test(run, self.test)) for one, run in self.whole]
         for candidate, trial in self.trials.items():
             trial.runs = [run for one, run in self.order if run and one == candidate]
 
@@ -141,20 +140,20 @@ class BuildBench:
             builds = (pair for pair in later if commits.history.contains(commits.commit_of(pair[0]), sha))
         return CommitPreparer(self.plan, self.workshop, self.pairer, partial(self.order_for, None)).find(sha, builds)
 
-    def prepare_lock(self, label: str, lock: Lock, pairing: Pairing | None) -> Trial:
+    def prepare_lock(self, label: str, lock: Environment, pairing: Pairing | None) -> Trial:
         """`pairing` is that of the build whose torch the lock has."""
         return self.workshop.prepare_lock(lock, self.order_for(None, label), pairing)
 
-    def summon(self, candidate: int) -> bool:
+    def find_unlisted(self, candidate: int) -> bool:
         self.check_budget()
         if candidate not in self.plan.timeline.gone:
             self.voice(str(self.plan.builds[candidate].day))("resolve", "an unlisted nightly, if it is still served")
-        return self.plan.timeline.summon(candidate, self.pairer)
+        return self.plan.timeline.find_unlisted(candidate, self.pairer)
 
-    def voice(self, version: str) -> Say:
+    def voice(self, version: str) -> OnProgress:
         def say(step: str, detail: str) -> None:
             if self.workshop.lab.stop.is_set():
-                raise Abandoned
+                raise Cancelled
             if step == "run":
                 self.running.set()
             with self._speaking:
@@ -162,12 +161,12 @@ class BuildBench:
 
         return say
 
-    def order_for(self, candidate: int | None, version: str, company: int = 1) -> Order:
+    def order_for(self, candidate: int | None, version: str, company: int = 1) -> RunSettings:
         repro, limit = self.plan.script, self.limit(candidate)
         assert repro
         first = not self.order and self.bad in (candidate, None)
         fair = self._untimed(candidate)  # That limit is judged afterwards, against a run in the same company.
-        return Order(
+        return RunSettings(
             version,
             limit,
             self.voice(version),
@@ -232,7 +231,7 @@ class BuildBench:
             attempt = self._with_missing_modules(candidate, Attempt(trial, whole))
             trial, whole = attempt.trial, attempt.run
             self.trials[candidate] = trial
-        run = whole and as_seen(whole, self.test)
+        run = whole and run_of_test(whole, self.test)
         self.whole.append((candidate, whole))
         self.order.append((candidate, run))
         trial.runs += [run] if run else []
@@ -282,8 +281,8 @@ class BuildBench:
     def limit(self, candidate: int | None) -> float:
         options = self.plan.options
         if self._untimed(candidate):
-            return patience.FIRST_RUN
-        unjudged = patience.GOOD_END if candidate is not None and candidate == self.good else patience.UNJUDGED
+            return timeouts.FIRST_RUN
+        unjudged = timeouts.GOOD_END if candidate is not None and candidate == self.good else timeouts.UNJUDGED
         # A slowdown is to be measured, not cut off; and `check` has no ends to compare.
         judge = self.bad is not None and not options.metric
-        return options.timeout or patience.patience([run for _, run in self.order if run], unjudged, judge)
+        return options.timeout or timeouts.time_limit([run for _, run in self.order if run], unjudged, judge)

@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from bisectbot.culprit.swaps import Blame, Unit, assign_blame, mix, units
+from bisectbot.builds.pairing import Pairer, Pairing
 from bisectbot.errors import Untestable
+from bisectbot.failures.bug import Bug, distinct_failures
 from bisectbot.job.bench import BuildBench
-from bisectbot.probe.outcome import Bug, distinct_failures
 from bisectbot.report.result import Swap
-from bisectbot.search.evidence import DECIDED, Outcome
-from bisectbot.search.hunt import Hunt
-from bisectbot.timeline import cuda
-from bisectbot.timeline.pairing import Pairer, Pairing
-from bisectbot.timeline.stacks import TORCH
-from bisectbot.words import listing
+from bisectbot.search.outcome import DECIDED, Outcome
+from bisectbot.search.search import Search
+from bisectbot.stacks import TORCH
+from bisectbot.stages.swaps import Blame, Unit, assign_blame, mix, units
+from bisectbot.system import cuda
+from bisectbot.text import listing
 
 
 @dataclass
 class Boundary:
     bench: BuildBench
-    hunt: Hunt
+    hunt: Search
     good: int
     bad: int
     fix: bool

@@ -9,9 +9,9 @@ from bisectbot.job.commit_wording import of_commits
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.report.result import START_AGAIN
 from bisectbot.repro.repro import Repro
-from bisectbot.search.evidence import Outcome
+from bisectbot.search.outcome import Outcome
 from bisectbot.search.scan import contradictions
-from bisectbot.words import count, listing, quote, some_of
+from bisectbot.text import count, listing, quote, some_of
 
 _PAIRING_NOTES = 6
 _IN_A_HOME = re.compile(r"""(?<=["'\s=])(?:/home/|/Users/|/root/|[A-Z]:[\\/]+Users[\\/])[^"'\s]{1,200}""")

@@ -4,31 +4,30 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from bisectbot.culprit.sources import Sources
+from bisectbot.builds.build import Build, commit_label
+from bisectbot.builds.pairing import Pairer
+from bisectbot.commands.plan import Plan
+from bisectbot.environments.environment import Environment, Overlay
 from bisectbot.errors import InputError, MachineError, UnsupportedCuda, Untestable
-from bisectbot.job.plan import Plan
+from bisectbot.failures import machine_faults
+from bisectbot.failures.bug import failure_of
+from bisectbot.failures.run import Run
+from bisectbot.git.sources import PackageSource
 from bisectbot.job.trials import LaidCommit, Trial, Workshop
-from bisectbot.probe import wants
-from bisectbot.probe.lab import Order
-from bisectbot.probe.outcome import failure_of
-from bisectbot.probe.run import Run
-from bisectbot.timeline.builds import Build, commit_label
-from bisectbot.timeline.pairing import Pairer
-from bisectbot.venvs.lock import Lock
-from bisectbot.venvs.overlay import Overlay
-from bisectbot.words import listing, quote
+from bisectbot.runner.runner import RunSettings
+from bisectbot.text import listing, quote
 
 _WHEELS_EACH_WAY = 3
 
 
-def lay_over(lock: Lock, package: str, sources: Sources, side: int, sha: str) -> Lock:
+def lay_over(lock: Environment, package: str, sources: PackageSource, side: int, sha: str) -> Environment:
     overlay = Overlay(package, sources.difference(side, sha), sources.history.read)
     if overlay.files:
         sources.history.prefetch(sources.built_from[side].commit, sha, sources.paths)
     return lock.with_overlay(overlay)
 
 
-def describe_commit(sources: Sources, side: int, sha: str, repository: str) -> LaidCommit:
+def describe_commit(sources: PackageSource, side: int, sha: str, repository: str) -> LaidCommit:
     native = tuple(sources.native_differences(side, sha)) if sources.built_from[side].matches else None
     return LaidCommit(sha, str(sources.wheels[side].version), native, repository, sources.packages_at(sha))
 
@@ -40,7 +39,7 @@ class CommitPreparer:
     plan: Plan
     workshop: Workshop
     pairer: Pairer
-    order: Callable[[str], Order]
+    order: Callable[[str], RunSettings]
     _tried: list[Trial] = field(default_factory=list)
     _obstacles: list[tuple[Build, Untestable]] = field(default_factory=list)
 
@@ -75,7 +74,7 @@ class CommitPreparer:
         pairing = next(self.pairer.pairings(build))
         order.say("resolve", f"over {pairing.lead.version}")
         lock = self.workshop.resolver.lock(pairing)
-        sources = Sources(
+        sources = PackageSource(
             commits.history, self.plan.stack, [self.workshop.shipped(lock, pairing, lead, order.say, sha)]
         )
         trial = self.workshop.prepare_lock(lay_over(lock, lead, sources, 0, sha), order, pairing)
@@ -87,7 +86,9 @@ class CommitPreparer:
 
     def _with_missing_modules(self, trial: Trial) -> Trial:
         order = self.order(trial.version)
-        while (run := self._failed_import(trial)) and not run.matches and (module := wants.missing_module(run)):
+        while (
+            (run := self._failed_import(trial)) and not run.matches and (module := machine_faults.missing_module(run))
+        ):
             if not (completed := self.workshop.with_module(trial, module, order)):
                 break
             trial = completed
@@ -100,7 +101,7 @@ class CommitPreparer:
             assert trial.lock
             if self.workshop.lab.next_run(trial.lock, self.order(trial.version), Counter()).matches:
                 return True
-        return run is None or wants.lacks_gpu(run)
+        return run is None or machine_faults.lacks_gpu(run)
 
     def _failed_import(self, trial: Trial) -> Run | None:
         """The stack's import, or the script's import of one of its modules, if that raised."""

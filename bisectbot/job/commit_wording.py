@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from bisectbot.culprit.shipping import lists_requirements, native_files
+from bisectbot.builds.build import commit_label
+from bisectbot.builds.points import NEWEST
+from bisectbot.git.packaging import lists_requirements, native_files
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.trials import LaidCommit
 from bisectbot.report.result import Status
-from bisectbot.timeline.builds import commit_label
-from bisectbot.timeline.points import NEWEST
-from bisectbot.words import listing, quote, some_of
+from bisectbot.text import listing, quote, some_of
 
 
 def between_commits(found: Conclusion) -> tuple[Status, str]:

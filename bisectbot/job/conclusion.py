@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bisectbot.failures.run import Run
 from bisectbot.job.bench import BuildBench
 from bisectbot.job.boundary import Boundary
 from bisectbot.job.trail import Trail
 from bisectbot.job.trials import LaidCommit
-from bisectbot.probe.run import Run
-from bisectbot.search.evidence import Outcome
-from bisectbot.search.finding import Ending, Finding
-from bisectbot.search.hunt import Hunt
+from bisectbot.search.finding import Ending, SearchResult
 from bisectbot.search.line import line_between
-from bisectbot.search.metric import MetricBench
+from bisectbot.search.metric import MetricTester
+from bisectbot.search.outcome import Outcome
+from bisectbot.search.search import Search
 
 
 @dataclass
 class Conclusion:
     bench: BuildBench
-    hunt: Hunt
-    meter: MetricBench | None
-    finding: Finding
+    hunt: Search
+    meter: MetricTester | None
+    finding: SearchResult
     boundary: Boundary | None = None
     trail: Trail | None = None
     newest: int | None = None

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 
+from bisectbot.builds.pairing import Pairing
+from bisectbot.environments.environment import Environment
+from bisectbot.environments.resolve import unresolved_environment
 from bisectbot.errors import BisectbotError, Untestable
 from bisectbot.job.bench import BuildBench
-from bisectbot.machine.process import Abandoned
-from bisectbot.probe.lab import Crowded
-from bisectbot.timeline.catalog import in_parallel
-from bisectbot.timeline.pairing import Pairing
-from bisectbot.timeline.stacks import TORCH
-from bisectbot.venvs.lock import Lock
-from bisectbot.venvs.resolve import outline
+from bisectbot.runner.runner import MustRunAlone
+from bisectbot.stacks import TORCH
+from bisectbot.system.memo import in_parallel
+from bisectbot.system.process import Cancelled
 
 _MOST_COMPARED = 66
 _MOST_LOOKED_UP = 9
@@ -39,10 +39,10 @@ class BuildCrew:
         return 1 if self._crowded else min(jobs, lanes or jobs)
 
     @property
-    def hands(self) -> int:
+    def max_runs_at_once(self) -> int:
         """Unasked, runs go side by side only where they cannot meet, and where a slower one is not a hang."""
         options, lab = self.bench.plan.options, self.bench.workshop.lab
-        apart = lab.launcher.sandbox.keeps_apart(options.allow_network)
+        apart = lab.launcher.sandbox.isolates_runs(options.allow_network)
         if options.jobs or options.timeout or not apart or self._crowded:
             return self.width
         cores = len(os.sched_getaffinity(0))
@@ -59,7 +59,7 @@ class BuildCrew:
             elif trial.lock:
                 have = len(lab.unseen(trial.lock, bench.limit(candidate), bench.seen))
                 tasks += [partial(self._repeat, candidate)] * (wanted - have)
-        if len(tasks := tasks[: min(self.hands, bench.runs_left())]) > 1:
+        if len(tasks := tasks[: min(self.max_runs_at_once, bench.runs_left())]) > 1:
             self.side_by_side(tasks)
 
     def side_by_side(self, tasks: Sequence[Callable[[int], None]]) -> None:
@@ -70,9 +70,9 @@ class BuildCrew:
         def work(task: Callable[[int], None]) -> None:
             try:
                 task(len(tasks))
-            except Crowded:
+            except MustRunAlone:
                 self._crowded = True
-            except (Abandoned, Untestable):
+            except (Cancelled, Untestable):
                 pass
             except BaseException as error:
                 errors.append(error)
@@ -104,7 +104,7 @@ class BuildCrew:
         assert trial and trial.lock
         self.bench.workshop.lab.add_run(trial.lock, self.bench.order_for(candidate, trial.version, company))
 
-    def foresee(self, candidates: Sequence[int]) -> None:
+    def prefetch(self, candidates: Sequence[int]) -> None:
         for candidate in self._fetches.keys() - set(candidates):
             self._fetches.pop(candidate).set()
         # The first is about to run. Its own download goes first, and the others' wait for it.
@@ -118,11 +118,11 @@ class BuildCrew:
         while not self.bench.running.wait(0.1):
             if unwanted.is_set():
                 return
-        with contextlib.suppress(BisectbotError, Untestable, OSError, Abandoned):  # If it is needed, it is tried again.
+        with contextlib.suppress(BisectbotError, Untestable, OSError, Cancelled):  # If it is needed, it is tried again.
             if (lock := self._lock(candidate)) and not unwanted.is_set():
                 self.bench.workshop.lab.stock.fetch(lock, unwanted)
 
-    def readiest(self, candidates: Sequence[int]) -> int | None:
+    def first_cached(self, candidates: Sequence[int]) -> int | None:
         bench, lab = self.bench, self.bench.workshop.lab
         # Following an earlier command's path is how a job resumes.
         names = {bench.pairer.spelling(bench.plan.builds[one]): one for one in candidates} if lab.log.versions else {}
@@ -130,19 +130,24 @@ class BuildCrew:
             return earlier[0]
         return next((one for one in candidates[:_MOST_LOOKED_UP] if self._on_disk(one)), None)
 
-    def worth_a_try(self, candidates: Sequence[int]) -> Sequence[int]:
+    def worth_running_early(self, candidates: Sequence[int]) -> Sequence[int]:
         """It costs no download and an idle core or GPU. For a quick repro, it would not even repay its venv."""
         bench = self.bench
         times = [run.seconds for _, run in bench.order if run]
-        if self.hands < 2 or not times or min(times) < _SLOW_SECONDS or bench.runs_left() <= self.hands:
+        if (
+            self.max_runs_at_once < 2
+            or not times
+            or min(times) < _SLOW_SECONDS
+            or bench.runs_left() <= self.max_runs_at_once
+        ):
             return []
-        return [one for one in candidates if self._on_disk(one)][: self.hands - 1]
+        return [one for one in candidates if self._on_disk(one)][: self.max_runs_at_once - 1]
 
     def _on_disk(self, candidate: int) -> bool:
         pairing = self._pairing(candidate)
-        return bool(pairing and self.bench.workshop.lab.stock.has(outline(pairing)))
+        return bool(pairing and self.bench.workshop.lab.stock.has(unresolved_environment(pairing)))
 
-    def twins(self, candidates: Sequence[int]) -> Collection[int]:
+    def identical_builds(self, candidates: Sequence[int]) -> Collection[int]:
         plan = self.bench.plan
         if len(candidates) > _MOST_COMPARED or plan.stack.lead == TORCH:
             return ()
@@ -163,7 +168,7 @@ class BuildCrew:
             return next(self.bench.pairer.pairings(self.bench.plan.builds[candidate]))
         return None
 
-    def _lock(self, candidate: int) -> Lock | None:
+    def _lock(self, candidate: int) -> Environment | None:
         pairing, workshop = self._pairing(candidate), self.bench.workshop
         lock = workshop.resolver.lock(pairing) if pairing else None
         return None if not lock or workshop.lab.log.runs.get(lock.key) else lock

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from bisectbot.culprit.commits import revert_of
-from bisectbot.culprit.history import Commit
-from bisectbot.culprit.shipping import native_distance
+from bisectbot.builds.build import commit_label
+from bisectbot.git.history import Commit
+from bisectbot.git.packaging import native_distance
+from bisectbot.git.reverts import revert_of
 from bisectbot.job.overlays import CommitBench, Overlays
-from bisectbot.search.evidence import DECIDED, Outcome, OutOfBudget
 from bisectbot.search.finding import Ending
-from bisectbot.search.hunt import Hunt
 from bisectbot.search.line import Candidate
-from bisectbot.timeline.builds import commit_label
+from bisectbot.search.outcome import DECIDED, Outcome, OutOfBudget
+from bisectbot.search.search import Search
 
 _LOOK_BACK = 511
 
@@ -173,7 +173,7 @@ class Descent:
             return None
         shas = [start, *(commit.sha for commit in line)]
         bench = CommitBench(self.overlays, shas, self._sides_for, (self.was, self.now))
-        hunt = Hunt([Candidate()] * len(shas), bench, self.overlays.hunt.steady)
+        hunt = Search([Candidate()] * len(shas), bench, self.overlays.hunt.steady)
         finding = hunt.search(*((0, len(line)) if self.was is Outcome.PASS else (len(line), 0)))
         if finding.cut_short:
             raise OutOfBudget

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
+from bisectbot.failures import machine_faults
 from bisectbot.job.caveats import caveats
 from bisectbot.job.commit_wording import between_commits, not_rebuilt, of_an_older_newest
 from bisectbot.job.conclusion import Conclusion
-from bisectbot.probe import wants
 from bisectbot.report.result import Status
-from bisectbot.search.evidence import Outcome
 from bisectbot.search.finding import Ending
+from bisectbot.search.outcome import Outcome
 from bisectbot.search.posterior import rate_ruled_out
 from bisectbot.search.scan import changes
-from bisectbot.words import count, quote
+from bisectbot.text import count, quote
 
 Answer = tuple[Status, str, list[str]]
 
@@ -207,7 +207,7 @@ def _what_is_missing(found: Conclusion, candidates: list[int | None]) -> Iterato
     runs = [found.telling_run(one) for one in candidates if one is not None]
     if not runs or not all(runs):
         return
-    if all(lacking := [run and wants.missing(run) for run in runs]):
+    if all(lacking := [run and machine_faults.missing(run) for run in runs]):
         yield from (f"Missing: {thing}." for thing in dict.fromkeys(lacking))
 
 

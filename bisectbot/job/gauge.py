@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from bisectbot.errors import InputError
+from bisectbot.failures.bug import untestable, value_of
+from bisectbot.failures.run import Run
 from bisectbot.job.bench import BuildBench
-from bisectbot.probe.outcome import untestable, value_of
-from bisectbot.probe.run import Run
-from bisectbot.search.evidence import DECIDED, Outcome
-from bisectbot.words import quote, shorten
+from bisectbot.search.outcome import DECIDED, Outcome
+from bisectbot.text import quote, shorten
 
 
 @dataclass(frozen=True)

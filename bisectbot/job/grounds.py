@@ -1,26 +1,26 @@
-"""What plans share through their `Commons`: all that was read from the indexes and from the machine."""
+"""What plans share through their `Session`: all that was read from the indexes and from the machine."""
 
 import os
 from collections.abc import Sequence
 
-from bisectbot.job.commons import Commons
-from bisectbot.job.request import Request
-from bisectbot.job.timeline import Outline, outline
-from bisectbot.machine.gpu import Gpu, visible_gpus
-from bisectbot.machine.pythons import Python, available_pythons
-from bisectbot.machine.workspace import cache_root
-from bisectbot.timeline.builds import Build, order_builds
-from bisectbot.timeline.catalog import Catalog
-from bisectbot.timeline.delisted import Delisted
-from bisectbot.timeline.metadata import Metadata
-from bisectbot.timeline.offers import Offers
-from bisectbot.timeline.once import in_parallel
-from bisectbot.timeline.pages import Pages
-from bisectbot.timeline.stacks import Stack
+from bisectbot.builds.build import Build, order_builds
+from bisectbot.builds.companion_versions import CompanionVersions
+from bisectbot.builds.timeline import Outline, outline
+from bisectbot.builds.unlisted import UnlistedNightlies
+from bisectbot.commands.request import Request
+from bisectbot.commands.session import Session
+from bisectbot.index.catalog import Catalog
+from bisectbot.index.metadata import Metadata
+from bisectbot.index.pages import Pages
+from bisectbot.stacks import Stack
+from bisectbot.system.files import cache_root
+from bisectbot.system.gpu import Gpu, visible_gpus
+from bisectbot.system.memo import in_parallel
+from bisectbot.system.pythons import Python, available_pythons
 
 
 class Grounds:
-    def __init__(self, request: Request, commons: Commons) -> None:
+    def __init__(self, request: Request, commons: Session) -> None:
         self.once, self._request = commons.once, request
         options, stacks = request.options, request.stacks
         self.stacks = stacks
@@ -30,8 +30,10 @@ class Grounds:
         self.metadata = commons.once(("metadata", cache), lambda: Metadata(cache))
         self.catalog = commons.once(("catalog", fresh.key), lambda: fresh)
         self.key = (fresh.key, repr(stacks))
-        self.delisted = commons.once(("delisted", self.key), lambda: Delisted(self.catalog, stacks, options.torch_url))
-        self.offers = commons.once(("offers", self.key), lambda: Offers(self.catalog, self.delisted, stacks))
+        self.delisted = commons.once(
+            ("delisted", self.key), lambda: UnlistedNightlies(self.catalog, stacks, options.torch_url)
+        )
+        self.offers = commons.once(("offers", self.key), lambda: CompanionVersions(self.catalog, self.delisted, stacks))
 
     def gpus(self) -> tuple[Gpu, ...]:
         return self.once(("gpus", *map(os.environ.get, ("PATH", "CUDA_VISIBLE_DEVICES"))), visible_gpus)

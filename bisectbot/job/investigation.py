@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
+from bisectbot.builds.points import NEWEST
 from bisectbot.errors import InputError, MachineError
 from bisectbot.job.bench import BuildBench
 from bisectbot.job.boundary import Boundary
@@ -11,28 +12,27 @@ from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.crew import BuildCrew
 from bisectbot.job.gauge import BuildGauge
 from bisectbot.job.trail import Trail
-from bisectbot.search.evidence import Outcome, OutOfBudget
-from bisectbot.search.finding import Ending, Finding
-from bisectbot.search.hunt import Hunt
-from bisectbot.search.metric import MetricBench
+from bisectbot.search.finding import Ending, SearchResult
+from bisectbot.search.metric import MetricTester
+from bisectbot.search.outcome import Outcome, OutOfBudget
 from bisectbot.search.posterior import CONFIDENCE
 from bisectbot.search.scan import scan
-from bisectbot.timeline.points import NEWEST
+from bisectbot.search.search import Search
 
 
 def investigate(bench: BuildBench, line: Sequence[int]) -> Conclusion:
     options = bench.plan.options
-    meter = MetricBench(BuildGauge(bench), options.steady) if options.metric else None
+    meter = MetricTester(BuildGauge(bench), options.steady) if options.metric else None
     crew = None if meter else BuildCrew(bench)  # Nothing may compete with a timed run.
-    hunt = Hunt(bench.plan.candidates, meter or bench, options.steady or bool(meter), bench.summon, crew)
-    found = Conclusion(bench, hunt, meter, Finding(Ending.OUT_OF_BUDGET, bench.good, line[-1], cut_short=True))
+    hunt = Search(bench.plan.candidates, meter or bench, options.steady or bool(meter), bench.find_unlisted, crew)
+    found = Conclusion(bench, hunt, meter, SearchResult(Ending.OUT_OF_BUDGET, bench.good, line[-1], cut_short=True))
     try:
         _search(found, line)
     except OutOfBudget:
         found.finding = replace(found.finding, cut_short=True)
     finally:
         if crew:
-            crew.foresee([])
+            crew.prefetch([])
     if options.newest:
         _try_the_newest(found)
     return found
@@ -41,7 +41,7 @@ def investigate(bench: BuildBench, line: Sequence[int]) -> Conclusion:
 def _search(found: Conclusion, line: Sequence[int]) -> None:
     bench, hunt, meter, options = found.bench, found.hunt, found.meter, found.bench.plan.options
     if meter and not meter.learn(line[0], line[-1]):
-        found.finding = Finding(Ending.LEVELS_ALIKE, line[0], line[-1])
+        found.finding = SearchResult(Ending.LEVELS_ALIKE, line[0], line[-1])
         return
     finding = found.finding = scan(hunt, line) if options.scan else hunt.search(bench.good, line[-1])
     if finding.ending is not Ending.LOCATED or finding.cut_short or options.scan:

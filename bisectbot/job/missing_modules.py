@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
+from bisectbot.failures import machine_faults
+from bisectbot.failures.run import Run
 from bisectbot.job.trials import Trial, Workshop
-from bisectbot.probe import wants
-from bisectbot.probe.lab import Order
-from bisectbot.probe.run import Run
-from bisectbot.words import listing, quote, some_of
+from bisectbot.runner.runner import RunSettings
+from bisectbot.text import listing, quote, some_of
 
 # A bug beneath may be flaky, so one pass does not show that there is none.
 _PASSES = 10
@@ -32,7 +32,7 @@ class MissingModules:
     undeclared: list[tuple[str, Trial]] = field(default_factory=list)
     """Each module whose absence is the bug, with the trial that passed once it had it."""
 
-    def install(self, first: Attempt, order: Order, launch: Callable[[Trial], Run]) -> list[Attempt]:
+    def install(self, first: Attempt, order: RunSettings, launch: Callable[[Trial], Run]) -> list[Attempt]:
         """`first`, and then one attempt for each module that was installed."""
         attempts = [first]
         while (module := self._wanted(attempts[-1].run)) and attempts[-1].trial.pairing:
@@ -57,7 +57,7 @@ class MissingModules:
         # A module that the good point lacks too cannot be what changed, and the script's own are no fault of a build.
         common = lacking_at_good()
         for attempt in attempts[:-1]:
-            module = wants.missing_module(attempt.run)
+            module = machine_faults.missing_module(attempt.run)
             if module and module not in common and not _imported_by_the_script(attempt.run):
                 self.undeclared.append((module, last.trial))
                 return attempt
@@ -80,7 +80,7 @@ class MissingModules:
             )
 
     def _wanted(self, run: Run) -> str | None:
-        module = wants.missing_module(run)
+        module = machine_faults.missing_module(run)
         is_the_bug = run.matches or (self.searching and module in dict(self.undeclared))
         return None if is_the_bug else module
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from bisectbot.culprit.sources import Sources
+from bisectbot.environments.environment import Overlay
+from bisectbot.git.sources import PackageSource
 from bisectbot.job.bench import BuildBench
 from bisectbot.job.commit_trials import lay_over
-from bisectbot.search.evidence import DECIDED, UNTRIED, Outcome, Tally
-from bisectbot.search.hunt import Hunt
-from bisectbot.venvs.overlay import Overlay
+from bisectbot.search.outcome import DECIDED, UNTRIED, Outcome, Tally
+from bisectbot.search.search import Search
 
 
 @dataclass
@@ -16,8 +16,8 @@ class Overlays:
     """Commits as candidates of the bench. A side is 0 for the earlier wheel and 1 for the later."""
 
     bench: BuildBench
-    hunt: Hunt
-    sources: Sources
+    hunt: Search
+    sources: PackageSource
     package: str
     hosts: tuple[int, int]
     tried: dict[str, tuple[str, int, int]] = field(default_factory=dict)

@@ -5,24 +5,24 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from bisectbot.culprit.commits import by_traceback, original_of
-from bisectbot.culprit.history import Commit, History, NoCommit, open_history, web_address
-from bisectbot.culprit.shipping import native_files
-from bisectbot.culprit.sources import Shipped, Sources
-from bisectbot.culprit.swaps import Blame
+from bisectbot.builds.repositories import given_repository, published_repository
+from bisectbot.environments.installed import Origin
+from bisectbot.git.history import Commit, History, NoCommit, open_history, web_address
+from bisectbot.git.packaging import native_files
+from bisectbot.git.reverts import by_traceback, original_of
+from bisectbot.git.sources import PackageSource, WheelFiles
 from bisectbot.job.boundary import Boundary
 from bisectbot.job.commit_trials import describe_commit
 from bisectbot.job.descent import Descent, Ends, Reached
 from bisectbot.job.overlays import Overlays
-from bisectbot.job.repositories import given_repository, published_repository
 from bisectbot.job.trials import LaidCommit, Trial
 from bisectbot.job.unbuilt_code import why_not_the_culprit
-from bisectbot.machine.workspace import cache_root
 from bisectbot.report.result import CommitRecord, OverlayRecord
-from bisectbot.search.evidence import Outcome
-from bisectbot.timeline.stacks import stack_for
-from bisectbot.venvs.contents import Origin
-from bisectbot.words import count, listing, plain, quote, shorten, some_of
+from bisectbot.search.outcome import Outcome
+from bisectbot.stacks import stack_for
+from bisectbot.stages.swaps import Blame
+from bisectbot.system.files import cache_root
+from bisectbot.text import count, listing, plain, quote, shorten, some_of
 
 _FILES_NAMED = 50
 _WHY_NO_COMMIT = {
@@ -109,7 +109,7 @@ class Trail:
     def _descend(self, package: str, history: History) -> None:
         boundary, bench = self.boundary, self.boundary.bench
         first, last = (self._shipped(trial, package) for trial in self._trials())
-        sources = Sources(history, stack_for(bench.pairer.stacks, package), (first, last))
+        sources = PackageSource(history, stack_for(bench.pairer.stacks, package), (first, last))
         earlier, later = sources.ends
         if not (fork := history.merge_base(earlier, later)):
             raise NoCommit("the two builds' commits share no history; the clone may be shallow")
@@ -209,7 +209,7 @@ class Trail:
                 "built with. Only its shipped files were run, and a full build of it may behave differently."
             )
 
-    def _shipped(self, trial: Trial, package: str) -> Shipped:
+    def _shipped(self, trial: Trial, package: str) -> WheelFiles:
         assert trial.lock and trial.pairing
         bench, laid_over = self.boundary.bench, self._laid_over(trial, package)
         return bench.workshop.shipped(trial.lock, trial.pairing, package, bench.voice(trial.version), laid_over)

@@ -5,22 +5,22 @@ from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
-from bisectbot.culprit.shipping import is_compiled_source, lists_requirements
-from bisectbot.culprit.sources import Shipped
+from bisectbot.builds.build import Build
+from bisectbot.builds.pairing import Pairer, Pairing
+from bisectbot.environments.environment import Environment
+from bisectbot.environments.installed import package_files
+from bisectbot.environments.resolve import Resolver
 from bisectbot.errors import Untestable
-from bisectbot.probe import wants
-from bisectbot.probe.lab import Lab, Order
-from bisectbot.probe.outcome import failure_of
-from bisectbot.probe.run import Run
-from bisectbot.probe.runlog import Load
-from bisectbot.timeline.builds import Build
-from bisectbot.timeline.pairing import Pairer, Pairing
-from bisectbot.timeline.stacks import TORCH
-from bisectbot.venvs.contents import package_files
-from bisectbot.venvs.lock import Lock
-from bisectbot.venvs.resolve import Resolver
-from bisectbot.venvs.stock import Say
-from bisectbot.words import quote
+from bisectbot.failures import machine_faults
+from bisectbot.failures.bug import failure_of
+from bisectbot.failures.run import Run
+from bisectbot.git.packaging import is_compiled_source, lists_requirements
+from bisectbot.git.sources import WheelFiles
+from bisectbot.progress import OnProgress
+from bisectbot.runner.run_log import Load
+from bisectbot.runner.runner import Runner, RunSettings
+from bisectbot.stacks import TORCH
+from bisectbot.text import quote
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Trial:
 
     version: str
     pairing: Pairing | None = None
-    lock: Lock | None = None
+    lock: Environment | None = None
     load: Load | None = None
     obstacle: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -66,11 +66,11 @@ class Trial:
 
 @dataclass
 class Workshop:
-    lab: Lab
+    lab: Runner
     resolver: Resolver
     inherited_versions: dict[str, str]
 
-    def prepare(self, build: Build, pairer: Pairer, order: Callable[[str], Order]) -> Trial:
+    def prepare(self, build: Build, pairer: Pairer, order: Callable[[str], RunSettings]) -> Trial:
         """The first pairing that loads. If none does, the likeliest: its import error may be the bug."""
         first: Trial | None = None
         try:
@@ -90,13 +90,13 @@ class Workshop:
         assert first
         return first
 
-    def prepare_lock(self, lock: Lock, order: Order, pairing: Pairing | None = None) -> Trial:
+    def prepare_lock(self, lock: Environment, order: RunSettings, pairing: Pairing | None = None) -> Trial:
         try:
             return Trial(order.version, pairing, lock, self.lab.load(lock, order), notes=list(lock.notes))
         except Untestable as error:
             return Trial(order.version, obstacle=str(error))
 
-    def with_module(self, trial: Trial, module: str, order: Order) -> Trial | None:
+    def with_module(self, trial: Trial, module: str, order: RunSettings) -> Trial | None:
         """The same environment, plus a third-party module that it lacks. None if no wheel of that can be had."""
         assert trial.lock and trial.pairing
         if not (project := self.resolver.provider_of(module, trial.lock)):
@@ -109,15 +109,17 @@ class Workshop:
         added = {**trial.added, module: f"{project} {lock.pins[project].version}"}
         return replace(trial, lock=lock, load=load, runs=[], added=added)
 
-    def shipped(self, lock: Lock, pairing: Pairing, package: str, say: Say, laid_over: str | None) -> Shipped:
+    def shipped(
+        self, lock: Environment, pairing: Pairing, package: str, say: OnProgress, laid_over: str | None
+    ) -> WheelFiles:
         """A package's wheel in this environment, without any overlay."""
-        with self.lab.stock.lend(replace(lock, overlays=()), say, True) as venv:
+        with self.lab.stock.acquire(replace(lock, overlays=()), say, True) as venv:
             files, recorded = package_files(venv.site, package), venv.origins[package].commit
         wheel = pairing.wheel(package)
         built = wheel.built if wheel else pairing.built
-        return Shipped(Version(lock.pins[package].version), files, recorded, built, laid_over)
+        return WheelFiles(Version(lock.pins[package].version), files, recorded, built, laid_over)
 
-    def _try(self, pairing: Pairing, order: Order) -> Trial:
+    def _try(self, pairing: Pairing, order: RunSettings) -> Trial:
         try:
             trial = self.prepare_lock(self.resolver.lock(pairing), order)
         except Untestable as error:
@@ -130,7 +132,7 @@ class Workshop:
 def _no_torch_would_help(run: Run) -> bool:
     """Another torch is gigabytes, and mends neither a missing GPU nor a missing project."""
     absent = any(link.type == "ModuleNotFoundError" and "'torch" not in link.message for link in run.chain)
-    return absent or wants.lacks_gpu(run)
+    return absent or machine_faults.lacks_gpu(run)
 
 
 def _neighbour_note(first: Trial, chosen: Trial) -> str:

@@ -2,11 +2,11 @@
 
 import re
 
-from bisectbot.culprit.history import Commit
-from bisectbot.culprit.shipping import is_compiled_source, lists_requirements
+from bisectbot.git.history import Commit
+from bisectbot.git.packaging import is_compiled_source, lists_requirements
 from bisectbot.job.overlays import Overlays
-from bisectbot.search.evidence import DECIDED, Outcome
-from bisectbot.words import listing, quote, some_of
+from bisectbot.search.outcome import DECIDED, Outcome
+from bisectbot.text import listing, quote, some_of
 
 _ABSENT_FROM_A_LIBRARY = re.compile(
     r"(?:(?:module '[\w.]+'|'_OpNamespace' .*|'\w+\.[\w.]+' object) has no attribute|cannot import name) '(\w+)'"

@@ -3,10 +3,10 @@
 import re
 
 from bisectbot.errors import InputError
-from bisectbot.probe.run import Run
-from bisectbot.probe.tests import matched_nothing
+from bisectbot.failures.run import Run
+from bisectbot.failures.tests import matched_nothing
 from bisectbot.repro.repro import Repro
-from bisectbot.words import quote
+from bisectbot.text import quote
 
 _NOT_FOUND = re.compile(r"(?m)(?:^|: )([^\s:]+): (?:command not found|not found|No such file or directory)$")
 _NOT_RUNNABLE = re.compile(r"(?m)(?:^|: )([^\s:]+): (?:Permission denied|Is a directory)$")

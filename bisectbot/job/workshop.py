@@ -5,21 +5,21 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from bisectbot.job.plan import Plan
-from bisectbot.job.request import usable_gpus
+from bisectbot.builds.pairing import Pairer
+from bisectbot.commands.plan import Plan
+from bisectbot.commands.request import usable_gpus
+from bisectbot.environments.pool import VenvPool, open_venv_pool
+from bisectbot.environments.resolve import Resolver
 from bisectbot.job.trials import Workshop
-from bisectbot.machine.leases import Leases
-from bisectbot.machine.process import free_memory
-from bisectbot.machine.workspace import cache_root, remove_tree, workspace
-from bisectbot.probe.lab import Lab
-from bisectbot.probe.launcher import Launcher, site_files
-from bisectbot.probe.runlog import RunLog
-from bisectbot.probe.variables import inherited_variables, telling, withheld
-from bisectbot.sandbox.choice import Sandbox, choose_sandbox
-from bisectbot.timeline.pairing import Pairer
-from bisectbot.venvs.resolve import Resolver
-from bisectbot.venvs.stock import Stock, open_stock
-from bisectbot.words import count, listing, quote
+from bisectbot.runner.gpu_leases import GpuLeases
+from bisectbot.runner.launcher import Launcher, site_files
+from bisectbot.runner.run_log import RunLog
+from bisectbot.runner.runner import Runner
+from bisectbot.runner.variables import inherited_variables, relevant_variables, withheld_variables
+from bisectbot.sandbox.detect import Sandbox, choose_sandbox
+from bisectbot.system.files import cache_root, remove_tree, temporary_folder
+from bisectbot.system.process import free_memory
+from bisectbot.text import count, listing, quote
 
 _MEMORY_SHARE = 0.8
 
@@ -31,14 +31,14 @@ def open_workshop(plan: Plan, pairer: Pairer) -> Iterator[Workshop]:
     cache, temporary = cache_root(options.cache_dir).resolve(), Path(tempfile.gettempdir()).resolve()
     sandbox = _sandbox(plan, cache)
     passed = inherited_variables(sandbox.confines, options.allow_network)
-    if sandbox.confines and (kept_out := withheld({**passed, **dict(options.env)}, repro.mentions)):
+    if sandbox.confines and (kept_out := withheld_variables({**passed, **dict(options.env)}, repro.mentions)):
         plan.note(f"The sandbox kept {listing(map(quote, kept_out))} from the repro. --env passes a variable in.")
     if _mingled(plan, sandbox):
         plan.note(
             "Runs went side by side with nothing to keep them apart. If they share a file or a port, use --jobs 1."
         )
     log = RunLog(cache / "runs", _experiment(plan, pairer, sandbox, passed), options.fresh)
-    scratch = commons.once("scratch", lambda: commons.enter_context(workspace(temporary)))
+    scratch = commons.once("scratch", lambda: commons.enter_context(temporary_folder(temporary)))
     stock = _stock(plan, cache)
     with _downloads(stock, options.allow_network) as downloads:
         launcher = Launcher(
@@ -56,7 +56,7 @@ def open_workshop(plan: Plan, pairer: Pairer) -> Iterator[Workshop]:
         )
         memory = options.memory_limit or _MEMORY_SHARE * free_memory()
         timed, leases = bool(options.metric), _leases(plan, [cache, temporary])
-        lab = Lab(
+        lab = Runner(
             stock, launcher, log, leases, memory, bool(options.memory_limit), timed, timed or bool(options.timeout)
         )
         try:
@@ -82,7 +82,7 @@ def _experiment(plan: Plan, pairer: Pairer, sandbox: Sandbox, passed: Mapping[st
         "judging": [options.any_failure, options.steady, options.timeout, options.memory_limit],
         "wanted": [options.cuda, sorted(map(str, pairer.needs.requirements))],
         "gpus": list(map(str, pairer.preference.gpus)),
-        "variables": telling(passed, repro.mentions),
+        "variables": relevant_variables(passed, repro.mentions),
         "inherited": inherited and [inherited.sites, inherited.packages],
         **{key: value for key, value in optional.items() if value},
     }
@@ -90,7 +90,7 @@ def _experiment(plan: Plan, pairer: Pairer, sandbox: Sandbox, passed: Mapping[st
 
 def _mingled(plan: Plan, sandbox: Sandbox) -> bool:
     options = plan.options
-    return (options.jobs or 1) > 1 and not options.metric and not sandbox.keeps_apart(options.allow_network)
+    return (options.jobs or 1) > 1 and not options.metric and not sandbox.isolates_runs(options.allow_network)
 
 
 def _sandbox(plan: Plan, cache: Path) -> Sandbox:
@@ -102,27 +102,27 @@ def _sandbox(plan: Plan, cache: Path) -> Sandbox:
     return sandbox
 
 
-def _stock(plan: Plan, cache: Path) -> Stock:
+def _stock(plan: Plan, cache: Path) -> VenvPool:
     options, index, inherited = plan.options, plan.catalog.pypi_url, plan.request.inherited
     key = ("stock", cache, options.cache_limit, index, options.find_links, options.inherit)
     return plan.commons.once(
-        key, lambda: plan.commons.enter_context(open_stock(options, index, inherited, site_files()))
+        key, lambda: plan.commons.enter_context(open_venv_pool(options, index, inherited, site_files()))
     )
 
 
-def _leases(plan: Plan, folders: list[Path]) -> Leases:
+def _leases(plan: Plan, folders: list[Path]) -> GpuLeases:
     devices, each = usable_gpus(plan.commons), plan.options.gpus
     assert plan.script
     if each is None:
         each = len(devices) if plan.script.may_use_several_gpus and not plan.options.jobs else 1
-    leases = Leases(devices, each, folders)
+    leases = GpuLeases(devices, each, folders)
     if leases.lanes and (plan.options.jobs or 1) > leases.lanes:
         plan.note(f"With {count(len(devices), 'GPU')}, --jobs {plan.options.jobs} came to {leases.lanes} at a time.")
     return leases
 
 
 @contextlib.contextmanager
-def _downloads(stock: Stock, network: bool) -> Iterator[Path | None]:
+def _downloads(stock: VenvPool, network: bool) -> Iterator[Path | None]:
     """Model hubs' caches that last for this job alone: a repro can write there, so no other may trust them."""
     if not network:
         yield None

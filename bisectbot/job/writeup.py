@@ -5,21 +5,21 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
+from bisectbot.builds.build import commit_label
+from bisectbot.environments.environment import Environment
+from bisectbot.environments.venv_template import site_of
+from bisectbot.failures.bug import failure_of, value_of
+from bisectbot.failures.compare import same_failure
+from bisectbot.failures.signature import Signature
 from bisectbot.job.bench import BuildBench
 from bisectbot.job.conclusion import Conclusion
 from bisectbot.job.explain import explain
 from bisectbot.job.trials import LaidCommit
-from bisectbot.probe.outcome import failure_of, value_of
-from bisectbot.probe.sameness import same_failure
-from bisectbot.probe.signature import Signature
-from bisectbot.report.result import Change, Failure, Mark, MetricChange, Result, RunRecord, Side, Stretch
-from bisectbot.search.evidence import Outcome
+from bisectbot.report.result import Change, Failure, MetricChange, Result, RunRecord, Side, Stretch, TimelineEntry
 from bisectbot.search.metric import Level
+from bisectbot.search.outcome import Outcome
 from bisectbot.search.scan import changes
-from bisectbot.timeline.builds import commit_label
-from bisectbot.venvs.lock import Lock
-from bisectbot.venvs.skeleton import site_of
-from bisectbot.words import plain, shorten
+from bisectbot.text import plain, shorten
 
 _OUTPUT_LINES = 12
 
@@ -59,10 +59,10 @@ def write_up(found: Conclusion) -> Result:
         ),
         stretches=tuple(_stretches(found, tried)),
         swaps=tuple(boundary.swaps) if boundary else (),
-        timeline=tuple(Mark(found.name(one), found.verdict(one), _level(found, one)) for one in timeline),
+        timeline=tuple(TimelineEntry(found.name(one), found.verdict(one), _level(found, one)) for one in timeline),
         logs=str(bench.workshop.lab.log.folder),
         sandbox=bench.workshop.lab.launcher.sandbox.name,
-        newest=None if found.newest is None else Mark(found.name(found.newest), found.verdict(found.newest)),
+        newest=None if found.newest is None else TimelineEntry(found.name(found.newest), found.verdict(found.newest)),
         test=bench.test,
     )
 
@@ -90,7 +90,7 @@ def _side(found: Conclusion, candidate: int, commit: LaidCommit | None, folder: 
     )
 
 
-def _overlay_recipe(commit: LaidCommit, lock: Lock, folder: str) -> Iterator[str]:
+def _overlay_recipe(commit: LaidCommit, lock: Environment, folder: str) -> Iterator[str]:
     """Shell commands that lay the commit over the venv. tar replaces a file, and so never writes into uv's cache."""
     site, clone = f"{folder}/{site_of(lock.python)}", commit.repository
     if not Path(clone).is_absolute():

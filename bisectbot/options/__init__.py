@@ -2,6 +2,6 @@
 
 from bisectbot.options.layers import gather
 from bisectbot.options.table import SPECS, Options, dashed, variable
-from bisectbot.options.values import PYTHON_VERSION, requirement
+from bisectbot.options.values import requirement
 
-__all__ = ["PYTHON_VERSION", "SPECS", "Options", "dashed", "gather", "requirement", "variable"]
+__all__ = ["SPECS", "Options", "dashed", "gather", "requirement", "variable"]

@@ -9,7 +9,7 @@ from typing import Any
 
 from bisectbot.errors import InputError
 from bisectbot.options.table import BUG_KINDS, SPECS, Options, dashed, variable
-from bisectbot.options.values import PYTHON_VERSION
+from bisectbot.system.pythons import PYTHON_VERSION
 
 
 def gather(given: Mapping[str, object], header: Mapping[str, object]) -> Options:

@@ -12,8 +12,6 @@ from urllib.parse import urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
-PYTHON_VERSION = re.compile(r"3\.\d+(\.\d+)?")
-
 
 def as_text(value: object) -> str:
     if isinstance(value, float):
@@ -117,7 +115,7 @@ def as_size(value: object) -> int:
 
 
 def as_pattern(value: object) -> re.Pattern[str]:
-    from bisectbot.machine.pattern import check_pattern  # `--help` should not pay for subprocess.
+    from bisectbot.system.regex import check_pattern  # `--help` should not pay for subprocess.
 
     check_pattern(text := as_text(value))
     with warnings.catch_warnings():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bisectbot.report.result import Result
 from bisectbot.report.sections import Section, footer, sections
-from bisectbot.words import plain, quote
+from bisectbot.text import plain, quote
 
 
 def render_markdown(result: Result) -> str:

@@ -44,7 +44,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Mark:
+class TimelineEntry:
     """One build on the timeline. Its outcome is None if it was not run."""
 
     version: str
@@ -130,10 +130,10 @@ class Result:
     changes: tuple[Change, ...] = ()
     stretches: tuple[Stretch, ...] = field(default=(), repr=False)
     swaps: tuple[Swap, ...] = field(default=(), repr=False)
-    timeline: tuple[Mark, ...] = field(default=(), repr=False)
+    timeline: tuple[TimelineEntry, ...] = field(default=(), repr=False)
     logs: str = ""
     sandbox: str = "none"
-    newest: Mark | None = None
+    newest: TimelineEntry | None = None
     test: str | None = None
     tests: tuple["Result", ...] = field(default=(), repr=False)
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from bisectbot.report import pictures
+from bisectbot.report import charts
 from bisectbot.report.result import Result, Side
-from bisectbot.words import count, listing
+from bisectbot.text import count, listing
 
 _FEW = 12
 
@@ -45,8 +45,8 @@ def sections(result: Result) -> Iterator[Section]:
         yield Section("The end of its output", result.failures[0].output.split("\n"), folded=True)
     if result.timeline:
         title = f"Timeline of {count(len(result.timeline), 'build')}"
-        yield Section(title, pictures.strip(result.timeline, result.suspects))
-    if plot := pictures.plot(result.timeline):
+        yield Section(title, charts.strip(result.timeline, result.suspects))
+    if plot := charts.plot(result.timeline):
         yield Section("The metric by build", plot)
     if len(result.stretches) > 2 or result.status != "found":
         rows = [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bisectbot.report.result import Result
 from bisectbot.report.sections import footer, sections
-from bisectbot.words import plain
+from bisectbot.text import plain
 
 
 def render_text(result: Result) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from bisectbot.errors import InputError
 from bisectbot.repro.imports import imports_of
 from bisectbot.repro.source import MAX_BYTES
-from bisectbot.words import quote
+from bisectbot.text import quote
 
 _MOST_FILES = 400
 _MODULE_OF_PROGRAM = {"pytest": "pytest", "py.test": "pytest", "torchrun": "torch", "accelerate": "accelerate"}

@@ -10,11 +10,11 @@ from functools import cached_property
 from pathlib import Path
 
 from bisectbot.errors import InputError
-from bisectbot.machine.workspace import cache_root
 from bisectbot.options import Options
 from bisectbot.repro.command import Survey, check_test_files, is_test_file, program_of, words_of
 from bisectbot.repro.folder import Folder, read_folder
 from bisectbot.repro.script import Script, load_script
+from bisectbot.system.files import cache_root
 
 _SEVERAL_GPUS = re.compile(r"cuda:[1-9]|device_count|set_device|torchrun|distributed|DataParallel|device_map|nproc")
 

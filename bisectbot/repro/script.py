@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bisectbot.errors import InputError
 from bisectbot.repro import imports
-from bisectbot.words import quote
+from bisectbot.text import quote
 
 _MOST_FILES = 2000
 _MOST_BYTES = 1 << 30

@@ -8,10 +8,10 @@ import subprocess
 from collections.abc import Iterator
 
 from bisectbot.errors import MachineError
-from bisectbot.machine.process import PYTHON, WARDEN, Bonds, Cage
-from bisectbot.sandbox import system
+from bisectbot.sandbox import host_paths
 from bisectbot.sandbox.policy import Policy
 from bisectbot.sandbox.seccomp import call_filter
+from bisectbot.system.process import PYTHON, SUPERVISOR, Restrictions, SandboxCommand
 
 # As process 1, the warden cannot be killed from inside, and tells a signal from an exit status of 139.
 _APART = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--new-session")
@@ -19,7 +19,7 @@ _TO_LEAVE_ROOT = ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_DAC_READ_SEARC
 
 
 @contextlib.contextmanager
-def bwrap_cage(policy: Policy, user: int | None) -> Iterator[Cage]:
+def bwrap_cage(policy: Policy, user: int | None) -> Iterator[SandboxCommand]:
     if not (program := shutil.which("bwrap")):
         raise MachineError("bwrap is not installed (the package is called bubblewrap)")
     words = [program, *_APART, "--die-with-parent", "--hostname", "localhost", "--cap-drop", "ALL"]
@@ -29,9 +29,14 @@ def bwrap_cage(policy: Policy, user: int | None) -> Iterator[Cage]:
     size = ["--size", str(policy.memory // 2)] if _has_sizes(program) else []
     for name in ("/dev/shm", "/tmp"):
         words += [*size, "--perms", "1777", "--tmpfs", name]
-    readable = [*system.system_paths(policy.network), *system.python_paths(PYTHON), WARDEN, *policy.readable]
-    binds = dict.fromkeys(system.outermost(readable), "--ro-bind")
-    binds |= dict.fromkeys(policy.writable, "--bind") | dict.fromkeys(system.gpu_devices(), "--dev-bind")
+    readable = [
+        *host_paths.system_paths(policy.network),
+        *host_paths.python_paths(PYTHON),
+        SUPERVISOR,
+        *policy.readable,
+    ]
+    binds = dict.fromkeys(host_paths.outermost(readable), "--ro-bind")
+    binds |= dict.fromkeys(policy.writable, "--bind") | dict.fromkeys(host_paths.gpu_devices(), "--dev-bind")
     # bwrap would give the folders on the way to a mount to their owner alone.
     for folder in sorted({parent for path in binds for parent in path.parents[:-1]} - binds.keys()):
         if not any(parent in binds for parent in folder.parents):
@@ -46,7 +51,7 @@ def bwrap_cage(policy: Policy, user: int | None) -> Iterator[Cage]:
         (policy.desk / name).write_text(line)
         words += ["--ro-bind", str(policy.desk / name), f"/etc/{name}"]
     words += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--"]
-    yield Cage("bwrap", words, Bonds(user, system.gpu_groups(), policy.tasks, call_filter()))
+    yield SandboxCommand("bwrap", words, Restrictions(user, host_paths.gpu_groups(), policy.tasks, call_filter()))
 
 
 @functools.cache

@@ -13,11 +13,11 @@ from pathlib import Path
 import psutil
 
 from bisectbot.errors import MachineError
-from bisectbot.machine.process import Bonds, Cage
-from bisectbot.machine.workspace import remove_tree
-from bisectbot.sandbox import system
+from bisectbot.sandbox import host_paths
 from bisectbot.sandbox.policy import Policy
 from bisectbot.sandbox.seccomp import call_filter
+from bisectbot.system.files import remove_tree
+from bisectbot.system.process import Restrictions, SandboxCommand
 
 _CREATE_RULESET, _ADD_RULE, _PATH_BENEATH = 444, 445, 1
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE, _IOCTL = 1, 1 << 1, 1 << 2, 1 << 3, 1 << 14, 1 << 15
@@ -34,7 +34,7 @@ _running: Counter[int | None] = Counter()
 
 
 @contextlib.contextmanager
-def landlock_cage(policy: Policy, user: int | None) -> Iterator[Cage]:
+def landlock_cage(policy: Policy, user: int | None) -> Iterator[SandboxCommand]:
     version = _call(_CREATE_RULESET, None, 0, 1)
     # Another user's files are safe from truncation anyway.
     if version < (needed := 3 if user is None else 2):
@@ -44,9 +44,9 @@ def landlock_cage(policy: Policy, user: int | None) -> Iterator[Cage]:
     handled = struct.pack("QQQ", known, 0, _ABSTRACT_SOCKETS_AND_SIGNALS if version >= _SCOPED_SINCE else 0)
     ruleset = _call(_CREATE_RULESET, handled, len(handled), 0)
     try:
-        readable = [*system.system_paths(policy.network), Path("/etc/passwd"), Path("/etc/group"), *policy.readable]
+        readable = [*host_paths.system_paths(policy.network), Path("/etc/passwd"), Path("/etc/group"), *policy.readable]
         # CUDA names its threads by writing under /proc.
-        devices = [*(Path("/dev", name) for name in _DEVICES), *system.gpu_devices(), Path("/proc")]
+        devices = [*(Path("/dev", name) for name in _DEVICES), *host_paths.gpu_devices(), Path("/proc")]
         for paths, rights in ((readable, _READ), (devices, _DEVICE), ([*policy.writable, Path("/dev/shm")], known)):
             for path in paths:
                 _allow(ruleset, path, rights & known)
@@ -54,7 +54,7 @@ def landlock_cage(policy: Policy, user: int | None) -> Iterator[Cage]:
         tasks = policy.tasks + (_own_tasks() if user is None else 0)
         calls = call_filter(no_sockets=not policy.network, no_modes=user is None)
         with _tidy_shared_memory(user):
-            yield Cage("Landlock", (), Bonds(user, system.gpu_groups(), tasks, calls, ruleset))
+            yield SandboxCommand("Landlock", (), Restrictions(user, host_paths.gpu_groups(), tasks, calls, ruleset))
     finally:
         os.close(ruleset)
 

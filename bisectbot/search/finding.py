@@ -26,7 +26,7 @@ class Ending(Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class SearchResult:
     ending: Ending
     good: int | None = None
     """The good side of the change when located; otherwise the good end, if there is one."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from bisectbot.search.evidence import Outcome, Tally
+from bisectbot.search.outcome import Outcome, Tally
 from bisectbot.search.posterior import CONFIDENCE
 
 _FEWEST, _MOST = 6, 30
@@ -14,7 +14,7 @@ _ODDS = math.log(2000)
 _TAILS = 5  # Degrees of freedom of the noise: one stalled run must not decide a build.
 
 
-class Gauge(Protocol):
+class MetricSampler(Protocol):
     """Measures candidates."""
 
     def measure(self, candidate: int) -> None:
@@ -82,10 +82,10 @@ def _student(confidence: float, freedom: int) -> float:
 
 
 @dataclass
-class MetricBench:
+class MetricTester:
     """A bench on which a candidate fails if it measures like the bad end. One `run` is a whole verdict."""
 
-    gauge: Gauge
+    gauge: MetricSampler
     steady: bool
     ends: Shift | None = None
     _tallies: dict[int, Tally] = field(default_factory=dict)

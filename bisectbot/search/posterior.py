@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from bisectbot.search.evidence import Tally
+from bisectbot.search.outcome import Tally
 
 CONFIDENCE = 0.99
 _STEADY_SHARE = 0.3

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
-from bisectbot.search.evidence import Tally
-from bisectbot.search.step import Probe, Span
+from bisectbot.search.next_step import Probe, Span
+from bisectbot.search.outcome import Tally
 
 
-class Crew(Protocol):
+class Prefetcher(Protocol):
     """Works ahead of a bench. It can save time, but every verdict still comes from the bench."""
 
     @property
@@ -15,42 +15,42 @@ class Crew(Protocol):
         """How many builds one round may probe."""
 
     @property
-    def hands(self) -> int:
+    def max_runs_at_once(self) -> int:
         """How many runs can be made at once."""
 
     def start(self, candidates: Sequence[int]) -> None:
         """Make a run for each, side by side. The bench hands them out when it is next asked."""
 
-    def foresee(self, candidates: Sequence[int]) -> None:
+    def prefetch(self, candidates: Sequence[int]) -> None:
         """The first is about to run and the rest may follow. No other is wanted any more."""
 
-    def readiest(self, candidates: Sequence[int]) -> int | None:
+    def first_cached(self, candidates: Sequence[int]) -> int | None:
         """One that costs no download, the first if several do."""
 
-    def worth_a_try(self, candidates: Sequence[int]) -> Sequence[int]:
+    def worth_running_early(self, candidates: Sequence[int]) -> Sequence[int]:
         """Those to run beside the next probe, on the chance that they are the ones to follow it."""
 
-    def twins(self, candidates: Sequence[int]) -> Collection[int]:
+    def identical_builds(self, candidates: Sequence[int]) -> Collection[int]:
         """Those with the same content as the one before."""
 
 
-def next_round(crew: Crew, line: Sequence[int], tallies: Sequence[Tally], step: Probe) -> list[int]:
+def next_round(crew: Prefetcher, line: Sequence[int], tallies: Sequence[Tally], step: Probe) -> list[int]:
     """The places to run now, in place of `step`'s one."""
     if not (places := step.among):
-        return [step.place] * (crew.hands if tallies[step.place].passes else 1)
+        return [step.place] * (crew.max_runs_at_once if tallies[step.place].passes else 1)
     if isinstance(places, range) and len(places) > 1:
-        twins = crew.twins(line[places[0] - 1 : places[-1] + 2])
-        places = worth_probing(places, lambda place: line[place] in twins) if twins else places
+        identical_builds = crew.identical_builds(line[places[0] - 1 : places[-1] + 2])
+        places = worth_probing(places, lambda place: line[place] in identical_builds) if identical_builds else places
     if crew.width > 1:
         return spread(places, crew.width)
     best = step.place if places is step.among else spread(places, 1)[0]
     good_enough = [best, *(one for one in nearly_halving(places) if one != best)]
-    ready = crew.readiest([line[place] for place in good_enough]) if good_enough[1:] else None
+    ready = crew.first_cached([line[place] for place in good_enough]) if good_enough[1:] else None
     return [best if ready is None else line.index(ready)]
 
 
 def likely_after(
-    crew: Crew,
+    crew: Prefetcher,
     line: Sequence[int],
     futures: Sequence[Sequence[Tally]],
     advise: Callable[[Sequence[Tally]], Probe | Span],

@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
 
-from bisectbot.search.evidence import DECIDED, OutOfBudget, Tally
-from bisectbot.search.finding import Ending, Finding
-from bisectbot.search.hunt import Hunt
+from bisectbot.search.finding import Ending, SearchResult
+from bisectbot.search.outcome import DECIDED, OutOfBudget, Tally
 from bisectbot.search.posterior import chance_of_luck, passes_to_trust
+from bisectbot.search.search import Search
 
 _RUNS_FOR_THE_RATE = 4
 
 
-def scan(hunt: Hunt, line: Sequence[int]) -> Finding:
+def scan(hunt: Search, line: Sequence[int]) -> SearchResult:
     """Run all of `line`. The finding is the first change in the direction asked for, or else the first."""
     finished = False
     with contextlib.suppress(OutOfBudget):
@@ -20,23 +20,23 @@ def scan(hunt: Hunt, line: Sequence[int]) -> Finding:
         finished = True
     tallies = hunt.bench.tallies()
     if not (found := changes(line, tallies)):
-        return Finding(
+        return SearchResult(
             Ending.NO_CHANGE if finished else Ending.OUT_OF_BUDGET, line[0], line[-1], cut_short=not finished
         )
     one, other = min(found, key=lambda pair: (bool(tallies[pair[0]].fails), min(pair)))
     good, bad = (other, one) if tallies[one].fails else (one, other)
     between = tuple(sorted(line[line.index(one) + 1 : line.index(other)]))
     confidence = 1.0 if hunt.steady else 1 - chance_of_luck(tallies.values(), tallies[good].passes)
-    return Finding(Ending.LOCATED, good, bad, between, confidence, cut_short=not finished)
+    return SearchResult(Ending.LOCATED, good, bad, between, confidence, cut_short=not finished)
 
 
-def _run_all(hunt: Hunt, line: Sequence[int]) -> None:
+def _run_all(hunt: Search, line: Sequence[int]) -> None:
     bench = hunt.bench
     order = [line[-1], *line[:-1]]  # The bad end first: it defines the bug.
     for done, candidate in enumerate(order):
         bench.expect(len(line) - done)
         if (crew := hunt.crew) and candidate not in bench.tallies():
-            crew.foresee(order[done : done + crew.width + 1])
+            crew.prefetch(order[done : done + crew.width + 1])
             if done % crew.width == 0:
                 crew.start(order[done : done + crew.width])
         hunt.settle(candidate, passes=1)

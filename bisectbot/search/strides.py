@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 
-from bisectbot.search.evidence import DECIDED, Outcome
+from bisectbot.search.outcome import DECIDED, Outcome
 
 
 def places_to_look(count: int, seen: Mapping[int, Outcome], absent: Callable[[int], bool]) -> Iterator[int]:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import tenacity
 
-from bisectbot.errors import InputError, MachineError, machine_faults
-from bisectbot.machine.workspace import workspace
+from bisectbot.errors import InputError, MachineError, as_machine_errors
 from bisectbot.sweep.journal import unite
-from bisectbot.words import plain, quote
+from bisectbot.system.files import temporary_folder
+from bisectbot.text import plain, quote
 
 DEFAULT_BRANCH = "bisectbot-state"
 _PUSHES = 6
@@ -30,7 +30,7 @@ def synced(state: Path, remote: str | None, branch: str, *, push: bool = True) -
     if remote is None:
         yield
         return
-    with machine_faults(), workspace(Path(tempfile.gettempdir())) as scratch:
+    with as_machine_errors(), temporary_folder(Path(tempfile.gettempdir())) as scratch:
         clone = _Clone(scratch / "branch", remote, branch)
         clone.pull()
         state.mkdir(parents=True, exist_ok=True)

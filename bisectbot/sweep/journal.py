@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bisectbot.errors import InputError
-from bisectbot.machine.records import append_records
+from bisectbot.system.files import append_records
 
 FORMAT = 1
 NIGHTS, WHEELS, WATCHED = SHELVES = ("nights", "wheels", "watched")

@@ -14,14 +14,14 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup, escape
 
+from bisectbot.sweep.detect import in_order, is_flaky
 from bisectbot.sweep.journal import now
-from bisectbot.sweep.news import by_landing, current_events, describe, headline
-from bisectbot.sweep.records import Change, Night, Swept
-from bisectbot.sweep.repros import Repro
-from bisectbot.sweep.state import State
-from bisectbot.sweep.tidings import WORDS, tally
-from bisectbot.sweep.turns import in_order, is_flaky
-from bisectbot.words import plain
+from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
+from bisectbot.sweep.report import WORDS, tally
+from bisectbot.sweep.repros import SweepRepro
+from bisectbot.sweep.state import SweepState
+from bisectbot.sweep.summary import by_landing, current_events, describe, headline
+from bisectbot.text import plain
 
 SIGNS = {"pass": "+", "fail": "x", "flaky": "~", "other": "?", "skip": "s", "broken": "b", "error": "!", "invalid": "!"}
 _NIGHTS = 366
@@ -46,18 +46,18 @@ class _Purse:
 
 @dataclass(frozen=True)
 class _Column:
-    build: Swept
+    build: BuildId
     day: str
     missing: bool = False
 
 
 @dataclass
 class _Line:
-    repro: Repro
-    latest: Night
+    repro: SweepRepro
+    latest: SweepRun
     flaky: bool
-    nights: Mapping[Swept, Night]
-    edits: Collection[Swept]
+    nights: Mapping[BuildId, SweepRun]
+    edits: Collection[BuildId]
     """The builds on which it was first run after an edit."""
     signs: str = ""
     failures: list[int] = field(default_factory=list)
@@ -86,7 +86,7 @@ class _Grid:
         return [(date.fromisoformat(days[0].day).strftime("%b %Y" if days[2:] else "%b"), len(days)) for days in months]
 
 
-def render_page(state: State, repros: Sequence[Repro], damaged: Sequence[str]) -> str:
+def render_page(state: SweepState, repros: Sequence[SweepRepro], damaged: Sequence[str]) -> str:
     lines = [_line(state, repro) for repro in repros if repro.name in state.latest]
     lines.sort(key=lambda line: (not _changed_lately(state, line), _URGENCY.index(line.latest.outcome)))
     grids = list(_grids(state, lines))
@@ -117,7 +117,7 @@ def render_page(state: State, repros: Sequence[Repro], damaged: Sequence[str]) -
     )
 
 
-def _line(state: State, repro: Repro) -> _Line:
+def _line(state: SweepState, repro: SweepRepro) -> _Line:
     latest = state.latest[repro.name]
     nights = {build: night for history in state.histories[repro.name].values() for build, night in history.items()}
     current = state.history(repro.name, latest.recipe)
@@ -125,12 +125,12 @@ def _line(state: State, repro: Repro) -> _Line:
     return _Line(repro, latest, is_flaky(current.values()), nights | current, edits)
 
 
-def _changed_lately(state: State, line: _Line) -> bool:
+def _changed_lately(state: SweepState, line: _Line) -> bool:
     week = list(line.nights)[-7:]
     return any(change.real and change.after in week for change in state.changes[line.repro.name].values())
 
 
-def _grids(state: State, lines: Sequence[_Line]) -> Iterator[_Grid]:
+def _grids(state: SweepState, lines: Sequence[_Line]) -> Iterator[_Grid]:
     """One for each package's nightlies, and one for its releases."""
     timelines: dict[tuple[str, bool], list[_Line]] = defaultdict(list)
     for line in lines:
@@ -154,7 +154,7 @@ def _grids(state: State, lines: Sequence[_Line]) -> Iterator[_Grid]:
         yield _Grid(f"{package} releases" if releases else package, columns, members)
 
 
-def _failures(state: State, grids: Sequence[_Grid]) -> list[tuple[str, str, int]]:
+def _failures(state: SweepState, grids: Sequence[_Grid]) -> list[tuple[str, str, int]]:
     """Each failure's line, and its output or the number of one that has it. The cells are pointed at them."""
     exact: dict[tuple[str, str], int] = {}
     alike: dict[tuple[str, str], int] = {}
@@ -177,7 +177,7 @@ def _failures(state: State, grids: Sequence[_Grid]) -> list[tuple[str, str, int]
     return failures
 
 
-def _said(night: Night, edited: bool) -> str:
+def _said(night: SweepRun, edited: bool) -> str:
     lines = ["The repro or its options were edited, so this is a new baseline."] if edited else []
     lines += [] if night.value is None else [f"metric {night.value:g}"]
     tests = [f"{outcome}: {test}" for test, outcome in night.tests.items() if outcome != "pass"]
@@ -185,7 +185,9 @@ def _said(night: Night, edited: bool) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _changes(state: State, lines: Sequence[_Line], grids: Sequence[_Grid]) -> tuple[list[list[Change]], set[str], int]:
+def _changes(
+    state: SweepState, lines: Sequence[_Line], grids: Sequence[_Grid]
+) -> tuple[list[list[SweepChange]], set[str], int]:
     """The changes to list, those of them whose bisection is shown, and how many there was no room for."""
     every = [change for line in lines for change in state.changes[line.repro.name].values()]
     every.reverse()

@@ -10,9 +10,9 @@ from typing import Literal
 
 from packaging.version import Version
 
-from bisectbot.timeline.wheels import nightly_date
+from bisectbot.index.wheel import nightly_date
 
-Showing = Literal["pass", "fail", "flaky", "other", "skip", "broken", "error", "invalid"]
+SweepOutcome = Literal["pass", "fail", "flaky", "other", "skip", "broken", "error", "invalid"]
 """A check's four outcomes; both results on one build; a build that did not install or import; the machine's
 trouble; a malformed repro."""
 DECIDED = ("pass", "fail")
@@ -27,7 +27,7 @@ def digest(*parts: object) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Swept:
+class BuildId:
     """A build that a sweep ran on."""
 
     package: str
@@ -43,22 +43,22 @@ class Swept:
     def nightly(self) -> bool:
         return nightly_date(_version(self.version)) is not None
 
-    def follows(self, other: "Swept") -> bool:
+    def follows(self, other: "BuildId") -> bool:
         if self.day != other.day and (self.nightly or other.nightly):
             return self.day > other.day
         return _version(self.version) > _version(other.version)
 
 
 @dataclass(frozen=True, slots=True)
-class Night:
+class SweepRun:
     """One repro on one build."""
 
     repro: str
     recipe: str
     """A digest of the script and its options. Only nights with the same one are compared."""
-    build: Swept | None
+    build: BuildId | None
     """None when the repro never got as far as a build."""
-    outcome: Showing
+    outcome: SweepOutcome
     date: str
     """When it was swept."""
     detail: str = ""
@@ -88,15 +88,15 @@ Status = Literal["suspected", "confirmed", "found", "range", "dismissed"]
 
 
 @dataclass(frozen=True)
-class Change:
+class SweepChange:
     """A difference between two nights. A later record with the same `id` replaces an earlier one."""
 
     repro: str
     recipe: str
     test: str
     direction: Literal["regression", "fix"]
-    before: Swept
-    after: Swept
+    before: BuildId
+    after: BuildId
     origin: str
     """The version to bisect from. For a fix, the last on which the repro failed as it did at first."""
     status: Status
@@ -144,4 +144,4 @@ class Missing:
     """A night without a new nightly."""
 
     day: str
-    newest: Swept
+    newest: BuildId

@@ -17,7 +17,7 @@ from bisectbot.repro.imports import imports_of
 from bisectbot.repro.source import read_source
 from bisectbot.sweep.records import digest
 from bisectbot.sweep.watched import Watch
-from bisectbot.words import plain, shorten
+from bisectbot.text import plain, shorten
 
 _HEADER = re.compile(r"^\s*#\s*///\s*script\s*$", re.MULTILINE)
 _QUOTED_FILE = re.compile(r"""["'/]([\w.-]+\.py)["']""")
@@ -29,7 +29,7 @@ _LONGEST_WATCHED_RUN = 1800.0
 
 
 @dataclass(frozen=True)
-class Repro:
+class SweepRepro:
     name: str
     """Its path in the folder, its issue, or its command."""
     given: Mapping[str, object] = field(compare=False)
@@ -52,7 +52,7 @@ class _File:
 
 def find_repros(
     folder: Path, given: Mapping[str, object], packages: Collection[str], leave: Collection[Path]
-) -> tuple[list[Repro], list[str]]:
+) -> tuple[list[SweepRepro], list[str]]:
     """The repros under `folder`, and the names of their helpers. `packages` are modules that come from a venv."""
     files = [_read(path) for path in _scripts(folder, {path.resolve() for path in leave})]
     users: dict[str, list[Path]] = defaultdict(list)
@@ -76,7 +76,7 @@ def find_repros(
     return repros, helpers
 
 
-def watched_repros(watches: Sequence[Watch], given: Mapping[str, object], scratch: Path) -> list[Repro]:
+def watched_repros(watches: Sequence[Watch], given: Mapping[str, object], scratch: Path) -> list[SweepRepro]:
     """Each in a folder of its own, since a script can read its neighbours."""
     repros = []
     for number, watch in enumerate(watches):
@@ -92,23 +92,23 @@ def watched_repros(watches: Sequence[Watch], given: Mapping[str, object], scratc
         if "cmd" in header or "cmd" in watch.options:
             options["dir"] = given.get("dir")
         options |= {"allow_network": False, **watch.options, "untrusted": True}
-        repros.append(Repro(watch.issue.lower(), options, path, watch.issue, watched=True))
+        repros.append(SweepRepro(watch.issue.lower(), options, path, watch.issue, watched=True))
     return repros
 
 
-def command_repro(command: str, given: Mapping[str, object]) -> Repro:
+def command_repro(command: str, given: Mapping[str, object]) -> SweepRepro:
     name = shorten(command, 120)
-    return Repro(name if name == command else f"{name} {digest(command)[:6]}", {**given, "cmd": command})
+    return SweepRepro(name if name == command else f"{name} {digest(command)[:6]}", {**given, "cmd": command})
 
 
-def share(repros: Sequence[Repro], shard: int, shards: int) -> list[Repro]:
+def share(repros: Sequence[SweepRepro], shard: int, shards: int) -> list[SweepRepro]:
     """Shard 1 to `shards`. One issue's repros stay together, so that one runner writes its comment.
 
     Files are cut into runs of neighbours, which tend to need the same wheels. Watched issues go by a hash: one may
     be added between the starts of two shards.
     """
 
-    def group(repro: Repro) -> str:
+    def group(repro: SweepRepro) -> str:
         return repro.issue.lower() if repro.issue else repro.name
 
     files = [repro for repro in repros if not repro.watched]
@@ -157,10 +157,12 @@ def _uses(source: str, commands: str) -> list[str]:
     return [*uses, *re.findall(r"^\s*(?:import|from) +(\w+)", source, re.MULTILINE)]
 
 
-def _repro(name: str, file: _File, given: Mapping[str, object]) -> Repro:
+def _repro(name: str, file: _File, given: Mapping[str, object]) -> SweepRepro:
     if "issue" not in file.options:
-        return Repro(name, given, file.path, fault=file.fault)
+        return SweepRepro(name, given, file.path, fault=file.fault)
     try:
-        return Repro(name, given, file.path, as_issue(file.options["issue"]))
+        return SweepRepro(name, given, file.path, as_issue(file.options["issue"]))
     except ValueError as error:
-        return Repro(name, given, file.path, fault=f"'issue' in the header: {str(file.options['issue'])!r} {error}.")
+        return SweepRepro(
+            name, given, file.path, fault=f"'issue' in the header: {str(file.options['issue'])!r} {error}."
+        )

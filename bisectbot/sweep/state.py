@@ -11,12 +11,12 @@ from typing import Any, get_args
 from packaging.version import Version
 
 from bisectbot.sweep.journal import NIGHTS, Journal, Record, read_shelf, sizes
-from bisectbot.sweep.records import DECIDED, Change, Missing, Night, Showing, Status, Swept
+from bisectbot.sweep.records import DECIDED, BuildId, Missing, Status, SweepChange, SweepOutcome, SweepRun
 
-_SHOWINGS, _STATUSES = get_args(Showing), get_args(Status)
+_SHOWINGS, _STATUSES = get_args(SweepOutcome), get_args(Status)
 
 
-class State:
+class SweepState:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._journal = Journal(folder, NIGHTS)
@@ -32,13 +32,13 @@ class State:
 
     def _read(self) -> None:
         self._sizes = self._others()
-        self.latest: dict[str, Night] = {}
-        self.histories: dict[str, dict[str, dict[Swept, Night]]] = defaultdict(lambda: defaultdict(dict))
+        self.latest: dict[str, SweepRun] = {}
+        self.histories: dict[str, dict[str, dict[BuildId, SweepRun]]] = defaultdict(lambda: defaultdict(dict))
         """By repro and recipe. Each holds its decided nights in the order in which they were decided."""
         self.outputs: dict[tuple[str, str], str] = {}
         """By repro and manner of failing."""
-        self.first_swept: dict[Swept, str] = {}
-        self.changes: dict[str, dict[str, Change]] = defaultdict(dict)
+        self.first_swept: dict[BuildId, str] = {}
+        self.changes: dict[str, dict[str, SweepChange]] = defaultdict(dict)
         """By repro and id."""
         self.missing: dict[Missing, None] = {}
         self.told: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -47,18 +47,18 @@ class State:
         """The changes that a sweep which ran to its end has reported."""
         self.damaged = read_shelf(self.folder, NIGHTS, self._take)
 
-    def history(self, repro: str, recipe: str) -> dict[Swept, Night]:
+    def history(self, repro: str, recipe: str) -> dict[BuildId, SweepRun]:
         return self.histories[repro].get(recipe, {})
 
-    def output_of(self, night: Night) -> str:
+    def output_of(self, night: SweepRun) -> str:
         return night.output or self.outputs.get((night.repro, night.manner), "")
 
-    def add_night(self, night: Night) -> None:
+    def add_night(self, night: SweepRun) -> None:
         if night.outcome == "pass" or (night.repro, night.manner) in self.outputs:
             night = replace(night, output="")
         self._add("night", {name: value for name, value in asdict(night).items() if value or value == 0})
 
-    def add_change(self, change: Change) -> None:
+    def add_change(self, change: SweepChange) -> None:
         self._add("change", asdict(change))
 
     def add_missing(self, missing: Missing) -> None:
@@ -95,7 +95,7 @@ class State:
             case _:
                 raise ValueError(record["kind"])
 
-    def _take_night(self, night: Night) -> None:
+    def _take_night(self, night: SweepRun) -> None:
         self.latest[night.repro] = night
         if night.output:
             self.outputs[night.repro, night.manner] = night.output
@@ -111,11 +111,11 @@ class State:
         history[night.build] = night
 
 
-def _night(record: Record) -> Night:
+def _night(record: Record) -> SweepRun:
     get = record.get
     if record["outcome"] not in _SHOWINGS:
         raise ValueError(record["outcome"])
-    return Night(
+    return SweepRun(
         _text(record["repro"]),
         _text(get("recipe", "")),
         _build(**record["build"]) if "build" in record else None,
@@ -128,7 +128,7 @@ def _night(record: Record) -> Night:
     )
 
 
-def _change(record: Record) -> Change:
+def _change(record: Record) -> SweepChange:
     if record["status"] not in _STATUSES or record["direction"] not in ("regression", "fix"):
         raise ValueError(record["status"])
     for version in (record["origin"], *record["suspects"]):
@@ -137,7 +137,7 @@ def _change(record: Record) -> Change:
         name: _text(record[name])
         for name in ("repro", "recipe", "test", "direction", "origin", "status", "summary", "text", "markdown")
     }
-    return Change(
+    return SweepChange(
         before=_build(**record["before"]),
         after=_build(**record["after"]),
         date=_day(record["date"]),
@@ -149,9 +149,9 @@ def _change(record: Record) -> Change:
 
 
 @functools.cache
-def _build(package: str, version: str, day: str) -> Swept:
+def _build(package: str, version: str, day: str) -> BuildId:
     Version(version)
-    return Swept(_text(package), version, _text(day) and _day(day))
+    return BuildId(_text(package), version, _text(day) and _day(day))
 
 
 @functools.cache

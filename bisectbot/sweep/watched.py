@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from bisectbot.errors import InputError, machine_faults
+from bisectbot.errors import InputError, as_machine_errors
 from bisectbot.options import SPECS
 from bisectbot.options.values import as_issue
 from bisectbot.sweep.journal import WATCHED, Journal, Record, now, read_shelf
@@ -48,7 +48,7 @@ def _request(state: Path, issue: str, script: str | None, options: Mapping[str, 
         issue = as_issue(issue)
     except ValueError as error:
         raise InputError(f"The issue {issue!r} {error}.") from None
-    with machine_faults():
+    with as_machine_errors():
         last = _latest(state)[0].get(issue.lower())
         if (script, options) == ((last.script, last.options) if last else (None, {})):
             return False

@@ -12,9 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from urllib.parse import parse_qs, urlsplit
 
-from bisectbot.github import steps
-from bisectbot.github.event import Ignored
-from bisectbot.github.watching import State
+from bisectbot.bot import steps
+from bisectbot.bot.event import Ignored
+from bisectbot.bot.watch import StateLocation
 
 BOT = "github-actions[bot]"
 TOKEN = "ghs_workflow_token_0123456789"
@@ -142,7 +142,7 @@ def aim_at(url, token, monkeypatch):
     monkeypatch.setenv("GITHUB_TOKEN", token)
 
 
-def serving(desk, monkeypatch):
+def serving(workspace, monkeypatch):
     """The body of a fixture."""
     github = GitHub()
     aim_at(github.url, TOKEN, monkeypatch)
@@ -172,11 +172,11 @@ FOUND = "### First failing build: lib 3.0. The build before it, 2.0, passes."
 class Bot:
     """An installation whose runner has `lib` 1.0 to 4.0 in a folder."""
 
-    def __init__(self, desk, github, monkeypatch):
-        self.desk, self.github = desk, github
-        self.event = desk.root / "event.json"
-        desk.releases("", "", "", "")
-        settings = {"package": "lib", "find_links": desk.wheels, "offline": 1, "steady": 1, "github_wait": 1}
+    def __init__(self, workspace, github, monkeypatch):
+        self.workspace, self.github = workspace, github
+        self.event = workspace.root / "event.json"
+        workspace.releases("", "", "", "")
+        settings = {"package": "lib", "find_links": workspace.wheels, "offline": 1, "steady": 1, "github_wait": 1}
         for name, value in settings.items():
             monkeypatch.setenv(f"BISECTBOT_{name.upper()}", str(value))
         monkeypatch.setenv("GITHUB_EVENT_PATH", str(self.event))
@@ -188,7 +188,9 @@ class Bot:
         """In this process, which is quicker than the command."""
         self.hears(comment, issue)
         try:
-            return steps.handle(self.event, operator, self.desk.root, state or State(None, None, "b"), listener)
+            return steps.handle(
+                self.event, operator, self.workspace.root, state or StateLocation(None, None, "b"), listener
+            )
         except Ignored:
             return 0
 
@@ -201,7 +203,7 @@ class Bot:
 
     @property
     def ran(self):
-        return self.desk.cache.exists() and any(self.desk.cache.rglob("runs.jsonl"))
+        return self.workspace.cache.exists() and any(self.workspace.cache.rglob("runs.jsonl"))
 
 
 def _error(status, message):

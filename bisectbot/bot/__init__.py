@@ -1,0 +1,1 @@
+"""The `/bisect` bot: from an issue comment to the reply."""

@@ -1,1 +1,0 @@
-"""What the cache folder holds, and keeping it within its limit."""

@@ -1,0 +1,1 @@
+"""One function for each command, from the user's request to the result."""

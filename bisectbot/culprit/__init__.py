@@ -1,1 +1,0 @@
-"""From the first changed build to what changed in it."""

@@ -1,0 +1,1 @@
+"""What a run did, and whether its failure is the bug. Nothing here starts a process."""

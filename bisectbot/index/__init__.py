@@ -1,0 +1,1 @@
+"""Reading package indexes and the wheels on them, without downloading any."""

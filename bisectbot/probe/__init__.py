@@ -1,1 +1,0 @@
-"""Running a repro in a venv, and reading what happened."""

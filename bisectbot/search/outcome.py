@@ -1,0 +1,79 @@
+"""The search's whole view of the world."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+
+class Outcome(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    """The bug."""
+    OTHER = "other"
+    """A different failure."""
+    SKIP = "skip"
+    """It cannot be installed, loaded or tested."""
+
+
+DECIDED = (Outcome.PASS, Outcome.FAIL)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How one candidate's runs ended."""
+
+    passes: int = 0
+    fails: int = 0
+    others: int = 0
+    skips: int = 0
+
+    @staticmethod
+    def of(outcomes: Iterable[Outcome]) -> "Tally":
+        counts = Counter(outcomes)
+        return Tally(*(counts[outcome] for outcome in Outcome))
+
+    @property
+    def runs(self) -> int:
+        return self.passes + self.fails + self.others + self.skips
+
+    @property
+    def verdict(self) -> Outcome | None:
+        """One failure outweighs any number of passes."""
+        counts = {
+            Outcome.FAIL: self.fails,
+            Outcome.PASS: self.passes,
+            Outcome.OTHER: self.others,
+            Outcome.SKIP: self.skips,
+        }
+        return next((outcome for outcome, count in counts.items() if count), None)
+
+    def blocked(self, steady: bool) -> bool:
+        """Whether running it again is pointless. Unless `steady`, a different failure gets a second chance."""
+        if self.passes or self.fails:
+            return self.others + self.skips > 8 + 4 * (self.passes + self.fails)
+        return self.skips > 0 or self.others >= (1 if steady else 2)
+
+
+UNTRIED = Tally()
+
+
+class OutOfBudget(Exception):
+    """Raised by a bench that will run nothing more."""
+
+
+class Tester(Protocol):
+    """Runs candidates, which the search knows only by number."""
+
+    def run(self, candidate: int) -> None:
+        """Add one outcome to the candidate's tally, or raise `OutOfBudget`."""
+
+    def tallies(self) -> dict[int, Tally]:
+        """Of every candidate run so far. Old runs may be reclassified as more is learned of the bug."""
+
+    def install_cost(self) -> float:
+        """How many repeats a new candidate's install is worth."""
+
+    def expect(self, installs: int) -> None:
+        """Hear about how many more candidates the search needs."""

@@ -1,0 +1,1 @@
+"""The host machine: files, locks, processes, GPUs and Python interpreters."""

@@ -1,1 +1,0 @@
-"""Throwaway venvs, resolved and installed by uv."""

@@ -1,0 +1,76 @@
+"""`/bisect watch`, and posting from `run --issue`."""
+
+import hashlib
+import os
+import subprocess
+
+import pytest
+
+import bisectbot
+from bisectbot.bot.post_result import prepare_comment
+from bisectbot.bot.watch import StateLocation
+from bisectbot.errors import InputError
+from bisectbot.sweep.watched import read_watched
+from tests.world.github import FOUND, SCRIPT, Bot, serving
+
+github = pytest.fixture(serving)
+
+
+@pytest.fixture
+def bot(workspace, github, monkeypatch):
+    return Bot(workspace, github, monkeypatch)
+
+
+def test_watch_keeps_the_approved_script_in_the_state_branch(bot, workspace):
+    subprocess.run(["git", "init", "-q", "--bare", "remote"], check=True)
+
+    def watched(name):
+        subprocess.run(["git", "clone", "-q", "-b", "bisectbot-state", "remote", name], check=True)
+        return read_watched(workspace.root / name)[0]
+
+    bot.hears("/bisect watch --fail-on boom")
+    assert workspace.cli("github", "handle", "--state", "one", "--state-remote", "remote").returncode == 0
+    assert bot.said.startswith("### This issue is watched.")
+    (watch,) = watched("first")
+    assert (watch.issue, watch.script, watch.by) == ("owner/repo#1", SCRIPT + "\n", "maintainer")
+    assert watch.options == {"fail_on": "boom", "package": "lib"}
+
+    elsewhere = StateLocation(workspace.root / "two", "remote", "bisectbot-state")
+    bot.handle("/bisect unwatch", None, elsewhere)
+    assert "no longer watched" in bot.said and watched("second") == []
+    bot.handle("/bisect unwatch", None, elsewhere)
+    assert "is not watched" in bot.said and not bot.ran
+    assert "GITHUB_TOKEN" not in os.environ
+
+
+def test_watch_without_a_sweep_or_with_a_broken_remote(bot, workspace):
+    assert bot.handle("/bisect watch") == 0
+    assert "has no sweep" in bot.said
+    assert bot.handle("/bisect watch", state=StateLocation(workspace.root / "state", "missing", "bisectbot-state")) == 3
+    assert "was not changed" in bot.said and str(workspace.root) not in bot.said
+
+
+def test_a_search_started_by_hand_posts_the_same_comment_once(bot, workspace, github):
+    given = {"good": "2.0", "bad": "3.0", "env": ("HF_TOKEN=hf_private",)}
+    script = str(workspace.script(SCRIPT))
+    result = bisectbot.bisect(script, **given)
+    first, again = (prepare_comment("owner/repo#1", script, given)(result) for _ in range(2))
+    (body,) = github.bodies()
+    assert first == again and FOUND in body and hashlib.sha256(SCRIPT.encode()).hexdigest() in body
+    assert "hf_private" not in body and str(workspace.root) not in body
+    assert prepare_comment("owner/repo#1", script, given | {"good": "1.0"})(result) != first
+
+
+@pytest.mark.parametrize(
+    ("reference", "said"),
+    [
+        ("repo#1", "OWNER/REPO#N"),
+        ("owner/other#1", "no such issue"),
+        ("owner/repo#2", "locked"),
+        ("owner/repo#3", "deleted"),
+    ],
+)
+def test_a_bad_issue_is_named_before_the_search(bot, workspace, github, reference, said):
+    github.locked.add(2), github.deleted.add(3)
+    with pytest.raises(InputError, match=said):
+        prepare_comment(reference, str(workspace.script(SCRIPT)), {})

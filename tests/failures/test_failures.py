@@ -1,0 +1,342 @@
+"""Which failures count as the bug, on real processes."""
+
+import subprocess
+import time
+
+import psutil
+import pytest
+
+import bisectbot
+
+CALL = "import lib\nlib.go()\n"
+WRAPPED = """
+class BackendCompilerFailed(RuntimeError):
+    pass
+def inner():
+    {}
+def go():
+    try:
+        inner()
+    except Exception as error:
+        raise BackendCompilerFailed(f"backend='inductor' raised:\\n{{type(error).__name__}}: {{error}}") from None
+"""
+RELAY = "def unimplemented(message):\n    raise NotImplementedError(message)\ndef go():\n    {}\n"
+
+
+def go(body):
+    return f"import os, sys\nkernels = None\ndef go():\n    {body}\n"
+
+
+SAME = {
+    "addresses, sizes and paths": (
+        go("raise ValueError(f'{object()} of size [3, 4] in {__file__}')"),
+        go("raise ValueError(f'{object()} of size [12, 1, 7] in {__file__}')"),
+    ),
+    "an assert with new wording": (go("assert kernels, 'old words'"), go("assert kernels, 'put quite differently'")),
+    "a raise with new wording": (
+        go("if kernels is None:\n        raise ImportError('Requires fbgemm-gpu-genai >= 1.2.0')"),
+        go("if kernels is None:\n        raise ImportError('Requires mslk >= 1.0.0')"),
+    ),
+    "a bare assert that moved down the file": (go("assert kernels"), "\n\n\n" + go("assert kernels")),
+    "a wrapper that came later": (
+        go("assert 0, 'outputs alias each other'"),
+        WRAPPED.format("assert 0, 'outputs alias each other'"),
+    ),
+    "a signal": (go("os.kill(os.getpid(), 11)"), go("import ctypes; ctypes.string_at(0)")),
+}
+DIFFERENT = {
+    "two bare asserts": (go("assert kernels"), go("assert len(sys.argv) == 7")),
+    "two raises in one function": (
+        go("raise RuntimeError('engine is corrupt')"),
+        go("raise RuntimeError('bad dtype')"),
+    ),
+    "two missing names": (go("from os import int8_weight_only"), go("from os import do_bench")),
+    "two causes in one wrapper": (WRAPPED.format("assert 0, 'outputs alias'"), WRAPPED.format("{}['weight']")),
+    "two callers of one raising helper": (
+        RELAY.format("unimplemented('call_method __mro__')"),
+        RELAY.format("unimplemented('dynamic shape')"),
+    ),
+    "one raise about two operators": (
+        go(
+            "for op in ['relu']:\n        raise NotImplementedError(f'Conversion of function {op} not currently supported')"
+        ),
+        go(
+            "for op in ['scatter']:\n        raise NotImplementedError(f'Conversion of function {op} not currently supported')"
+        ),
+    ),
+    "two raised exits": (go("raise SystemExit('cannot build the model')"), go("raise SystemExit('outputs differ')")),
+    "two aborts": (
+        go("print('free(): invalid pointer'); os.abort()"),
+        go("print('  what():  bad engine'); os.abort()"),
+    ),
+    "two signals": (go("os.abort()"), go("os.kill(os.getpid(), 11)")),
+    "two exit messages": (go("sys.exit('accuracy is off')"), go("sys.exit('could not open dataset')")),
+    "one short message in two places": (go("[][0]"), "def other(rows):\n    return rows[5]\n" + go("other([])")),
+}
+
+
+@pytest.mark.parametrize("case", [*SAME, *DIFFERENT])
+def test_failures_are_told_apart(workspace, case):
+    workspace.releases(*(SAME | DIFFERENT)[case])
+    result = workspace.bisect(CALL, steady=True)
+    assert [run.outcome for run in result.runs] == ["fail", "fail" if case in SAME else "other"]
+    assert result.status == "good-fails"
+
+
+def test_the_cause_inside_a_wrapper_is_what_the_report_shows(workspace):
+    workspace.releases(go("pass"), WRAPPED.format("assert 0, 'outputs alias'"))
+    (failure,) = workspace.bisect(CALL, steady=True).failures
+    assert (failure.summary, failure.wrapper) == ("AssertionError: outputs alias", "BackendCompilerFailed")
+    assert failure.where.startswith("lib/__init__.py:")
+
+
+WAYS_TO_RUN = {
+    "an exec": "import os, sys\nif not sys.argv[1:]:\n    os.execve(sys.executable, [sys.executable, __file__, 'again'], {})\n"
+    + CALL,
+    "a pool": "import lib, multiprocessing as mp\nif __name__ == '__main__':\n    mp.get_context('spawn').Pool(1).apply(lib.go)",
+    "a child": "import subprocess, sys\nsys.exit(subprocess.call([sys.executable, '-c', 'import lib; lib.go()']))",
+    "a handler": "import lib, sys\ntry:\n    lib.go()\nexcept Exception:\n    print('FAILED')\n    sys.exit(1)",
+    "a checked child": "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import lib; lib.go()'], check=True)",
+    "a worker": "import lib, multiprocessing as mp\none = mp.get_context('fork').Process(target=lib.go)\none.start(); one.join()\nassert one.exitcode == 0",
+    "noise at exit": "import atexit\natexit.register(print, 'error: nothing\\n' * 50)\n" + CALL,
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_RUN)
+def test_the_exception_is_seen_through(workspace, way):
+    workspace.releases(
+        go("pass"), go("raise ValueError('unrelated')"), go("raise ValueError('scale must be positive')")
+    )
+    result = workspace.bisect(WAYS_TO_RUN[way], steady=True)
+    assert [run.outcome for run in result.runs] == ["fail", "pass", "other"]
+    assert result.failures[0].summary == "ValueError: scale must be positive"
+
+
+def test_an_unrelated_failure_at_the_bad_end_gives_both_changes(workspace):
+    unrelated = "import os\nos.int1"
+    workspace.releases("old = 1", "old = 1", "", "", unrelated, unrelated)
+    result = workspace.bisect("from lib import old", steady=True)
+    assert (result.status, result.before.version, result.suspects) == ("range", "2.0", ("3.0", "4.0", "5.0"))
+    assert any("failing since 3.0, and with the bad point's error since 5.0" in note for note in result.notes)
+    assert [(one.first, one.outcome) for one in result.stretches] == [
+        ("1.0", "pass"),
+        ("3.0", "other"),
+        ("5.0", "fail"),
+    ]
+
+
+def test_builds_that_do_not_load_or_exit_125_stay_suspects(workspace):
+    workspace.releases("", "raise OSError('undefined symbol: _ZN3c10')", "", "", "")
+    (workspace.wheels / "lib-4.0-py3-none-any.whl").write_text("cut short")
+    result = workspace.bisect("import lib, sys\nif lib.N == 3: sys.exit(125)\nassert lib.N == 1", any_failure=True)
+    assert (result.status, result.suspects) == ("range", ("2.0", "3.0", "4.0", "5.0"))
+    assert {run.outcome for run in result.runs if run.version in ("2.0", "3.0", "4.0")} == {"skip"}
+
+
+def test_any_failure_takes_every_failure_for_the_bug(workspace):
+    workspace.releases(go("pass"), go("raise KeyError"), go("raise ValueError"))
+    assert workspace.bisect(CALL, any_failure=True, steady=True).suspects == ("2.0",)
+
+
+def test_fail_on_finds_a_log_line_in_the_middle_of_much_output(workspace):
+    workspace.releases("", "", "")
+    noise = "print('error: harmless\\n' * 200_000)\n"
+    code = f"import lib\n{noise}if lib.N > 1: print('[TRT] [E] ScaleMode is illegal')\n{noise}"
+    result = workspace.bisect(code, fail_on=r"^\[TRT\].*illegal", steady=True)
+    assert (result.suspects, result.failures[0].summary) == (("2.0",), "[TRT] [E] ScaleMode is illegal")
+
+
+def test_a_flood_of_output_keeps_its_head_and_tail(workspace):
+    workspace.releases("", "")
+    result = workspace.bisect(
+        "import lib\nprint('head')\nfor _ in range(50): print('.' * 1_000_000)\nassert lib.N < 2, 'tail'", steady=True
+    )
+    log = (workspace.root / result.logs / result.runs[0].log).read_text()
+    assert log.startswith("head") and log.endswith("AssertionError: tail\n") and len(log) < 1_100_000
+
+
+def test_a_timeout_kills_detached_descendants(workspace):
+    workspace.releases("", "")
+    marker = f"sleeper-{workspace.root.name}-{time.time()}"
+    code = f"""
+        import lib, os, sys, time
+        if os.fork() == 0:
+            os.setsid()
+            if os.fork() == 0:
+                os.execv(sys.executable, [sys.executable, '-c', 'import time; time.sleep(600)', {marker!r}])
+            os._exit(0)
+        time.sleep(600 if lib.N == 2 else 0.3)
+    """
+    result = workspace.bisect(code, timeout=4, steady=True)
+    assert (result.suspects, result.failures[0].summary[:13]) == (("2.0",), "no exit after")
+    assert not [one for one in psutil.process_iter(["cmdline"]) if marker in (one.info["cmdline"] or ())]
+
+
+def test_without_a_timeout_a_hang_at_exit_is_judged_against_the_passing_runs(workspace):
+    workspace.releases("", "")
+    code = "import lib, threading, time\nif lib.N == 2: threading.Thread(target=time.sleep, args=[600]).start()"
+    result = workspace.bisect(code, steady=True)
+    assert (result.status, result.failures[0].summary[:13]) == ("found", "no exit after")
+
+
+def test_memory_growth_is_stopped_at_the_cap(workspace):
+    workspace.releases("", "")
+    code = "import lib, time\nheap = []\nfor _ in range(200 * (lib.N - 1)):\n    heap.append(b'x' * 10**7); time.sleep(0.05)"
+    result = workspace.bisect(code, memory_limit="100MB", steady=True)
+    assert (result.status, result.failures[0].summary) == ("found", "grew past the memory limit")
+
+
+def counting(workspace):
+    """Script lines that set `turn` to the number of runs so far."""
+    lines = [
+        "import lib, os, random",
+        f"turns = open({str(workspace.root / 'turns')!r}, 'ab', 0)",
+        "turn = turns.tell()",
+    ]
+    return "\n".join([*lines, "turns.write(b'.')", "random.seed(turn)", ""])
+
+
+def test_a_flaky_bug_with_two_faces(workspace):
+    workspace.releases(*[""] * 8)
+    faces = (
+        "face = random.random() if lib.N >= 6 else 1\nif face < 0.3: os.kill(os.getpid(), 11)\nif face < 0.6: len(3)"
+    )
+    result = workspace.bisect(counting(workspace) + faces)
+    assert (result.status, result.suspects) == ("found", ("6.0",))
+    assert result.confidence >= 0.99
+    assert 0.3 < result.failure_rate < 0.9
+    assert {failure.summary.split(":")[0] for failure in result.failures} == {"killed by SIGSEGV", "TypeError"}
+
+
+def test_a_passing_bad_end_is_retried_and_a_scan_is_suggested_which_finds_both_changes(workspace):
+    workspace.releases(*[""] * 5)
+    code = "import lib\nassert lib.N not in (2, 3)"
+    result = workspace.bisect(code)
+    assert (result.status, result.before, result.suspects) == ("not-reproduced", None, ())
+    assert "above 21%" in result.notes[0] and "--scan" in result.notes[1]
+    changes = workspace.bisect(code, scan=True).changes
+    assert [(one.after, one.direction) for one in changes] == [("2.0", "regression"), ("4.0", "fix")]
+
+
+def test_a_spent_budget_gives_a_range_and_a_larger_one_goes_on(workspace):
+    workspace.releases(*[""] * 9)
+    cut = workspace.bisect("import lib\nassert lib.N < 7", steady=True, max_runs=3)
+    assert (cut.status, cut.suspects) == ("range", ("6.0", "7.0", "8.0", "9.0"))
+    assert workspace.bisect("import lib\nassert lib.N < 7", steady=True).suspects == ("7.0",)
+
+
+def test_neighbours_that_the_budget_left_unconfirmed_are_not_called_found(workspace):
+    workspace.releases("", "")
+    assert workspace.bisect("import lib\nassert lib.N < 2", max_runs=2).status == "range"
+
+
+def test_without_a_good_point_the_search_steps_back(workspace):
+    workspace.releases("raise OSError('too old')", *[""] * 5)
+    assert workspace.bisect("import lib\nassert lib.N < 4", good=None, steady=True).suspects == ("4.0",)
+    result = workspace.bisect("import lib\nassert lib.N < 0", good=None, steady=True)
+    assert result.status == "inconclusive"
+    assert "failing as far back as lib 2.0" in result.summary
+
+
+@pytest.mark.parametrize(
+    ("line", "named"), [("import nowhere", "module `nowhere`"), ("open('weights.pt')", "file `weights.pt`")]
+)
+def test_what_both_ends_lack_is_named(workspace, line, named):
+    workspace.releases("", "")
+    result = workspace.bisect(f"import lib\n{line}")
+    assert result.status == "good-fails"
+    assert named in result.notes[0]
+
+
+def test_a_missing_gpu_is_the_machine_s_trouble(workspace):
+    workspace.releases("", "")
+    with pytest.raises(bisectbot.MachineError, match="needs a GPU"):
+        workspace.bisect("import lib\nraise RuntimeError('Found no NVIDIA driver on your system.')")
+
+
+@pytest.mark.parametrize("error", ["CUDA-capable device(s) is/are busy or unavailable", "CUDA out of memory"])
+def test_a_busy_gpu_is_retried_and_never_evidence(workspace, error):
+    workspace.gpu("NVIDIA H100, 580.65.06, 9.0", memory="70000, 80000")
+    workspace.releases("", "", "")
+    result = workspace.bisect(
+        f"{counting(workspace)}if turn == 2: raise RuntimeError({error!r})\nassert lib.N < 3", steady=True
+    )
+    assert [run.outcome for run in result.runs] == ["fail", "pass", "pass"]
+
+
+def test_a_metric_finds_a_shift_and_its_size(workspace):
+    workspace.releases(*[""] * 8)
+    result = workspace.bisect(
+        counting(workspace) + "print('ms:', random.gauss(100 + 8 * (lib.N >= 4), 1))", metric=r"ms: (\S+)"
+    )
+    assert (result.status, result.suspects, result.blame) == ("found", ("4.0",), ("lib",))
+    assert result.metric.interval[0] < 8 < result.metric.interval[1]
+    assert "The metric by build" in result.to_text()
+
+
+def test_a_metric_refuses_ends_that_it_cannot_tell_apart(workspace):
+    workspace.releases("", "", "")
+    result = workspace.bisect(counting(workspace) + "print('ms:', random.gauss(100, 1))", metric=r"ms: (\S+)")
+    assert (result.status, result.suspects) == ("inconclusive", ())
+    assert "cannot be told apart" in result.summary
+
+
+def test_a_gradual_drift_is_a_range(workspace):
+    workspace.releases(*[""] * 9)
+    result = workspace.bisect("import lib\nprint('error:', lib.N / 100)", metric=r"error: (\S+)", steady=True)
+    assert result.status == "range"
+    assert "5.0" in result.suspects
+
+
+def test_a_metric_that_matches_several_lines_shows_them(workspace):
+    workspace.releases("", "")
+    with pytest.raises(bisectbot.InputError, match=r"warm-up ms: 9\n.*final ms: 2"):
+        workspace.bisect("print('warm-up ms: 9\\nfinal ms: 2')", metric=r"ms: (\d+)")
+
+
+@pytest.mark.parametrize("elsewhere", ["import os; os.kill(os.getpid(), 11)", "def setup(): go(True)"])
+def test_a_crash_at_import_or_on_another_line_is_not_the_bug(workspace, elsewhere):
+    lib = "import os\ndef setup(): pass\ndef go(crash=N == 3): crash and os.kill(os.getpid(), 11)\n"
+    workspace.releases(lib, lib + elsewhere, lib)
+    assert workspace.bisect("import lib\nlib.setup()\nlib.go()", steady=True).suspects == ("2.0", "3.0")
+
+
+def test_a_failure_that_never_recurs_blames_no_build(workspace):
+    workspace.releases("", "", "")
+    result = workspace.bisect(counting(workspace) + "if turn == 0: raise ConnectionResetError")
+    assert (result.status, result.suspects) == ("not-reproduced", ())
+
+
+def test_fail_on_ignores_the_source_that_a_traceback_quotes(workspace):
+    workspace.releases("def log(): return ''", "def log(): raise OSError", "def log(): return 'graph break'")
+    code = "import lib\nif 'graph break' in lib.log(): print('    graph break')"
+    assert workspace.bisect(code, fail_on="graph break", steady=True).suspects == ("2.0", "3.0")
+
+
+@pytest.mark.parametrize("odd", ["MS = 20; OK = False", "MS = 900; OK = True"])
+def test_a_number_from_a_crashed_run_or_far_past_the_ends_blames_no_build(workspace, odd):
+    workspace.releases("MS = 10; OK = True", odd, "MS = 20; OK = True")
+    result = workspace.bisect("import lib\nprint('ms:', lib.MS)\nassert lib.OK", metric=r"ms: (\d+)", steady=True)
+    assert result.suspects == ("2.0", "3.0")
+
+
+def test_a_scan_between_passing_ends_reports_every_kind_of_failure(workspace):
+    workspace.releases(go("pass"), go("raise OSError"), go("pass"), go("raise ValueError"), go("pass"))
+    result = workspace.bisect(CALL, scan=True, steady=True)
+    assert [change.after for change in result.changes] == ["2.0", "3.0", "4.0", "5.0"]
+    assert [one.detail for one in result.stretches if one.outcome == "fail"] == ["OSError", "ValueError"]
+
+
+def test_timed_runs_of_two_jobs_never_overlap(workspace):
+    workspace.releases("", "", "")
+    code = f"""
+        import fcntl, lib, time
+        fcntl.flock(machine := open({str(workspace.root / "machine")!r}, "w"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.5)
+        print("ms:", lib.N // 3)
+    """
+    arguments = ["run", workspace.script(code), "--good", "1.0", "--metric", r"ms: (\d+)", "--steady", *workspace.flags]
+    jobs = [
+        subprocess.Popen(workspace.command(*arguments, "--cache-dir", name), stdout=subprocess.PIPE) for name in "ab"
+    ]
+    assert [job.communicate()[0][:28] for job in jobs] == [b"First failing build: lib 3.0"] * 2

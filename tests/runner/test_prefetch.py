@@ -1,0 +1,168 @@
+"""Working ahead of the search: several builds at once, downloads during a run, and twins."""
+
+import math
+import subprocess
+from itertools import combinations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.search.test_search import History
+from tests.world.wheels import Dist
+
+H100 = "NVIDIA H100, 580.65.06, 9.0"
+
+
+class Helpers:
+    """A crew that only counts."""
+
+    def __init__(self, history, width=1, ready=(), identical_builds=(), eager=False):
+        self.width = self.max_runs_at_once = width
+        self.eager = eager
+        self.history, self.ready, self.same = history, ready, identical_builds
+        self.saved, self.foreseen = 0, []
+
+    def start(self, candidates):
+        self.saved += min(len(candidates), self.max_runs_at_once) - 1
+
+    def prefetch(self, candidates):
+        self.foreseen.append(candidates)
+
+    def first_cached(self, candidates):
+        return next((one for one in candidates if one in self.ready), None)
+
+    def worth_running_early(self, candidates):
+        return [one for one in candidates if one in self.ready][:1] if self.eager else []
+
+    def identical_builds(self, candidates):
+        return [one for one in candidates[1:] if one in self.same]
+
+    def search(self, steady=True):
+        hunt = self.history.hunt(steady)
+        hunt.crew = self
+        return hunt.search(0, len(self.history.signs) - 1)
+
+
+def story(builds, culprit):
+    return History("+" * culprit + "x" * (builds + 1 - culprit))
+
+
+@pytest.mark.parametrize("width", [2, 3, 7])
+def test_rounds_fall_to_the_logarithm_in_base_jobs_plus_one(width):
+    for culprit in range(1, 61):
+        crew = Helpers(history := story(60, culprit), width)
+        assert crew.search().ends == (culprit - 1, culprit)
+        assert len(history.order) - crew.saved <= 1 + math.ceil(math.log(60, width + 1))
+
+
+@given(
+    st.integers(1, 70), st.data(), st.sets(st.integers(0, 70)), st.sets(st.integers(0, 70), max_size=65), st.booleans()
+)
+def test_no_hint_however_wrong_changes_the_answer(builds, data, ready, identical_builds, steady):
+    culprit = data.draw(st.integers(1, builds))
+    crew = Helpers(
+        history := story(builds, culprit),
+        data.draw(st.integers(1, 3)),
+        ready,
+        identical_builds,
+        data.draw(st.booleans()),
+    )
+    assert crew.search(steady).ends == (culprit - 1, culprit)
+    assert {culprit - 1, culprit} <= history.seen.keys()
+    if crew.width == 1 and not identical_builds and not crew.eager:
+        assert len(history.seen) <= math.ceil(math.log2(builds)) + 2
+
+
+def test_each_probe_was_foreseen_and_a_build_on_disk_is_preferred():
+    crew = Helpers(history := story(40, 33), ready={17})
+    crew.search()
+    assert history.order[2] == 17
+    for earlier, later in zip(crew.foreseen, crew.foreseen[1:], strict=False):
+        assert later[0] in earlier[1:]
+        assert len(earlier) <= 3
+
+
+def nightlies(index, sources):
+    for day, source in enumerate(sources, 1):
+        files = {"lib/__init__.py": f"SOURCE = {source}\n", "lib/version.py": f"__version__ = '2025.3.{day}'\n"}
+        index.add("/simple", Dist("lib", f"2025.3.{day}", files, uploaded=f"2025-03-{day:02}T12:00:00Z"))
+    return {"good": "2025.3.1", "steady": True, "offline": False, "find_links": [], "pypi_only": True, **index.options}
+
+
+def test_builds_with_the_same_content_are_one_candidate(workspace, index):
+    options = nightlies(index, [1] * 19 + [2] * 11)
+    result = workspace.bisect("import lib\nassert lib.SOURCE < 2", **options)
+    assert [run.version for run in result.runs] == ["2025.3.30", "2025.3.1", "2025.3.20", "2025.3.19"]
+    by_version = workspace.bisect("import lib.version\nassert int(lib.version.__version__[7:]) < 12", **options)
+    assert by_version.suspects == ("2025.3.12",)
+
+
+def test_the_next_build_is_downloaded_while_the_repro_runs(workspace, index):
+    options = nightlies(index, range(3))
+    served = workspace.root / "served"
+    index.fault = lambda path: served.touch() if path.endswith("3.1-py3-none-any.whl") else None
+    waits = f"import lib, os, time\nwhile not os.path.exists({str(served)!r}): time.sleep(0.02)\nassert lib.SOURCE < 2"
+    assert workspace.bisect(waits, **options, timeout=60).failures[0].summary == "AssertionError"
+
+
+def logged(workspace):
+    return f"""
+        import lib, os, time
+        start = time.time()
+        time.sleep(0.3)
+        print(os.environ["CUDA_VISIBLE_DEVICES"], start, time.time(), file=open({str(workspace.root / "used")!r}, "a", 1))
+        assert lib.N < 4
+    """
+
+
+def uses(workspace):
+    rows = [line.split() for line in (workspace.root / "used").read_text().splitlines()]
+    return [(gpu, float(start), float(end)) for gpu, start, end in rows]
+
+
+def test_jobs_run_at_once_each_on_its_own_visible_gpu(workspace, monkeypatch):
+    workspace.releases(*[""] * 5)
+    workspace.gpu("\n".join([H100] * 3))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5,6")
+    (met := workspace.root / "met").mkdir()
+    code = f"""
+        import lib, os, time
+        if lib.N in (2, 3, 4):
+            open({str(met)!r} + "/" + os.environ["CUDA_VISIBLE_DEVICES"], "w")
+            while len(os.listdir({str(met)!r})) < 3:
+                time.sleep(0.02)
+        assert lib.N < 4
+    """
+    result = workspace.bisect(code, steady=True, jobs=8, timeout=60)
+    assert (result.status, result.suspects) == ("found", ("4.0",))
+    assert sorted(path.name for path in met.iterdir()) == ["2", "5", "6"]
+    assert "With 3 GPUs, --jobs 8 came to 3 at a time." in result.notes
+
+
+def test_two_bisections_share_the_cache_but_never_the_gpu(workspace):
+    workspace.releases(*[""] * 5)
+    workspace.gpu(H100)
+    scripts = [workspace.script(logged(workspace), name) for name in ("one.py", "other.py")]
+    commands = [workspace.command("run", script, "--good", "1.0", "--steady", *workspace.flags) for script in scripts]
+    bots = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+    assert all(bot.communicate()[0].startswith("First failing build: lib 4.0") for bot in bots)
+    assert len(uses(workspace)) == 8
+    assert all(one[2] <= other[1] or other[2] <= one[1] for one, other in combinations(uses(workspace), 2))
+
+
+def test_the_newest_build_is_tried_on_request(workspace):
+    workspace.releases(*[""] * 4)
+    for code, outcome in (("lib.N < 2", "fail"), ("lib.N in (1, 4)", "pass")):
+        result = workspace.bisect(f"import lib\nassert {code}", bad="3.0", steady=True, newest=True)
+        assert (result.suspects, result.newest.version, result.newest.outcome) == (("2.0",), "4.0", outcome)
+
+
+def test_a_run_that_its_neighbours_held_up_is_no_hang(workspace):
+    workspace.releases(*[""] * 5)
+    code = f"""
+        import fcntl, lib, time
+        fcntl.flock(file := open({str(workspace.root / "core")!r}, "w"), fcntl.LOCK_EX)
+        time.sleep(600 if lib.N > 3 else 0)
+    """
+    assert workspace.bisect(code, steady=True, jobs=4, timeout=3).suspects == ("4.0",)

@@ -1,0 +1,202 @@
+"""The search alone, on histories written as strings: + passes, x fails, ? fails otherwise, s is skipped."""
+
+import math
+import random
+from collections import defaultdict
+from datetime import date, timedelta
+from itertools import product
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bisectbot.search.finding import Ending
+from bisectbot.search.line import Candidate
+from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
+from bisectbot.search.scan import changes, contradictions, scan
+from bisectbot.search.search import Search
+
+OUTCOMES = {"+": Outcome.PASS, "x": Outcome.FAIL, "?": Outcome.OTHER, "s": Outcome.SKIP}
+
+
+class History:
+    def __init__(self, signs, rate=1.0, seed=0, budget=1000):
+        self.signs, self.rate, self.budget, self.rng = signs, rate, budget, random.Random(seed)
+        self.seen = defaultdict(list)
+        self.order = []
+
+    def run(self, candidate):
+        if len(self.order) == self.budget:
+            raise OutOfBudget
+        lucky = self.signs[candidate] == "x" and self.rng.random() >= self.rate
+        self.seen[candidate].append(Outcome.PASS if lucky else OUTCOMES[self.signs[candidate]])
+        self.order.append(candidate)
+
+    def tallies(self):
+        return {candidate: Tally.of(outcomes) for candidate, outcomes in self.seen.items()}
+
+    def install_cost(self):
+        return 10
+
+    def expect(self, installs):
+        pass
+
+    def hunt(self, steady=False, releases=()):
+        days = (date(2025, 1, 1) + timedelta(number) for number in range(len(self.signs)))
+        return Search([Candidate(day, number in releases) for number, day in enumerate(days)], self, steady)
+
+    def search(self, steady=False, releases=()):
+        return self.hunt(steady, releases).search(0, len(self.signs) - 1)
+
+
+@pytest.mark.parametrize("steady", [True, False])
+def test_every_clean_history_is_solved_within_the_install_bound(steady):
+    for candidates in range(1, 41):
+        for culprit in range(1, candidates + 1):
+            history = History("+" * culprit + "x" * (candidates + 1 - culprit))
+            finding = history.search(steady)
+            assert (finding.good, finding.between, finding.bad) == (culprit - 1, (), culprit)
+            assert finding.confidence >= 0.99
+            assert len(history.seen) <= math.ceil(math.log2(candidates)) + 2
+            assert not steady or len(history.order) == len(history.seen)
+
+
+@pytest.mark.parametrize("steady", [True, False])
+@pytest.mark.parametrize("fix", [False, True])
+def test_every_small_history_with_untestable_builds_gives_the_tightest_range(steady, fix):
+    for inner in range(6):
+        for culprit, masks in product(range(1, inner + 2), product(".?s", repeat=inner)):
+            truth = "+" * culprit + "x" * (inner + 2 - culprit)
+            signs = "".join(sign if mask == "." else mask for sign, mask in zip(truth, (".", *masks, "."), strict=True))
+            if fix:
+                signs = signs[::-1]
+                finding = History(signs).hunt(steady).search(inner + 1, 0)
+                good, bad = signs.index("+"), signs.rindex("x")
+            else:
+                finding = History(signs).search(steady)
+                good, bad = signs.rindex("+"), signs.index("x")
+            assert (finding.good, finding.bad) == (good, bad), signs
+            assert finding.between == tuple(range(min(good, bad) + 1, max(good, bad)))
+
+
+@given(st.text("+x?s", min_size=2, max_size=40), st.sets(st.integers(0, 39), max_size=5), st.booleans(), st.booleans())
+def test_on_any_history_an_answer_is_a_pass_beside_a_failure(signs, releases, steady, good_known):
+    finding = History(signs).hunt(steady, releases).search(0 if good_known else None, len(signs) - 1)
+    if finding.ending is Ending.LOCATED:
+        assert (signs[finding.good], signs[finding.bad]) == ("+", "x")
+        assert all(signs[one] in "?s" for one in finding.between)
+    elif good_known and not releases:
+        assert (signs[0], signs[-1]) != ("+", "x")
+
+
+@pytest.mark.parametrize(
+    ("signs", "ending"),
+    [
+        ("+++", Ending.NOT_REPRODUCED),
+        ("xxx", Ending.GOOD_FAILS),
+        ("?+x", Ending.GOOD_FAILS),
+        ("s+x", Ending.GOOD_UNTESTABLE),
+        ("+xs", Ending.BAD_UNTESTABLE),
+    ],
+)
+def test_ends_that_are_not_as_claimed_end_the_search(signs, ending):
+    history = History(signs)
+    assert history.search().ending is ending
+    assert 1 not in history.seen
+
+
+@pytest.mark.parametrize("rate", [0.3, 0.5, 0.9])
+def test_a_flaky_bug_is_found(rate):
+    findings = {seed: History("+" * seed + "x" * (61 - seed), rate, seed).search() for seed in range(1, 61)}
+    assert sum((finding.good, finding.bad) == (seed - 1, seed) for seed, finding in findings.items()) >= 58
+
+
+def test_a_good_end_that_passed_by_luck_is_found_out():
+    endings = [History("x" * 20, 0.4, seed).search().ending for seed in range(40)]
+    assert endings.count(Ending.GOOD_FAILS) >= 39
+
+
+@pytest.mark.parametrize("budget", [8, 15, 25])
+def test_a_spent_budget_leaves_a_range_that_holds_the_culprit(budget):
+    findings = [History("+" * 37 + "x" * 24, 0.5, seed, budget).search() for seed in range(50)]
+    located = [finding for finding in findings if finding.ending is Ending.LOCATED]
+    assert len(located) >= 45
+    assert any(finding.cut_short and finding.between for finding in located)
+    assert sum(finding.good < 37 <= finding.bad for finding in located) >= len(located) - 1
+
+
+def test_releases_are_tried_before_nightlies():
+    history = History("+" * 30 + "x" * 11)
+    finding = history.search(steady=True, releases={0, 1, 2, 3, 20})
+    assert (finding.good, finding.bad) == (29, 30)
+    assert history.order[:3] == [40, 0, 20]
+
+
+def test_a_release_spared_by_a_cherry_pick_does_not_move_the_answer():
+    finding = History("++++xxxx+xxxx").search(steady=True, releases={0, 8})
+    assert (finding.good, finding.bad, finding.overruled) == (3, 4, (8,))
+
+
+def test_a_release_broken_by_a_cherry_pick_leads_on_to_the_nightly():
+    finding = History("++++x++++xxxx").search(steady=True, releases={0, 4})
+    assert (finding.good, finding.bad, finding.overruled) == (8, 9, (4,))
+
+
+def test_a_bug_in_no_nightly_is_the_release_branch_s_own():
+    finding = History("++++x++++").hunt(steady=True, releases={4}).search(0, 4)
+    assert (finding.good, finding.bad, finding.branch_only) == (3, 4, True)
+
+
+def test_without_a_good_end_the_strides_double():
+    history = History("+" * 10 + "x" * 30)
+    finding = history.hunt(steady=True).search(None, 39)
+    assert (finding.good, finding.bad) == (9, 10)
+    assert history.order[:6] == [39, 38, 36, 32, 24, 8]
+
+
+def test_stepping_back_finds_the_passes_just_short_of_untestable_builds():
+    finding = History("s" * 12 + "++" + "x" * 26).hunt(steady=True).search(None, 39)
+    assert (finding.good, finding.bad) == (13, 14)
+    assert History("ss" + "x" * 20).hunt().search(None, 21).ending is Ending.NO_GOOD
+
+
+@pytest.mark.parametrize("rate", [1.0, 0.7])
+def test_a_scan_reports_every_change(rate):
+    history = History("+++xxxxx+?++xxxx+", rate, seed=3)
+    finding = scan(history.hunt(), range(17))
+    assert changes(range(17), history.tallies()) == [(2, 3), (7, 8), (11, 12), (15, 16)]
+    assert (finding.good, finding.bad) == (2, 3)
+
+
+def test_passes_among_failures_are_a_contradiction_only_beyond_luck():
+    steady = {0: Tally(passes=3), 1: Tally(fails=9), 2: Tally(passes=9), 3: Tally(fails=9)}
+    flaky = {**steady, 1: Tally(passes=20, fails=4), 3: Tally(passes=20, fails=5)}
+    assert contradictions(range(4), steady, steady=False) == [2]
+    assert contradictions(range(4), flaky, steady=False) == []
+
+
+def test_stepping_back_looks_past_one_broken_build():
+    finding = History("?????++xsx").hunt(steady=True).search(None, 9)
+    assert (finding.good, finding.bad) == (6, 7)
+
+
+def test_a_backported_bug_is_followed_from_the_patch_release_to_the_nightly():
+    history = History("+++x+++xxx")
+    days = [1, 2, 2, 2, 3, 4, 5, 6, 7, 8]
+    candidates = [Candidate(date(2025, 1, day), number in (2, 3)) for number, day in enumerate(days)]
+    finding = Search(candidates, history, steady=True).search(2, 9)
+    assert (finding.good, finding.bad, finding.overruled) == (6, 7, (3,))
+    assert Search(candidates, history, steady=True).search(2, 3).bad == 3
+
+
+def test_no_fix_is_invented_for_a_bug_that_main_never_had():
+    assert History("+++x+++").hunt(steady=True, releases={3}).search(6, 3).ending is Ending.BRANCH_ONLY
+
+
+def test_an_untestable_release_is_no_suspect_between_two_nightlies():
+    finding = History("+++?xx").search(steady=True, releases={0, 3})
+    assert (finding.good, finding.between, finding.bad) == (2, (), 4)
+
+
+def test_a_budget_that_covers_only_the_ends_gives_the_whole_range():
+    assert History("+++xx", budget=3).search().between == (1, 2, 3)
