@@ -1,4 +1,4 @@
-"""The append-only log of raw runs. Reading it back is how a job resumes."""
+"""The append-only log of unclassified runs. A job resumes by reading it back."""
 
 import contextlib
 import hashlib
@@ -6,7 +6,7 @@ import json
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,17 @@ from typing import Any
 from bisectbot.environments.installed import Origin
 from bisectbot.errors import InputError
 from bisectbot.failures.run import Run
+from bisectbot.repro.repro import Repro
+from bisectbot.runner.variables import relevant_variables
 from bisectbot.system.files import append_records, read_records
+from bisectbot.system.memo import Memo
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Load:
-    """An environment's first install, and its import check."""
+class ImportCheck:
+    """An environment's first install, and whether its stack imported. The log calls this a `load`."""
 
     run: Run
     seconds: float
@@ -30,70 +33,81 @@ class Load:
 
 
 class RunLog:
-    """The runs of one experiment: a script with its options, on one kind of machine."""
+    """The runs of one repro under one set of conditions, by environment."""
 
-    def __init__(self, root: Path, experiment: Mapping[str, object], fresh: bool) -> None:
-        key = hashlib.sha256(json.dumps(experiment, sort_keys=True).encode()).hexdigest()[:16]
+    def __init__(self, root: Path, conditions: Mapping[str, object], fresh: bool) -> None:
+        key = hashlib.sha256(json.dumps(conditions, sort_keys=True).encode()).hexdigest()[:16]
         self.folder = root / key
         self.folder.mkdir(parents=True, exist_ok=True)
         self._file = self.folder / "runs.jsonl"
-        self.loads: dict[str, Load] = {}
+        self.loads: dict[str, ImportCheck] = {}
         self.runs: dict[str, list[Run]] = defaultdict(list)
-        self.versions: dict[str, None] = {}
-        """Those that earlier commands ran, in the order of their first runs."""
+        self.earlier_labels: dict[str, None] = {}
+        """The builds that earlier commands ran, in the order of their first runs."""
         self._mutex = threading.Lock()
         if fresh:
             self._append({"kind": "fresh"})
         else:
-            self._read()
-        self._earlier = {run.log for runs in self.runs.values() for run in runs}
+            for record in read_records(self._file):
+                with contextlib.suppress(KeyError, TypeError, AttributeError):  # A damaged run is made again.
+                    self._read(record)
+        self._earlier_outputs = {run.log for runs in self.runs.values() for run in runs}
 
-    def is_earlier(self, run: Run) -> bool:
-        """Whether another command made it."""
-        return run.log in self._earlier
+    def is_reused(self, run: Run) -> bool:
+        """Whether an earlier command made this run."""
+        return run.log in self._earlier_outputs
 
-    def keep_output(self, output: bytes) -> str:
+    def save_output(self, output: bytes) -> str:
         name = f"{uuid.uuid4().hex[:12]}.log"
         (self.folder / name).write_bytes(output)
         return name
 
-    def add_load(self, environment: str, packages: Mapping[str, str], load: Load) -> None:
-        self._append(
-            {
-                "kind": "load",
-                "environment": environment,
-                "packages": packages,
-                **asdict(load),
-                "run": load.run.to_json(),
-            }
-        )
-        self.loads[environment] = load
+    def add_load(self, environment: str, packages: Mapping[str, str], check: ImportCheck) -> None:
+        fields = {**asdict(check), "run": check.run.to_json()}
+        self._append({"kind": "load", "environment": environment, "packages": packages, **fields})
+        self.loads[environment] = check
 
-    def add_run(self, environment: str, version: str, run: Run) -> None:
-        self._append({"kind": "run", "environment": environment, "version": version, "run": run.to_json()})
+    def add_run(self, environment: str, label: str, run: Run) -> None:
+        self._append({"kind": "run", "environment": environment, "version": label, "run": run.to_json()})
         self.runs[environment].append(run)
 
     def _append(self, record: Mapping[str, object]) -> None:
         with self._mutex:
             append_records(self._file, [{"format": FORMAT, **record}])
 
-    def _read(self) -> None:
-        for record in read_records(self._file):
-            with contextlib.suppress(KeyError, TypeError, AttributeError):  # That run is simply made again.
-                self._take(record)
-
-    def _take(self, record: dict[str, Any]) -> None:
+    def _read(self, record: dict[str, Any]) -> None:
         if record["format"] > FORMAT:
             raise InputError(f"{self._file} was written by a newer bisectbot. Upgrade, or pass --fresh.")
         if record["kind"] == "fresh":
             self.loads.clear()
             self.runs.clear()
-            self.versions.clear()
+            self.earlier_labels.clear()
         elif record["kind"] == "load":
             origins = {name: Origin(**origin) for name, origin in record["origins"].items()}
-            self.loads[record["environment"]] = Load(
-                Run.from_json(record["run"]), record["seconds"], record["requires"], origins
-            )
+            run = Run.from_json(record["run"])
+            self.loads[record["environment"]] = ImportCheck(run, record["seconds"], record["requires"], origins)
         elif record["kind"] == "run":
             self.runs[record["environment"]].append(Run.from_json(record["run"]))
-            self.versions[record["version"]] = None
+            self.earlier_labels[record["version"]] = None
+
+
+class RunLogs:
+    """One job's logs. Each repro, with each set of variables, has its own."""
+
+    def __init__(self, root: Path, conditions: Mapping[str, object], host_variables: Mapping[str, str], fresh: bool) -> None:
+        """`conditions` are the job's options and the facts about the machine that could change a verdict."""
+        self._root, self._conditions, self._host_variables, self._fresh = root, conditions, host_variables, fresh
+        # A repro is not hashable. Keeping it beside its log stops its id from being reused.
+        self._logs: Memo[Hashable, tuple[Repro, RunLog]] = Memo()
+
+    def open(self, repro: Repro, variables: Mapping[str, str]) -> RunLog:
+        def read() -> tuple[Repro, RunLog]:
+            conditions = {
+                **repro.identity,
+                **self._conditions,
+                "variables": relevant_variables(self._host_variables, repro.mentions),
+                **({"env": sorted(variables.items())} if variables else {}),
+            }
+            return repro, RunLog(self._root, conditions, self._fresh)
+
+        return self._logs.get((id(repro), frozenset(variables.items())), read)[1]

@@ -1,9 +1,9 @@
-"""Runs on demand: from the log when it has them, else from a venv that is borrowed for the purpose."""
+"""The runner: it runs a trial in a sandboxed venv, or replays it from the run log."""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import tenacity
@@ -17,141 +17,179 @@ from bisectbot.failures.run import Run
 from bisectbot.failures.signature import signature_of
 from bisectbot.failures.tests import failing_tests, run_of_test
 from bisectbot.progress import OnProgress
+from bisectbot.repro.repro import Repro
 from bisectbot.runner.gpu_leases import GpuLeases
 from bisectbot.runner.launcher import Launched, Launcher, RunLimits
-from bisectbot.runner.run_log import Load, RunLog
+from bisectbot.runner.run_log import ImportCheck, RunLog, RunLogs
 from bisectbot.system import gpu
 from bisectbot.system.locks import machine_lock
 from bisectbot.system.process import Cancelled
 from bisectbot.text import quote
 
-_TAKEN_BY_OTHERS = 0.25
-_TRIES_BEFORE_SAYING = 20
-_IMPORTED = Run(0, None, 0.0, (), "", (), "")
+# Running out of GPU memory is the machine's fault if other processes hold more than this share of it.
+_GPU_MEMORY_OF_OTHERS = 0.25
+_POLLS_BEFORE_SAYING = 20
+_IMPORT_SUCCEEDED = Run(0, None, 0.0, (), "", (), "")
+
+LogCursor = Counter[str]
+"""How many of each environment's logged runs one reader has been given."""
 
 
 class MustRunAlone(Exception):
-    """A run outgrew its share of the machine or met another, and must be made alone."""
+    """A run hit a limit or a port that it shared with concurrent runs, so it proves nothing."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Everything that decides what a run does."""
+
+    environment: Environment
+    repro: Repro
+    variables: Mapping[str, str]
+    """Environment variables that are set for the repro."""
 
 
 @dataclass(frozen=True)
 class RunSettings:
-    """What to run a venv for."""
+    """How to make a run. None of this is part of its key in the log."""
 
-    version: str
+    label: str
     timeout: float
-    say: OnProgress
-    company: int = 1
-    """How many runs share the machine."""
-    fair: bool = True
-    """Its timeout holds even in company."""
-    vet: Callable[[Run], None] | None = None
-    """Raises if the run shows a mistake of the user's, so that it is not logged."""
+    on_progress: OnProgress
+    concurrent_runs: int = 1
+    timeout_is_provisional: bool = False
+    """The caller will judge a timeout itself, so a run that hits one among concurrent runs is kept."""
+    check_run: Callable[[Run], None] | None = None
+    """Raises if the run shows a mistake in the user's command, which keeps it out of the log."""
 
 
 @dataclass
 class Runner:
-    stock: VenvPool
+    """It may be called from several threads."""
+
+    venvs: VenvPool
     launcher: Launcher
-    log: RunLog
-    leases: GpuLeases
-    memory: float
-    memory_for_each: bool
-    """The limit is one run's, and not to be divided among those that go side by side."""
-    timed: bool
+    logs: RunLogs
+    gpus: GpuLeases
+    memory_limit: float
+    memory_limit_is_per_run: bool
+    """Otherwise concurrent runs divide it."""
+    runs_alone: bool
+    """A run's time is measured, so nothing else may use the machine meanwhile."""
     warms_up: bool
-    """A venv's slow first start must not fall on the repro, since its time counts."""
-    stop: threading.Event = field(default_factory=threading.Event)
+    """A run's time matters, so a venv's slow first start must fall on the import check and not on the repro."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
     _warm: set[str] = field(default_factory=set)
 
-    def load(self, lock: Environment, order: RunSettings) -> Load:
-        """Whether the stack imports. Where it can, this makes the first run, which usually shows that it does."""
-        if lock.key not in self.log.loads:
+    def check_imports(self, trial: Trial, settings: RunSettings) -> ImportCheck:
+        """Install the environment and see whether its stack imports. Raises `Untestable` if it cannot be installed.
+
+        The repro's first run usually shows that the stack imports, and then no separate process is needed.
+        """
+        environment, log = trial.environment, self._log(trial)
+        if environment.key not in log.loads:
             started = time.monotonic()
-            with self.stock.acquire(lock, order.say, self.launcher.sandbox.seals) as venv:
-                seconds = time.monotonic() - started
-                first = None if self.warms_up else self._run(venv, order)
-                shown = first and first.modules >= set(lock.modules)
-                run = _IMPORTED if shown else self._import(venv, lock, order)
-            load = Load(run, round(seconds + run.seconds, 3), venv.requires, venv.origins)
-            self.log.add_load(lock.key, {name: pin.version for name, pin in lock.pins.items()}, load)
+            with self.venvs.acquire(environment, settings.on_progress, self.launcher.sandbox.seals) as venv:
+                install_seconds = time.monotonic() - started
+                first = None if self.warms_up else self._run_repro(trial, venv, settings)
+                imported = first and first.modules >= set(environment.modules)
+                run = _IMPORT_SUCCEEDED if imported else self._run_imports(trial, venv, settings)
+            check = ImportCheck(run, round(install_seconds + run.seconds, 3), venv.requires, venv.origins)
+            log.add_load(environment.key, {name: pin.version for name, pin in environment.pins.items()}, check)
             if first:
-                self.log.add_run(lock.key, order.version, first.run)
-        return self.log.loads[lock.key]
+                log.add_run(environment.key, settings.label, first.run)
+        return log.loads[environment.key]
 
-    def unseen(self, lock: Environment, timeout: float, seen: Counter[str]) -> list[int]:
-        """The places of the logged runs that a reader has yet to see, but for those cut off too soon."""
-        stored = list(enumerate(self.log.runs[lock.key]))[seen[lock.key] :]
-        return [place for place, run in stored if run.stopped != "time" or run.seconds >= timeout - 0.01]
+    def run(self, trial: Trial, settings: RunSettings, cursor: LogCursor) -> Run:
+        """The next logged run that `cursor` has not passed, or else a new one. This is how a job resumes."""
+        while not (unread := self.unread_runs(trial, settings.timeout, cursor)):
+            self.add_run(trial, settings)
+        cursor[trial.environment.key] = unread[0] + 1
+        return self.logged_runs(trial)[unread[0]]
 
-    def next_run(self, lock: Environment, order: RunSettings, seen: Counter[str]) -> Run:
-        while not (places := self.unseen(lock, order.timeout, seen)):
-            self.add_run(lock, order)
-        seen[lock.key] = places[0] + 1
-        return self.log.runs[lock.key][places[0]]
+    def add_run(self, trial: Trial, settings: RunSettings) -> None:
+        """Make a new run and log it."""
+        environment = trial.environment
+        with self.venvs.acquire(environment, settings.on_progress, self.launcher.sandbox.seals) as venv:
+            if self.warms_up and environment.key not in self._warm:
+                self._run_imports(trial, venv, settings)
+            self._log(trial).add_run(environment.key, settings.label, self._run_repro(trial, venv, settings).run)
 
-    def add_run(self, lock: Environment, order: RunSettings) -> None:
-        with self.stock.acquire(lock, order.say, self.launcher.sandbox.seals) as venv:
-            if self.warms_up and lock.key not in self._warm:
-                self._import(venv, lock, order)
-            self.log.add_run(lock.key, order.version, self._run(venv, order).run)
+    def logged_runs(self, trial: Trial) -> list[Run]:
+        return self._log(trial).runs[trial.environment.key]
 
-    def _run(self, venv: Venv, order: RunSettings) -> Launched:
-        order.say("run", "")
-        launched = self._trusted(lambda share: self.launcher.run(venv, share), order, alone=self.timed)
-        if order.vet:
-            order.vet(launched.run)
-        self.stock.compile(venv, launched.files)
+    def unread_runs(self, trial: Trial, timeout: float, cursor: LogCursor) -> list[int]:
+        """Indexes into `logged_runs`. A run that was stopped by a shorter timeout than this one does not count."""
+        logged = list(enumerate(self.logged_runs(trial)))[cursor[trial.environment.key] :]
+        return [index for index, run in logged if run.stopped != "time" or run.seconds >= timeout - 0.01]
+
+    def _log(self, trial: Trial) -> RunLog:
+        return self.logs.open(trial.repro, trial.variables)
+
+    def _launcher(self, trial: Trial) -> Launcher:
+        return replace(self.launcher, repro=trial.repro, asked=trial.variables, keep=self._log(trial).save_output)
+
+    def _run_repro(self, trial: Trial, venv: Venv, settings: RunSettings) -> Launched:
+        settings.on_progress("run", "")
+        launched = self._launch(lambda limits: self._launcher(trial).run(venv, limits), settings, self.runs_alone)
+        if settings.check_run:
+            settings.check_run(launched.run)
+        self.venvs.compile(venv, launched.files)
         return launched
 
-    def _import(self, venv: Venv, lock: Environment, order: RunSettings) -> Run:
-        self._warm.add(lock.key)
-        order.say("load", ", ".join(lock.modules))
-        check = replace(order, version="the import check")
-        launched = self._trusted(lambda share: self.launcher.load(venv, lock.modules, share), check, alone=False)
-        self.stock.compile(venv, launched.files, wait=self.warms_up)
+    def _run_imports(self, trial: Trial, venv: Venv, settings: RunSettings) -> Run:
+        modules = trial.environment.modules
+        self._warm.add(trial.environment.key)
+        settings.on_progress("load", ", ".join(modules))
+        settings = replace(settings, label="the import check")
+        launched = self._launch(lambda limits: self._launcher(trial).load(venv, modules, limits), settings, alone=False)
+        self.venvs.compile(venv, launched.files, wait=self.warms_up)
         return launched.run
 
-    def _trusted(self, launch: Callable[[RunLimits], Launched], order: RunSettings, alone: bool) -> Launched:
-        """A run that the machine's own trouble did not spoil."""
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(MachineError),
+        stop=tenacity.stop_after_attempt(3),
+        wait=tenacity.wait_exponential(1),
+        reraise=True,
+    )
+    def _launch(self, launch: Callable[[RunLimits], Launched], settings: RunSettings, alone: bool) -> Launched:
+        """Start a process with its GPUs and limits. A run that the machine spoiled is retried, and never returned."""
 
-        def waiting(tries: int) -> None:
-            if self.stop.is_set():
+        def while_waiting(polls: int) -> None:
+            if self.cancelled.is_set():
                 raise Cancelled
-            if tries == _TRIES_BEFORE_SAYING:
-                order.say("wait", "a GPU that another run has")
+            if polls == _POLLS_BEFORE_SAYING:
+                settings.on_progress("wait", "a GPU that another run has")
 
-        def attempt() -> Launched:
-            with self.leases.lease(waiting) as gpus, machine_lock(alone):
-                memory = self.memory if self.memory_for_each else self.memory / order.company
-                launched = launch(RunLimits(order.timeout, memory, gpus, self.stop))
-                unfair = {"memory": memory < self.memory, "time": order.company > 1 and not order.fair}
-                collided = order.company > 1 and machine_faults.port_taken(launched.run)
-                if collided or (launched.run.stopped and unfair[launched.run.stopped]):
-                    raise MustRunAlone
-                for run in (launched.run, *(run_of_test(launched.run, test) for test in failing_tests(launched.run))):
-                    if trouble := _trouble(run, gpus):
-                        said = signature.summary if (signature := signature_of(run)) else ""
-                        raise MachineError(
-                            f"{trouble} while running {order.version}: {quote(said)}. "
-                            "Nothing was recorded about that build; run the command again to go on."
-                        )
-            return launched
+        memory = self.memory_limit if self.memory_limit_is_per_run else self.memory_limit / settings.concurrent_runs
+        with self.gpus.lease(while_waiting) as gpus, machine_lock(alone):
+            launched = launch(RunLimits(settings.timeout, memory, gpus, self.cancelled))
+            if settings.concurrent_runs > 1 and self._may_have_collided(launched.run, settings):
+                raise MustRunAlone
+            _raise_machine_fault(launched.run, gpus, settings.label)
+        return launched
 
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(MachineError),
-            stop=tenacity.stop_after_attempt(3),
-            wait=tenacity.wait_exponential(1),
-            reraise=True,
-        )(attempt)
+    def _may_have_collided(self, run: Run, settings: RunSettings) -> bool:
+        if run.stopped == "memory" and not self.memory_limit_is_per_run:
+            return True
+        return (run.stopped == "time" and not settings.timeout_is_provisional) or machine_faults.port_taken(run)
 
 
-def _trouble(run: Run, gpus: list[str] | None) -> str | None:
+def _raise_machine_fault(whole_run: Run, gpus: list[str] | None, label: str) -> None:
+    for run in (whole_run, *(run_of_test(whole_run, test) for test in failing_tests(whole_run))):
+        if fault := _machine_fault(run, gpus):
+            signature = signature_of(run)
+            raise MachineError(
+                f"{fault} while running {label}: {quote(signature.summary if signature else '')}. "
+                "Nothing was recorded about that build; run the command again to go on."
+            )
+
+
+def _machine_fault(run: Run, gpus: list[str] | None) -> str | None:
     if machine_faults.disk_full(run):
         return "The disk filled up"
-    if machine_faults.gpu_busy(run) or (
-        machine_faults.out_of_gpu_memory(run) and gpu.memory_taken(gpus) > _TAKEN_BY_OTHERS
-    ):
+    crowded_out = machine_faults.out_of_gpu_memory(run) and gpu.memory_taken(gpus) > _GPU_MEMORY_OF_OTHERS
+    if crowded_out or machine_faults.gpu_busy(run):
         return "The GPU was busy"
     if gpus and machine_faults.lacks_gpu(run) and not machine_faults.wrong_driver(run):
         return "The GPU could not be used"

@@ -1,0 +1,108 @@
+"""Runs the stages in order: builds, confirmation, packages, commits, and the newest build."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from bisectbot.builds.points import NEWEST
+from bisectbot.errors import InputError, MachineError
+from bisectbot.search.outcome import Outcome, OutOfBudget
+from bisectbot.search.posterior import CONFIDENCE
+from bisectbot.search.result import Ending, SearchResult
+from bisectbot.search.search import BAD_END_TRIES
+from bisectbot.stages.build_axis import BuildAxis
+from bisectbot.stages.builds import describe_builds, search_builds
+from bisectbot.stages.candidate import Candidate
+from bisectbot.stages.commits import find_commits
+from bisectbot.stages.confirm import confirm_on_common_platform
+from bisectbot.stages.evaluator import Evaluator
+from bisectbot.stages.findings import CommitFinding, Confirmation, Findings, NewestFinding, PackageFinding, PlatformCheck
+from bisectbot.stages.packages import find_package
+
+
+def run_stages(
+    axis: BuildAxis, evaluator: Evaluator, good: int | None, line: Sequence[int], add_note: Callable[[str], None]
+) -> Findings:
+    experiment = evaluator.experiment
+    result = search_builds(axis, evaluator, good, line)
+    confirmation: Confirmation | None = None
+    packages: PackageFinding | None = None
+    commits: list[CommitFinding] = []
+    if result.ending is Ending.LOCATED and not result.cut_short and not experiment.options.scan:
+        experiment.expect(0)
+        result, confirmation = _confirm(axis, evaluator, result)
+    if confirmation and result.ending is Ending.LOCATED:
+        is_fix, pairer = result.ends[1] < result.ends[0], axis.pairer
+        packages = PackageFinding()
+        if not result.between:
+            packages = find_package(evaluator, confirmation, is_fix, pairer.stack.lead, pairer.stacks)
+        if not packages.cut_short:
+            commits = find_commits(axis, evaluator, confirmation, is_fix, packages)
+        result = replace(result, cut_short=packages.cut_short or any(finding.cut_short for finding in commits))
+    newest = _test_newest(axis, evaluator, add_note) if experiment.options.newest else None
+    findings = Findings(
+        builds=describe_builds(axis, evaluator, result, good, line[-1]),
+        confirmation=confirmation,
+        packages=packages,
+        commits=commits,
+        newest=None,
+        bug=evaluator.evidence.bug,
+        test=evaluator.evidence.test,
+        observations=evaluator.observations(),
+        runs=evaluator.observed_runs(),
+        undeclared_modules=tuple(experiment.missing_modules.undeclared),
+    )
+    return replace(findings, newest=_describe_newest(axis, findings, *newest)) if newest else findings
+
+
+def verdict_at_common_ancestor(axis: BuildAxis, evaluator: Evaluator, ancestor: str) -> Outcome | None:
+    """With ends on two branches, a failure here means a fix on the good end's branch. None if it was not run."""
+    experiment = evaluator.experiment
+    assert experiment.bad
+    with contextlib.suppress(OutOfBudget):
+        if evaluator.settle(experiment.bad, BAD_END_TRIES) is Outcome.FAIL:
+            candidate = axis.commit(ancestor, partial(experiment.settings, None))
+            return evaluator.settle(candidate) if candidate else None
+    return None
+
+
+def _confirm(axis: BuildAxis, evaluator: Evaluator, result: SearchResult) -> tuple[SearchResult, Confirmation | None]:
+    """Two neighbours that differ are not an answer until these checks have passed."""
+    unconfirmed, metric = replace(result, ending=Ending.UNCONFIRMED), evaluator.metric
+    try:
+        if metric and not metric.confirm(*map(axis.candidate, result.ends)):
+            return unconfirmed, None
+        confirmation = confirm_on_common_platform(axis, evaluator, *result.ends)
+    except OutOfBudget:
+        return replace(unconfirmed, cut_short=True), None
+    if confirmation.check is PlatformCheck.CHANGE_VANISHED:
+        return unconfirmed, confirmation
+    # A metric's verdicts are as sure as the comparison that confirmed them.
+    return (replace(result, confidence=CONFIDENCE) if metric and not metric.steady else result), confirmation
+
+
+def _test_newest(axis: BuildAxis, evaluator: Evaluator, add_note: Callable[[str], None]) -> tuple[int, Candidate] | None:
+    """Only a bug that has been seen can be looked for there. A problem with this must not cost the answer."""
+    if not any(tally.verdict is Outcome.FAIL for tally in evaluator.tester.tallies().values()):
+        return None
+    try:
+        evaluator.experiment.check_budget()
+        index = axis.points.at(NEWEST, earlier=False)
+        candidate = axis.candidate(index)
+        if not evaluator.evidence.entries_of(candidate):
+            candidate = replace(axis.in_variant(index, None), is_build=False)
+        evaluator.settle(candidate)
+    except (OutOfBudget, InputError):
+        return None
+    except MachineError as error:
+        add_note(f"The newest build could not be tried. {error}")
+        return None
+    return index, candidate
+
+
+def _describe_newest(axis: BuildAxis, findings: Findings, index: int, candidate: Candidate) -> NewestFinding:
+    commit = findings.closest_sides[1][1] if findings.sides else None
+    if commit and not axis.points.commits.was_built_with(axis.timeline.builds[index], commit.sha):
+        return NewestFinding(candidate, commit.sha)
+    return NewestFinding(candidate, None)

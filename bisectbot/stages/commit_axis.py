@@ -1,0 +1,94 @@
+"""Turns commits into candidates, each laid over one of the two wheels beside the change."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from bisectbot.environments.environment import Overlay
+from bisectbot.git.sources import PackageSource
+from bisectbot.search.outcome import DECIDED, UNTRIED, Outcome, Tally
+from bisectbot.stages.candidate import Candidate, PreparedBuild, SettingsFor
+from bisectbot.stages.evaluator import Evaluator
+from bisectbot.stages.findings import OverlayRun
+from bisectbot.stages.prepare_commit import with_commit
+
+EARLIER, LATER = 0, 1
+# An overlay needs no download, so it costs about as much as two runs.
+_OVERLAY_COST = 2.0
+
+
+@dataclass(frozen=True)
+class CommitAxis:
+    """A side is `EARLIER` or `LATER`, and says which build's wheel a commit is laid over."""
+
+    evaluator: Evaluator
+    source: PackageSource
+    package: str
+    builds: tuple[Candidate, Candidate]
+    overlays: dict[str, OverlayRun] = field(default_factory=dict)
+    """By the environment's key. Commits with the same shipped files share one, and so may both sides."""
+
+    def candidate(self, sha: str, side: int) -> Candidate:
+        build, files = self.builds[side].installed, self.source.difference(side, sha)
+        key = build.environment.with_overlay(Overlay(self.package, files, self.source.history.read)).key
+        for end in (side, 1 - side):
+            environment = self.builds[end].installed.environment
+            # An end that is a commit got its overlay before the other wheel was known, so its key may differ.
+            is_commit_here = self.source.wheels[end].laid_over and environment.venv_key == build.environment.venv_key
+            if environment.key == key or (is_commit_here and files == self.source.difference(side, self.source.ends[end])):
+                return self.builds[end]
+
+        def prepare(settings_for: SettingsFor) -> PreparedBuild:
+            environment = with_commit(build.environment, self.package, self.source, side, sha)
+            settings = settings_for(f"{self.package} at {sha[:10]} over {self.wheel(side)}")
+            return self.evaluator.experiment.preparer.install(environment, build.pairing, settings)
+
+        new = OverlayRun(sha, self.wheel(side), Candidate(prepare, is_build=False))
+        return self.overlays.setdefault(key, new).candidate
+
+    def wheel(self, side: int) -> str:
+        return str(self.source.wheels[side].version)
+
+    def verdict(self, sha: str, side: int) -> Outcome:
+        return self.evaluator.settle(self.candidate(sha, side))
+
+
+@dataclass
+class CommitTester:
+    """Lets the search test a line of commits. One that gives no verdict on its first wheel is tried on its second."""
+
+    axis: CommitAxis
+    shas: Sequence[str]
+    sides_for: Callable[[str], Sequence[int]]
+    expected_at_ends: tuple[Outcome, Outcome]
+    _chosen: dict[int, Candidate] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for index, expected in zip((0, len(self.shas) - 1), self.expected_at_ends, strict=True):
+            for candidate in self._candidates(index):
+                if self.axis.evaluator.verdict(candidate) is expected:
+                    self._chosen.setdefault(index, candidate)
+
+    def run(self, index: int) -> None:
+        evaluator = self.axis.evaluator
+        if index in self._chosen:
+            evaluator.tester.run(self._chosen[index])
+            return
+        for candidate in self._candidates(index):
+            if not evaluator.verdict(candidate):
+                evaluator.tester.run(candidate)
+            self._chosen[index] = candidate
+            if evaluator.verdict(candidate) in DECIDED:
+                return
+
+    def tallies(self) -> dict[int, Tally]:
+        tallies = self.axis.evaluator.tester.tallies()
+        return {index: tallies.get(candidate, UNTRIED) for index, candidate in self._chosen.items()}
+
+    def install_cost(self) -> float:
+        return _OVERLAY_COST
+
+    def expect(self, installs: int) -> None:
+        self.axis.evaluator.tester.expect(installs)
+
+    def _candidates(self, index: int) -> list[Candidate]:
+        return [self.axis.candidate(self.shas[index], side) for side in self.sides_for(self.shas[index])]

@@ -1,0 +1,159 @@
+"""The fourth stage: from the two builds beside the change to a compare link and, with --commits, the commit."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from bisectbot.builds.repositories import given_repository, published_repository
+from bisectbot.environments.installed import Origin
+from bisectbot.git.history import Commit, History, NoCommit, open_history, web_address
+from bisectbot.git.packaging import native_files
+from bisectbot.git.reverts import by_traceback, original_of
+from bisectbot.git.sources import PackageSource, WheelFiles
+from bisectbot.search.outcome import Outcome, OutOfBudget
+from bisectbot.stacks import stack_for
+from bisectbot.stages.blame import Blame
+from bisectbot.stages.build_axis import BuildAxis
+from bisectbot.stages.candidate import Candidate, Installed
+from bisectbot.stages.commit_axis import CommitAxis
+from bisectbot.stages.commit_search import CommitSearch, Step
+from bisectbot.stages.evaluator import Evaluator
+from bisectbot.stages.findings import CommitFinding, CommitStep, Confirmation, CrossCheck, OverlayRun, PackageFinding
+from bisectbot.stages.prepare_commit import describe_commit
+from bisectbot.stages.unbuilt_code import doubt_about
+from bisectbot.system.files import cache_root
+from bisectbot.text import plain
+
+
+def find_commits(
+    axis: BuildAxis, evaluator: Evaluator, builds: Confirmation, is_fix: bool, packages: PackageFinding
+) -> list[CommitFinding]:
+    """One finding for each package that may be at fault. The histories are searched until one names a commit."""
+    lead, blame = axis.pairer.stack.lead, packages.blame
+    in_both = builds.good.installed.environment.pins.keys() & builds.bad.installed.environment.pins.keys()
+    suspects = [name for name in ((blame.carriers or blame.unseparated) if blame else [lead]) if name in in_both]
+    findings: list[CommitFinding] = []
+    for package in sorted(suspects, key=lambda name: name != lead):
+        stage = _PackageCommits(package, axis, evaluator, builds, is_fix, packages)
+        finished = any(finding.culprit or finding.cut_short for finding in findings)
+        findings.append(stage.search() if evaluator.experiment.options.commits and not finished else stage.link())
+    return findings
+
+
+@dataclass(frozen=True)
+class _PackageCommits:
+    package: str
+    axis: BuildAxis
+    evaluator: Evaluator
+    builds: Confirmation
+    is_fix: bool
+    packages: PackageFinding
+
+    def link(self) -> CommitFinding:
+        """A compare link from the hashes that the wheels record. It needs no repository."""
+        earlier, later = (self._commit_point(side.installed) or self._origin(side.installed).commit for side in self._sides)
+        web = web_address(self._given_repository()) or web_address(self._published_repository())
+        return CommitFinding(self.package, web, (earlier, later) if earlier and later else None)
+
+    def search(self) -> CommitFinding:
+        try:
+            with self._open_history() as history:
+                return self._search_history(history)
+        except NoCommit as reason:
+            return replace(self.link(), error=str(reason))
+
+    @property
+    def _sides(self) -> tuple[Candidate, Candidate]:
+        return (self.builds.bad, self.builds.good) if self.is_fix else (self.builds.good, self.builds.bad)
+
+    @property
+    def _has_commit_point(self) -> bool:
+        return any(self._commit_point(side.installed) for side in self._sides)
+
+    def _search_history(self, history: History) -> CommitFinding:
+        wheels = [self._wheel_files(side.installed) for side in self._sides]
+        source = PackageSource(history, stack_for(self.axis.pairer.stacks, self.package), wheels)
+        if not (fork := history.merge_base(*source.ends)):
+            raise NoCommit("the two builds' commits share no history; the clone may be shallow")
+        # If a swap showed the change with this package alone, that swap holds everything else still.
+        earlier, later = self._sides
+        axis = CommitAxis(self.evaluator, source, self.package, (earlier, self.packages.single_swaps.get(self.package, later)))
+        only_this_package = self.packages.blame == Blame((self.package,))
+        search = CommitSearch(axis, Outcome.FAIL if self.is_fix else Outcome.PASS, only_this_package)
+        finding = replace(self.link(), compared=(fork, source.ends[1]))
+        try:
+            commits = history.after(fork, source.ends[1])
+            step = search.find(commits)
+            finding = self._with_step(finding, axis, step, commits) if step else self._with_suspects(finding, search, fork)
+        except OutOfBudget:
+            finding = replace(finding, cut_short=True)
+        else:
+            matched_by = None if self._has_commit_point else (source.built_from[0].how, source.built_from[1].how)
+            finding = replace(finding, cross_check=search.cross_check, detours=search.detours, matched_by=matched_by)
+        return replace(finding, overlays=[run for run in axis.overlays.values() if self.evaluator.verdict(run.candidate)])
+
+    def _with_step(self, finding: CommitFinding, axis: CommitAxis, step: Step, commits: Sequence[Commit]) -> CommitFinding:
+        source, last = axis.source, step.suspects[-1]
+        ends = list(zip((step.before, last.sha), step.sides, strict=True))
+        before, after = (OverlayRun(sha, axis.wheel(side), axis.candidate(sha, side)) for sha, side in ends)
+        overlaid, doubt, suspects = None, None, list(step.suspects)
+        if self._has_commit_point:
+            first, second = (describe_commit(source, side, sha, self.axis.points.commits.where) for sha, side in ends)
+            overlaid, doubt = (first, second), doubt_about(last, step.sides[1], self.is_fix, axis, self.axis)
+        if doubt and last in commits:  # Then the real change may come later.
+            later = commits[commits.index(last) + 1 :]
+            suspects += [commit for commit in later if source.changes_shipped(commit) or source.changes_native(commit)]
+        return replace(
+            finding,
+            suspects=suspects,
+            commits_considered=sum(map(source.changes_shipped, commits)),
+            step=CommitStep(before, after, overlaid),
+            doubt=doubt,
+            cherry_picked_from=original_of(last, source.history) if len(suspects) == 1 and not doubt else None,
+        )
+
+    def _with_suspects(self, finding: CommitFinding, search: CommitSearch, fork: str) -> CommitFinding:
+        source, source_is_cleared = search.axis.source, search.cross_check is CrossCheck.FOLLOWS_WHEEL
+        ends = [wheel.commit for wheel in source.built_from] if source_is_cleared else source.ends
+        base = source.history.merge_base(*ends) or fork
+        commits = source.maybe_not_in_earlier() + [commit for end in ends for commit in source.history.log(f"{base}..{end}")]
+
+        def is_suspect(commit: Commit) -> bool:
+            # A shipped table, such as torch's native_functions.yaml, may be compiled in too.
+            may_be_native = source.changes_native(commit) or bool(native_files(commit.files))
+            return may_be_native or (not source_is_cleared and source.changes_shipped(commit))
+
+        suspects = by_traceback(list(filter(is_suspect, commits)), self._files_in_traceback())
+        return replace(finding, suspects=suspects, commits_considered=len(commits))
+
+    def _open_history(self) -> contextlib.AbstractContextManager[History]:
+        if self._has_commit_point:
+            return contextlib.nullcontext(self.axis.points.commits.history)
+        if not (repository := self._given_repository() or self._published_repository()):
+            raise NoCommit(f"its repository is unknown; --repo {self.package}=URL_OR_PATH names one")
+        experiment = self.evaluator.experiment
+        experiment.progress_of(self.package)("history", plain(repository))
+        return open_history(repository, cache_root(experiment.options.cache_dir), experiment.options.offline)
+
+    def _given_repository(self) -> str | None:
+        return given_repository(self.evaluator.experiment.options, self.package, self.axis.pairer.stacks)
+
+    def _published_repository(self) -> str | None:
+        stack, in_metadata = stack_for(self.axis.pairer.stacks, self.package), self._origin(self._sides[1].installed).repository
+        return published_repository(self.evaluator.experiment.options, stack, in_metadata)
+
+    def _commit_point(self, build: Installed) -> str | None:
+        return build.commit.sha if build.commit and self.package == self.axis.pairer.stack.lead else None
+
+    def _origin(self, build: Installed) -> Origin:
+        return build.import_check.origins.get(self.package, Origin())
+
+    def _wheel_files(self, build: Installed) -> WheelFiles:
+        on_progress, commit = self.evaluator.experiment.progress_of(build.label), self._commit_point(build)
+        return self.axis.preparer.wheel_files(build.environment, build.pairing, self.package, on_progress, commit)
+
+    def _files_in_traceback(self) -> set[str]:
+        runs = self.evaluator.evidence.runs_of(self.builds.bad)
+        python = {frame.file for run in runs for error in run.chain for frame in error.frames if not frame.in_script}
+        return python | {name for run in runs for name in re.findall(r"\b\w+\.(?:cpp|cc|cu|cuh|h|c)\b", run.tail)}

@@ -1,0 +1,117 @@
+"""Gives verdicts on candidates, whether the bug is a failure or a change in a metric. Every stage uses it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bisectbot.errors import InputError
+from bisectbot.failures.bug import untestable, value_of
+from bisectbot.failures.run import Run
+from bisectbot.search.metric import Level, MetricTester
+from bisectbot.search.outcome import DECIDED, UNTRIED, Outcome, Tester
+from bisectbot.search.verdict import settle
+from bisectbot.stages.candidate import Candidate, Uninstallable
+from bisectbot.stages.experiment import Experiment
+from bisectbot.stages.findings import Observation, ObservedRun
+from bisectbot.stages.parallel import ParallelRuns
+from bisectbot.text import quote, shorten
+
+
+class Evaluator:
+    def __init__(self, experiment: Experiment) -> None:
+        options = experiment.options
+        self.experiment, self.evidence = experiment, experiment.evidence
+        self.metric = MetricTester(_MetricSampler(experiment), options.steady) if options.metric else None
+        self.tester: Tester[Candidate] = self.metric or experiment
+        self.steady = options.steady or self.metric is not None
+        """One verdict on a candidate is final. A metric's tester makes its own repeats."""
+        self.parallel = None if self.metric else ParallelRuns(experiment)  # Nothing may compete with a timed run.
+
+    def settle(self, candidate: Candidate, passes: int | None = None) -> Outcome:
+        return settle(self.tester, candidate, self.steady, passes, self.parallel)
+
+    def verdict(self, candidate: Candidate) -> Outcome | None:
+        """From the runs so far."""
+        return self.tester.tallies().get(candidate, UNTRIED).verdict
+
+    def observations(self) -> Mapping[Candidate, Observation]:
+        """What is known of every candidate that has been run."""
+        evidence, verdicts = self.evidence, self.tester.tallies()
+        bug, observations = evidence.bug, {}
+        for candidate, tally in evidence.tallies().items():
+            assert candidate.prepared
+            values = self.metric.sampler.values(candidate) if self.metric else []
+            unmeasurable = self.metric.sampler.obstacle(candidate) if self.metric else None
+            verdict = verdicts[candidate].verdict if candidate in verdicts else unmeasurable
+            entries = evidence.entries_of(candidate)
+            typical = next((entry for entry in entries if evidence.outcome(entry, bug) is verdict), entries[-1])
+            session = typical.logged_run and typical.logged_run.session
+            observations[candidate] = Observation(
+                prepared=candidate.prepared,
+                verdict=verdict,
+                tally=tally,
+                run=typical.run,
+                detail=evidence.describe(typical),
+                uncollected=bool(session and session.uncollected),
+                level=Level.of(values) if values else None,
+                unmeasurable=unmeasurable,
+            )
+        return observations
+
+    def observed_runs(self) -> tuple[ObservedRun, ...]:
+        evidence, bug, log = self.evidence, self.evidence.bug, self.experiment.preparer.log
+        return tuple(
+            ObservedRun(
+                candidate=entry.candidate,
+                run=entry.run,
+                outcome=evidence.outcome(entry, bug),
+                detail=evidence.describe(entry),
+                reused=bool(entry.run and log.is_reused(entry.run)),
+            )
+            for entry in evidence.entries
+        )
+
+
+@dataclass(frozen=True)
+class _MetricSampler:
+    """Reads `--metric` values from an experiment's runs."""
+
+    experiment: Experiment
+
+    def measure(self, candidate: Candidate) -> None:
+        run = self.experiment.run_once(candidate).run
+        is_an_end = candidate in (self.experiment.good, self.experiment.bad)
+        if is_an_end and run and value_of(run) is None and (run.clean or run.matches):
+            raise InputError(_why_no_value(candidate.installed.label, run))
+
+    def values(self, candidate: Candidate) -> list[float]:
+        values = [value for value in self._readings(candidate) if value is not None]
+        return values if self.experiment.options.steady else values[1:]  # A venv's first run is slow.
+
+    def obstacle(self, candidate: Candidate) -> Outcome | None:
+        runs = self.experiment.evidence.runs_of(candidate)
+        if isinstance(candidate.prepared, Uninstallable) or any(map(untestable, runs)):
+            return Outcome.SKIP
+        misses_allowed = 0 if self.experiment.options.steady else 1 + len(runs) // 4
+        if self._readings(candidate).count(None) > misses_allowed:
+            return Outcome.OTHER if candidate.installed.imports else Outcome.SKIP
+        return None
+
+    def expect(self, installs: int) -> None:
+        self.experiment.expect(installs)
+
+    def _readings(self, candidate: Candidate) -> list[float | None]:
+        """A value counts if the run then passed, or failed as the bad end does: a script may assert on the value."""
+        evidence = self.experiment.evidence
+        bug, entries = evidence.bug, evidence.entries_of(candidate)
+        return [
+            value_of(entry.run) if evidence.outcome(entry, bug) in DECIDED else None for entry in entries if entry.run
+        ]
+
+
+def _why_no_value(version: str, run: Run) -> str:
+    if len(run.matches) > 1:
+        lines = "".join(f"\n  {shorten(line, 200)}" for line, _ in run.matches)
+        return f"--metric must match one line, but on {version} it matches several:{lines}"
+    if run.matches:
+        return f"On {version}, --metric captured {quote(run.matches[0][1])}, which is not a finite number."
+    return f"--metric matches nothing on {version}, whose output ends: {quote(run.tail[-200:])}"

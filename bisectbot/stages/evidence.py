@@ -1,0 +1,100 @@
+"""The runs that a search has made so far, and what each means for the bug. Nothing here starts a run."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from bisectbot.failures.bug import Bug
+from bisectbot.failures.run import Run
+from bisectbot.failures.tests import failing_tests, run_of_test
+from bisectbot.options import Options
+from bisectbot.search.outcome import Outcome, Tally
+from bisectbot.stages.candidate import Candidate, Uninstallable
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One run of a candidate. Both runs are None if it could not be installed."""
+
+    candidate: Candidate
+    logged_run: Run | None
+    run: Run | None
+    """Under pytest, the logged run as far as it concerns the test that is being searched for."""
+
+
+class Evidence:
+    def __init__(self, options: Options, bad: Candidate | None, test: str | None = None) -> None:
+        """With no `bad`, as in `check`, every failure counts. `test` defaults to the first that fails there."""
+        self._options, self._bad = options, bad
+        self.test = test
+        self.entries: list[Entry] = []
+        self._outcomes: dict[tuple[Entry, Bug], Outcome] = {}
+
+    def add(self, candidate: Candidate, run: Run | None) -> Entry:
+        self.entries.append(self._entry(candidate, run))
+        if self.test is None and run and run.session and (failing := self.failing_tests()):
+            self.test = failing[0]
+            self.entries = [self._entry(entry.candidate, entry.logged_run) for entry in self.entries]
+        return self.entries[-1]
+
+    def for_test(self, test: str, candidates: Collection[Candidate]) -> "Evidence":
+        """The runs of these candidates, read for another test."""
+        evidence = Evidence(self._options, self._bad, test)
+        for entry in self.entries:
+            if entry.candidate in candidates:
+                evidence.add(entry.candidate, entry.logged_run)
+        return evidence
+
+    def entries_of(self, candidate: Candidate | None) -> list[Entry]:
+        return [entry for entry in self.entries if entry.candidate is candidate]
+
+    def runs_of(self, candidate: Candidate | None) -> list[Run]:
+        return [entry.run for entry in self.entries_of(candidate) if entry.run]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [entry.run for entry in self.entries if entry.run]
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return list(dict.fromkeys(entry.candidate for entry in self.entries))
+
+    @property
+    def bug(self) -> Bug:
+        """It is learned from the bad end's runs, so it may change as those are added."""
+        options, runs = self._options, self.runs_of(self._bad)
+        bad_end_imports = not (self._bad and runs) or self._bad.installed.imports
+        nothing_to_learn = self._bad is None or (options.scan and all(run.clean for run in runs))
+        return Bug.learned(runs, bad_end_imports, bool(options.fail_on), options.any_failure or nothing_to_learn)
+
+    def failing_tests(self) -> list[str]:
+        """The tests that each deserve a search of their own."""
+        if self._options.fail_on or self._options.metric or self._bad is None:
+            return []
+        entries = self.entries if self._options.scan else self.entries_of(self._bad)
+        runs = (entry.logged_run for entry in entries if entry.logged_run)
+        return list(dict.fromkeys(test for run in runs for test in failing_tests(run)))
+
+    def outcome(self, entry: Entry, bug: Bug) -> Outcome:
+        if entry.run is None:
+            return Outcome.SKIP
+        if (key := (entry, bug)) not in self._outcomes:
+            self._outcomes[key] = bug.outcome(entry.run, entry.candidate.installed.imports)
+        return self._outcomes[key]
+
+    def tallies(self) -> dict[Candidate, Tally]:
+        bug, outcomes = self.bug, defaultdict(list)
+        for entry in self.entries:
+            outcomes[entry.candidate].append(self.outcome(entry, bug))
+        return {candidate: Tally.of(seen) for candidate, seen in outcomes.items()}
+
+    def describe(self, entry: Entry) -> str:
+        """The run's failure in one line, or why there was no run."""
+        if isinstance(entry.candidate.prepared, Uninstallable):
+            return entry.candidate.prepared.reason
+        assert entry.run
+        failure = self.bug.describe(entry.run)
+        return failure if entry.candidate.installed.imports or entry.run.clean else f"does not load: {failure}"
+
+    def _entry(self, candidate: Candidate, run: Run | None) -> Entry:
+        return Entry(candidate, run, run and run_of_test(run, self.test))

@@ -1,0 +1,187 @@
+"""Runs candidates and collects the evidence, within the job's budget and with a suitable timeout for each run."""
+
+import copy
+import statistics
+import threading
+import time
+from collections.abc import Collection
+from functools import partial
+
+from bisectbot.failures.bug import value_of
+from bisectbot.failures.run import Run
+from bisectbot.options import Options
+from bisectbot.progress import Listener, OnProgress, Progress
+from bisectbot.runner import timeouts
+from bisectbot.runner.check_command import check_command
+from bisectbot.runner.runner import LogCursor, RunSettings
+from bisectbot.search.outcome import OutOfBudget, Tally
+from bisectbot.stages.candidate import Candidate, Installed, PreparedBuild
+from bisectbot.stages.evidence import Entry, Evidence
+from bisectbot.stages.missing_modules import Attempt, MissingModules
+from bisectbot.stages.prepare import EnvironmentPreparer
+from bisectbot.system.process import Cancelled
+from bisectbot.text import shorten
+
+_DEFAULT_MAX_RUNS = 400
+# For a bug that fails in several ways, such as memory corruption:
+_FAILURES_TO_LEARN_FROM = 10
+_RUNS_TO_SHOW_A_KNOWN_FAILURE = 5
+
+
+class Experiment:
+    """The search's `Tester` for a bug that is a failure."""
+
+    def __init__(
+        self,
+        preparer: EnvironmentPreparer,
+        options: Options,
+        listener: Listener,
+        good: Candidate | None = None,
+        bad: Candidate | None = None,
+    ) -> None:
+        self.preparer, self.options, self.good, self.bad = preparer, options, good, bad
+        self.evidence = Evidence(options, bad)
+        self.missing_modules = MissingModules(preparer, options.steady, one_bug=bad is not None)
+        self.cursor = LogCursor()
+        self.repro_started = threading.Event()
+        """Set whenever a run starts. Prefetching waits for that, so as not to delay the run's own download."""
+        self._listener, self._listener_lock = listener, threading.Lock()
+        self._started = time.monotonic()
+        self._steps_left: int | None = None
+
+    def for_test(self, test: str, builds: Collection[Candidate]) -> "Experiment":
+        """An experiment on another test, which starts with all the runs of `builds` so far."""
+        experiment = copy.copy(self)
+        experiment.evidence = self.evidence.for_test(test, builds)
+        keys = (entry.candidate.installed.environment.key for entry in experiment.evidence.entries if entry.run)
+        experiment.cursor = LogCursor({key: self.cursor[key] for key in keys})
+        return experiment
+
+    def run(self, candidate: Candidate) -> None:
+        """Add at least one run. If the bug fails in several ways, an unknown failure is looked into further."""
+        self.run_once(candidate)
+        evidence = self.evidence
+        if self.options.steady or self.options.scan or not self.bad or not evidence.entries_of(self.bad):
+            return
+        while evidence.bug.erratic and self.tallies()[candidate].others and self._may_learn_more():
+            self.run_once(self.bad)
+        while evidence.bug.erratic:
+            tally = self.tallies()[candidate]
+            if tally.others < tally.runs or tally.runs >= _RUNS_TO_SHOW_A_KNOWN_FAILURE:
+                break
+            self.run_once(candidate)
+
+    def run_once(self, candidate: Candidate) -> Entry:
+        self.check_budget()
+        prepared, run = self.prepare(candidate), None
+        if isinstance(prepared, Installed):
+            run = self._run_repro(candidate, prepared)
+            if not self.evidence.entries_of(candidate):
+                attempt = self._with_missing_modules(candidate, Attempt(prepared, run))
+                candidate.prepared, run = attempt.build, attempt.run
+        entry = self.evidence.add(candidate, run)
+        self.progress_of(prepared.label)("outcome", self._outcome_line(entry))
+        return entry
+
+    def prepare(self, candidate: Candidate, concurrent_runs: int = 1) -> PreparedBuild:
+        if candidate.prepared is None:
+            candidate.prepared = candidate.prepare(partial(self.settings, candidate, concurrent_runs=concurrent_runs))
+        return candidate.prepared
+
+    def tallies(self) -> dict[Candidate, Tally]:
+        return self.evidence.tallies()
+
+    def install_cost(self) -> float:
+        """It comes from logged times, so that a resumed search makes the same choices."""
+        if not (runs := self.evidence.runs):
+            return 10
+        prepared = (candidate.prepared for candidate in self.evidence.candidates)
+        install = statistics.median(build.import_check.seconds for build in prepared if isinstance(build, Installed))
+        run = max(statistics.fmean(run.seconds for run in runs), 0.001)
+        return min(max(install / run, 5), 50)
+
+    def expect(self, installs: int) -> None:
+        self._steps_left = installs
+
+    def runs_left(self) -> int:
+        if self.options.max_time and time.monotonic() - self._started > self.options.max_time:
+            return 0
+        budget = self.options.max_runs or max(_DEFAULT_MAX_RUNS, 3 * len(self.evidence.candidates))
+        return max(budget - len(self.evidence.entries), 0)
+
+    def check_budget(self) -> None:
+        if not self.runs_left():
+            raise OutOfBudget
+
+    def progress_of(self, label: str) -> OnProgress:
+        def on_progress(step: str, detail: str) -> None:
+            if self.preparer.runner.cancelled.is_set():
+                raise Cancelled
+            if step == "run":
+                self.repro_started.set()
+            with self._listener_lock:
+                self._listener(Progress(step, label, detail, self._steps_left))
+
+        return on_progress
+
+    def settings(self, candidate: Candidate | None, label: str, concurrent_runs: int = 1) -> RunSettings:
+        is_first_run = not self.evidence.entries and self.bad in (candidate, None)
+        check = partial(check_command, self.preparer.repro, self.options.untrusted, label) if is_first_run else None
+        timeout, provisional = self.timeout(candidate), self._has_provisional_timeout(candidate)
+        return RunSettings(label, timeout, self.progress_of(label), concurrent_runs, provisional, check)
+
+    def timeout(self, candidate: Candidate | None) -> float:
+        if self._has_provisional_timeout(candidate):
+            return timeouts.FIRST_RUN
+        default = timeouts.GOOD_END if candidate and candidate is self.good else timeouts.UNJUDGED
+        # A slowdown must be measured and not cut off, and `check` has no passing end to compare with.
+        from_passing_runs = self.bad is not None and not self.options.metric
+        return self.options.timeout or timeouts.time_limit(self.evidence.runs, default, from_passing_runs)
+
+    def _has_provisional_timeout(self, candidate: Candidate | None) -> bool:
+        """At the bad end's first run, nothing says yet how long a run should take."""
+        return not self.evidence.entries and candidate is self.bad and bool(self.good) and not self.options.timeout
+
+    def _run_repro(self, candidate: Candidate, build: Installed) -> Run:
+        def next_run() -> Run:
+            trial = self.preparer.trial(build.environment)
+            return self.preparer.runner.run(trial, self.settings(candidate, build.label), self.cursor)
+
+        provisional, run = self._has_provisional_timeout(candidate), next_run()
+        if not provisional or run.stopped != "time" or self.good is None:
+            return run
+        self.progress_of(build.label)("note", "The bad end is slow or hangs. Timing the good end first.")
+        self.run_once(self.good)
+        return run if run.seconds >= self.timeout(candidate) else next_run()
+
+    def _may_learn_more(self) -> bool:
+        runs = self.evidence.runs_of(self.bad)
+        failures = sum(not run.clean for run in runs)
+        return failures < _FAILURES_TO_LEARN_FROM and len(runs) < 3 * _FAILURES_TO_LEARN_FROM
+
+    def _with_missing_modules(self, candidate: Candidate, first: Attempt) -> Attempt:
+        run_repro = partial(self._run_repro, candidate)
+        attempts = self.missing_modules.install(first, self.settings(candidate, first.build.label), run_repro)
+        defines_the_bug = self.bad in (candidate, None) and not self.options.fail_on and not self.options.metric
+        if len(attempts) > 1 and defines_the_bug and _has_its_own_requirements(first.build):
+            return self.missing_modules.attempt_with_the_bug(attempts, run_repro, self._missing_at_good_end)
+        return attempts[-1]
+
+    def _missing_at_good_end(self) -> Collection[str]:
+        if self.good and not self.evidence.entries_of(self.good):
+            self.run_once(self.good)
+        good = self.good and self.good.prepared
+        return good.added_modules if isinstance(good, Installed) and _has_its_own_requirements(good) else ()
+
+    def _outcome_line(self, entry: Entry) -> str:
+        run = entry.run
+        value = value_of(run) if run and self.options.metric else None
+        words = [str(self.evidence.outcome(entry, self.evidence.bug)) if value is None else f"{value:g}"]
+        if run:
+            words.append("(reused)" if self.preparer.log.is_reused(run) else f"({run.seconds:.1f} s)")
+        return shorten(" ".join([*words, self.evidence.describe(entry)]), 160)
+
+
+def _has_its_own_requirements(build: Installed) -> bool:
+    """A commit is given its wheel's requirements, and may itself declare more."""
+    return build.commit is None or build.commit.same_requirements

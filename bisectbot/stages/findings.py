@@ -1,0 +1,263 @@
+"""What each stage found, as frozen data. A report is made from this alone."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from bisectbot.builds.build import Build
+from bisectbot.builds.pairing import Pairing
+from bisectbot.failures.bug import Bug
+from bisectbot.failures.run import Run
+from bisectbot.git.history import Commit
+from bisectbot.search.metric import Level, Shift
+from bisectbot.search.outcome import UNTRIED, Outcome, Tally
+from bisectbot.search.result import Ending, SearchResult
+from bisectbot.stages.blame import Blame
+from bisectbot.stages.candidate import Candidate, Installed, OverlaidCommit, PreparedBuild
+
+
+@dataclass(frozen=True)
+class Observation:
+    """All that the runs of one candidate showed."""
+
+    prepared: PreparedBuild
+    verdict: Outcome | None
+    tally: Tally = UNTRIED
+    run: Run | None = None
+    """A run that shows why it has this verdict."""
+    detail: str = ""
+    """That run's failure, or why the candidate could not be installed."""
+    uncollected: bool = False
+    """pytest could not collect the tests."""
+    level: Level | None = None
+    """Its level under --metric."""
+    unmeasurable: Outcome | None = None
+    """Under --metric, `other` or `skip` if it gives no values."""
+
+
+@dataclass(frozen=True)
+class ObservedRun:
+    candidate: Candidate
+    run: Run | None
+    outcome: Outcome
+    detail: str
+    reused: bool
+
+
+@dataclass(frozen=True)
+class TimelineBuild:
+    build: Build
+    label: str
+    """Its version, with the variant that it ran in or would run in."""
+    candidate: Candidate
+    named_variant: str | None
+    """The variant in the point that named it."""
+
+
+@dataclass(frozen=True)
+class BuildFinding:
+    """Between which two builds the change lies. Builds are known by their index on the timeline."""
+
+    search: SearchResult
+    good_end: int | None
+    bad_end: int
+    timeline: Mapping[int, TimelineBuild]
+    """In time order, from the first build that was run or named to the last."""
+    changes: Sequence[tuple[int, int]]
+    """Each pair of neighbours that differ. Only --scan lists them."""
+    contradictions: Sequence[int]
+    """Builds that passed although they lie among failing ones."""
+    unlisted_days_between: int
+    """The days inside the change that have no listed nightly."""
+    days_found_missing: int
+    """Those of them whose nightly was asked for in vain."""
+    metric_at_ends: Shift | None
+
+    @property
+    def is_fix(self) -> bool:
+        good, bad = self.search.good, self.search.bad
+        return good is not None and bad is not None and bad < good
+
+
+class PlatformCheck(Enum):
+    """The two builds may differ in their CUDA variant or Python. This says what running both on the same showed."""
+
+    SAME_ALREADY = auto()
+    CHANGE_HELD = auto()
+    CHANGE_VANISHED = auto()
+    NONE_IN_COMMON = auto()
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    good: Candidate
+    bad: Candidate
+    """Both as they were last compared."""
+    check: PlatformCheck
+    pairings: tuple[Pairing, Pairing]
+    """Of the good and the bad build, as the search ran them."""
+    common: Pairing | None = None
+    outcomes: tuple[Outcome, Outcome] | None = None
+    """On the common platform."""
+
+
+@dataclass(frozen=True)
+class PackageSwap:
+    packages: tuple[str, ...]
+    """Taken from the later build into the earlier one."""
+    outcome: Outcome
+    detail: str
+
+
+@dataclass(frozen=True)
+class PackageFinding:
+    blame: Blame | None = None
+    swaps: Sequence[PackageSwap] = ()
+    only_difference: bool = False
+    """No other package differs between the two builds."""
+    single_swaps: Mapping[str, Candidate] = field(default_factory=dict)
+    """For each package that makes the change when it is swapped alone, that swap."""
+    cut_short: bool = False
+
+
+class CrossCheck(Enum):
+    """What happened when the source of each side was laid over the other side's wheel."""
+
+    FOLLOWS_SOURCE = auto()
+    FOLLOWS_WHEEL = auto()
+    MIXED = auto()
+    """The behaviour followed the source on one wheel, and stayed on the other."""
+    UNKNOWN = auto()
+    """An overlay gave no verdict, and none that did followed the wheel."""
+
+
+class DetourKind(Enum):
+    REVERTED = auto()
+    ALREADY_AT_FORK = auto()
+    FOUND_IN_MERGE = auto()
+    NOT_FOUND_IN_MERGE = auto()
+
+
+@dataclass(frozen=True)
+class Detour:
+    """A turn that the commit search took, and that the report should mention."""
+
+    kind: DetourKind
+    sha: str
+    other: str = ""
+    """The revert's hash, or the label of the earlier side."""
+
+
+class DoubtKind(Enum):
+    DIFFERS_ON_LATER_WHEEL = auto()
+    CHANGES_UNBUILT_FILES = auto()
+    ASKS_FOR_NEW_SYMBOL = auto()
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Why a commit is not named, although it behaves unlike its parent."""
+
+    kind: DoubtKind
+    about: tuple[str, ...]
+    """The later wheel, the files or the symbol."""
+
+
+@dataclass(frozen=True)
+class OverlayRun:
+    sha: str
+    wheel: str
+    candidate: Candidate
+
+
+@dataclass(frozen=True)
+class CommitStep:
+    """Two commits that were seen to behave differently."""
+
+    before: OverlayRun
+    after: OverlayRun
+    commits: tuple[OverlaidCommit, OverlaidCommit] | None
+    """Only where an end of the search was itself a commit. These two then become the result's sides."""
+
+
+@dataclass(frozen=True)
+class CommitFinding:
+    """The commits of one package."""
+
+    package: str
+    web_address: str | None
+    compared: tuple[str, str] | None
+    """The two commits for a compare link."""
+    error: str | None = None
+    """Why the history could not be searched."""
+    cross_check: CrossCheck | None = None
+    """None if the search did not finish."""
+    suspects: Sequence[Commit] = ()
+    commits_considered: int = 0
+    step: CommitStep | None = None
+    doubt: Doubt | None = None
+    cherry_picked_from: Commit | None = None
+    detours: Sequence[Detour] = ()
+    overlays: Sequence[OverlayRun] = ()
+    matched_by: tuple[str, str] | None = None
+    """How each wheel's commit was identified."""
+    cut_short: bool = False
+
+    @property
+    def culprit(self) -> Commit | None:
+        return self.suspects[0] if self.step and not self.doubt and len(self.suspects) == 1 else None
+
+
+@dataclass(frozen=True)
+class NewestFinding:
+    candidate: Candidate
+    lacks_commit: str | None
+    """The commit beside the change, if the newest build is older than that."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    builds: BuildFinding
+    confirmation: Confirmation | None
+    packages: PackageFinding | None
+    commits: Sequence[CommitFinding]
+    newest: NewestFinding | None
+    bug: Bug
+    test: str | None
+    observations: Mapping[Candidate, Observation]
+    runs: Sequence[ObservedRun]
+    undeclared_modules: Sequence[tuple[str, Installed]]
+
+    def observed(self, index: int) -> Observation | None:
+        return self.observations.get(self.builds.timeline[index].candidate)
+
+    def verdict(self, index: int) -> Outcome | None:
+        observation = self.observed(index)
+        return observation.verdict if observation else None
+
+    def label(self, index: int) -> str:
+        return self.builds.timeline[index].label
+
+    @property
+    def sides(self) -> tuple[Candidate, Candidate] | None:
+        """The two builds beside the change in time order, as they were last compared."""
+        search = self.builds.search
+        if search.ending is not Ending.LOCATED:
+            return None
+        good, bad = (self.builds.timeline[index].candidate for index in search.ends)
+        if self.confirmation:
+            good, bad = self.confirmation.good, self.confirmation.bad
+        return (bad, good) if self.builds.is_fix else (good, bad)
+
+    @property
+    def commit_step(self) -> CommitFinding | None:
+        """The finding whose two commits replace the sides, because an end of the search was a commit."""
+        found = (finding for finding in self.commits if finding.step and finding.step.commits and not finding.doubt)
+        return next(found, None)
+
+    @property
+    def closest_sides(self) -> Sequence[tuple[Candidate, OverlaidCommit | None]]:
+        """The result's `before` and `after`, each with its commit if it is one."""
+        if (finding := self.commit_step) and (step := finding.step) and step.commits:
+            return list(zip((step.before.candidate, step.after.candidate), step.commits, strict=True))
+        return [(side, side.installed.commit) for side in self.sides or ()]
