@@ -1,4 +1,4 @@
-"""The ways in which a job stops short."""
+"""The exceptions that end a command or skip a build, and their exit statuses."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,20 +25,24 @@ class MachineError(BisectbotError):
 
 
 class Untestable(Exception):
-    """One build cannot be paired or installed. The search steps around it."""
+    """One build cannot be paired or installed. The search skips it."""
 
 
 class UnsupportedCuda(Untestable):
-    """The build's CUDA variants are all ones that this GPU or its driver cannot run."""
+    """This GPU or its driver can run none of the build's CUDA variants."""
+
+
+def describe_os_error(error: OSError) -> str:
+    """Return a sentence such as `Permission denied: /var/cache/bisectbot.`"""
+    reason = error.strerror or error
+    return f"{reason}: {error.filename}." if error.filename else f"{reason}."
 
 
 @contextmanager
 def as_machine_errors() -> Iterator[None]:
-    """Report a full disk, a read-only folder and the like as the machine's failure."""
+    """Turn an `OSError`, such as a full disk or a read-only folder, into a `MachineError`."""
     try:
         yield
     except OSError as error:
-        where = f": {error.filename}" if error.filename else ""
-        raise MachineError(
-            f"{error.strerror or error}{where}. Finished runs are kept: mend this and run the command again."
-        ) from error
+        advice = "Finished runs are kept: fix this and run the command again."
+        raise MachineError(f"{describe_os_error(error)} {advice}") from error

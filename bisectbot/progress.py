@@ -1,4 +1,4 @@
-"""What a job says while it works."""
+"""The progress events that a command sends to its caller."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Progress:
-    """One moment in a job."""
+    """One progress event, such as the start of an install."""
 
     step: str
     """`index`, `note`, `resolve`, `download`, `install`, `history`, `overlay`, `load`, `wait`, `run` or `outcome`."""
@@ -18,4 +18,4 @@ class Progress:
 
 Listener = Callable[[Progress], None]
 OnProgress = Callable[[str, str], None]
-"""A listener for one build. It takes a step and a detail."""
+"""A progress callback for a single build. Its arguments are the `step` and the `detail`."""

@@ -1,4 +1,4 @@
-"""Putting figures and other people's text into sentences."""
+"""Formats numbers, lists and untrusted text for messages."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -9,31 +9,33 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
 
 
 def plain(text: str) -> str:
-    """Drop what a terminal would obey rather than show, and any password in a URL."""
+    """Remove ANSI escapes, control characters and the credentials in URLs."""
     text = _ANSI.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
     return _CREDENTIALS.sub("", _CONTROL.sub("", text))
 
 
 def shorten(text: str, width: int) -> str:
-    """`text` as one plain line of at most `width` characters."""
+    """Return `text` as one plain line of at most `width` characters."""
     line = " ".join(plain(text).split())
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
 def quote(text: str, width: int = 240) -> str:
-    """Foreign text inside a sentence. The backticks keep it inert in Markdown too."""
+    """Quote untrusted text for use in a sentence. The backticks also stop Markdown from interpreting it."""
     return "`" + (shorten(text, width).replace("`", "'") or " ") + "`"
 
 
 def count(number: int, noun: str) -> str:
+    """Return, for example, `1 run` or `3 runs`."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def listing(items: Iterable[str]) -> str:
-    *most, last = items
-    return f"{', '.join(most)} and {last}" if most else last
+    """Join items as in `a, b and c`."""
+    *leading, last = items
+    return f"{', '.join(leading)} and {last}" if leading else last
 
 
 def some_of(items: Sequence[str]) -> Sequence[str]:
-    """Up to three items, or two of them and how many more."""
+    """Return up to three items unchanged. A longer list becomes, for example, `a`, `b`, `5 more`."""
     return items if len(items) <= 3 else [*items[:2], f"{len(items) - 2} more"]

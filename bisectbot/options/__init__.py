@@ -1,4 +1,4 @@
-"""The options of a job, from flags, the environment and a repro's header."""
+"""The options of a command, which come from flags, environment variables and the repro's header."""
 
 from bisectbot.options.layers import gather
 from bisectbot.options.table import SPECS, Options, dashed, variable

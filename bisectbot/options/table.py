@@ -1,4 +1,4 @@
-"""Every option, declared once."""
+"""Declares every option once. Flags, environment variables and header keys are all derived from this table."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -13,19 +13,22 @@ from bisectbot.options import values
 
 @dataclass(frozen=True)
 class Spec:
-    """How an option is read and shown."""
+    """How an option is parsed and how `--help` shows it."""
 
     parse: Callable[[object], object]
     metavar: str
+    """Empty for a flag that takes no value."""
     help: str
     in_header: bool
+    """Whether a script's header may set it."""
     repeats: bool
 
 
 def _option(
     parse: Callable[[object], object], metavar: str, help: str, default: object = None, header: bool = False
 ) -> Any:
-    return field(default=default, metadata={"spec": Spec(parse, metavar, help, header, default == ())})
+    spec = Spec(parse, metavar, help, in_header=header, repeats=default == ())
+    return field(default=default, metadata={"spec": spec})
 
 
 def _flag(help: str, header: bool = False) -> Any:
@@ -43,7 +46,7 @@ class Options:
         header=True,
     )
     with_: tuple[Requirement, ...] = _option(
-        values.requirement, "REQ", "Also install this; torch==2.8.0 holds torch still.", (), header=True
+        values.requirement, "REQ", "Also install this; torch==2.8.0 pins torch.", (), header=True
     )
     python: str | None = _option(values.as_text, "X.Y|PATH", "Default: one that the builds share.", header=True)
     cuda: str = _option(values.as_cuda, "auto|cpu|cuNNN", "The preferred variant.", "auto", header=True)
@@ -61,15 +64,15 @@ class Options:
         values.as_text, "COMMAND", "Run this first, in the same folder and caches.", header=True
     )
     env: tuple[tuple[str, str], ...] = _option(
-        values.as_setting, "KEY=VALUE", "A variable for the repro.", (), header=True
+        values.as_assignment, "KEY=VALUE", "A variable for the repro.", (), header=True
     )
-    data: tuple[Path, ...] = _option(values.as_existing, "PATH", "A file or folder that the repro may read.", ())
+    data: tuple[Path, ...] = _option(values.as_readable_path, "PATH", "A file or folder that the repro may read.", ())
     gpus: int | None = _option(values.as_count(0), "N", "How many GPUs each run needs.", header=True)
     sandbox: str | None = _option(
         values.as_sandbox, "auto|bwrap|landlock|none", "How the repro is confined. Default: auto."
     )
     allow_network: bool = _flag("Let the repro use the network, and keep its model downloads between runs.")
-    untrusted: bool = _flag("A stranger wrote the repro: insist on a sandbox, and clone only from known hosts.")
+    untrusted: bool = _flag("The repro is untrusted: require a sandbox, and clone only from known hosts.")
     timeout: float | None = _option(
         values.as_seconds, "SECONDS", "For one run. Default: judged from the passing runs.", header=True
     )
@@ -84,7 +87,7 @@ class Options:
     )
     steady: bool = _flag("The repro is deterministic: run each build once.", header=True)
     scan: bool = _flag("Run every build in range and report every change.", header=True)
-    commits: bool = _flag("Go on from builds to commits, by laying their files over a wheel.")
+    commits: bool = _flag("Also bisect commits, by overlaying their files on a wheel.")
     repo: tuple[tuple[str, str], ...] = _option(
         values.as_repository, "NAME=URL_OR_PATH", "Where a package's git history is.", ()
     )
@@ -106,8 +109,10 @@ BUG_KINDS = ("fail_on", "any_failure", "metric")
 
 
 def dashed(name: str) -> str:
+    """Return an option's spelling as a flag or a header key: `fail_on` becomes `fail-on`."""
     return name.rstrip("_").replace("_", "-")
 
 
 def variable(name: str) -> str:
+    """Return an option's environment variable: `fail_on` becomes `BISECTBOT_FAIL_ON`."""
     return "BISECTBOT_" + name.rstrip("_").upper()

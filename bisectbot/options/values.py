@@ -1,4 +1,7 @@
-"""Reading one option's value. Each function raises `ValueError` with the end of a sentence."""
+"""Parsers for the values of options.
+
+Each raises a `ValueError` whose message completes a sentence that starts with the value: `'12' must be auto, cpu...`.
+"""
 
 import math
 import os
@@ -11,6 +14,8 @@ from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
+
+from bisectbot.system.regex import check_pattern
 
 
 def as_text(value: object) -> str:
@@ -33,6 +38,7 @@ def as_name(value: object) -> str:
 
 
 def as_package(value: object) -> str:
+    """Normalise a name with optional extras: `Torch_AO[b,a]` becomes `torch-ao[a,b]`."""
     match = re.fullmatch(r"([^\[]+)(?:\[([^\]]*)\])?", as_text(value).strip())
     name = as_name(match[1] if match else value)
     extras = sorted({as_name(extra) for extra in match[2].split(",")}) if match and match[2] else []
@@ -44,7 +50,7 @@ def requirement(value: object) -> Requirement:
         parsed = Requirement(as_text(value).strip())
     except InvalidRequirement as error:
         raise ValueError(f"is not a requirement ({str(error).splitlines()[0]})") from None
-    # It becomes a line of a requirements file, where a marker's text could otherwise begin another.
+    # The value becomes a line of a requirements file. A crafted marker could otherwise add a line or an option.
     if not str(parsed).isprintable() or (not parsed.url and re.search(r"[$#@\\/]|\s-", str(parsed))):
         raise ValueError("is not a plain requirement")
     parsed.name = canonicalize_name(parsed.name)
@@ -90,11 +96,11 @@ def as_folder(value: object) -> Path:
 
 
 def as_repository(value: object) -> tuple[str, str]:
-    name, equals, where = as_text(value).partition("=")
-    if not equals or not where or where.startswith("-") or "/" in name:
+    name, equals, location = as_text(value).partition("=")
+    if not equals or not location or location.startswith("-") or "/" in name:
         raise ValueError("must read NAME=URL_OR_PATH")
-    remote = re.match(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", where)
-    return as_name(name), where if remote else str(as_path(where))
+    remote = re.match(r"(https?|ssh|git|file)://|[\w.-]+@[\w.-]+:", location)
+    return as_name(name), location if remote else str(as_path(location))
 
 
 def as_seconds(value: object) -> float:
@@ -111,12 +117,12 @@ def as_size(value: object) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
     if not match or not float(match[1]):
         raise ValueError("must be a size such as 500MB or 16GiB")
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+    number, prefix, binary = match.groups()
+    base = 1024 if binary else 1000
+    return int(float(number) * base ** " kmgt".index(prefix or " "))
 
 
 def as_pattern(value: object) -> re.Pattern[str]:
-    from bisectbot.system.regex import check_pattern  # `--help` should not pay for subprocess.
-
     check_pattern(text := as_text(value))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -129,10 +135,10 @@ def as_metric(value: object) -> re.Pattern[str]:
     return pattern
 
 
-def as_count(least: int) -> Callable[[object], int]:
+def as_count(minimum: int) -> Callable[[object], int]:
     def parse(value: object) -> int:
-        if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()) or int(str(value)) < least:
-            raise ValueError(f"must be a whole number, {least} or more")
+        if not re.fullmatch(r"[0-9]{1,9}", str(value).strip()) or int(str(value)) < minimum:
+            raise ValueError(f"must be a whole number, {minimum} or more")
         return int(str(value))
 
     return parse
@@ -144,13 +150,13 @@ def as_sandbox(value: object) -> str:
     return text
 
 
-def as_existing(value: object) -> Path:
+def as_readable_path(value: object) -> Path:
     if not os.access(path := as_path(value), os.R_OK):
         raise ValueError("does not exist, or cannot be read")
     return Path(os.path.normpath(path))
 
 
-def as_setting(value: object) -> tuple[str, str]:
+def as_assignment(value: object) -> tuple[str, str]:
     name, equals, text = as_argument(value).partition("=")
     if not equals or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("must read KEY=VALUE")

@@ -1,1 +1,1 @@
-"""A script or a command: its text, header, imports and files."""
+"""Reads a repro, which is a script or a command: its source, header, imports and files."""

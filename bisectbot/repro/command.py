@@ -1,29 +1,28 @@
-"""What can be told of a shell command without running it: its programs, its files and its imports."""
+"""Reads a shell command without running it, to find the files that it names and the modules that they import."""
 
 import ast
 import contextlib
 import re
 import shlex
-import sys
 import warnings
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 from bisectbot.errors import InputError
-from bisectbot.repro.imports import imports_of
+from bisectbot.repro.follower import ImportFollower, LocalFile, imports_if_valid
 from bisectbot.repro.source import MAX_BYTES
 from bisectbot.text import quote
 
-_MOST_FILES = 400
+_MAX_FILES = 400
+_PYTEST = {"pytest", "py.test"}
 _MODULE_OF_PROGRAM = {"pytest": "pytest", "py.test": "pytest", "torchrun": "torch", "accelerate": "accelerate"}
-_VALUED = ("-k", "-m", "-o", "-p", "-W", "-c", "--deselect", "--ignore", "--junitxml", "--rootdir")
+_PYTEST_FLAGS_WITH_VALUE = ("-k", "-m", "-o", "-p", "-W", "-c", "--deselect", "--ignore", "--junitxml", "--rootdir")
 
 
-def words_of(command: str, flag: str) -> list[str]:
+def check_shell_syntax(command: str, flag: str) -> None:
     try:
-        return _split(command)
+        _split(command)
     except ValueError as error:
         raise InputError(f"{flag}: {quote(command)} is not a shell command: {error}.") from None
 
@@ -34,115 +33,124 @@ def _split(command: str) -> list[str]:
     return list(lexer)
 
 
-def program_of(command: str) -> str | None:
-    """The first word, if it is plainly a program's name."""
-    word = next((word for word in _split(command) if not re.match(r"\w+=", word)), "")
-    return word if re.fullmatch(r"[\w./+-]+", word) else None
-
-
 def check_test_files(command: str, folder: Path) -> None:
-    """A test file that is not there is named before anything is installed."""
+    """Report a missing test file in a simple pytest command, before anything is installed."""
     words = _split(command)
-    if {"cd", "&&", ";", "--pyargs"} & set(words) or not {"pytest", "py.test"} & set(words[:3]):
+    if {"cd", "&&", ";", "--pyargs"} & set(words) or not _PYTEST & set(words[:3]):
         return
-    for before, word in pairwise(words):
+    for previous, word in pairwise(words):
         file = word.partition("::")[0]
-        if re.fullmatch(r"\w[\w./-]*\.py", file) and before not in _VALUED and not (folder / file).exists():
+        is_test_path = re.fullmatch(r"\w[\w./-]*\.py", file) and previous not in _PYTEST_FLAGS_WITH_VALUE
+        if is_test_path and not (folder / file).exists():
             raise InputError(f"No test matches {quote(word)}: there is no {file} in {folder}.")
 
 
-@dataclass
-class Survey:
-    """Follows commands to the files that they name, and those to the modules that they import."""
+class CommandScanner:
+    """Collects the shell and Python files under `folder` that commands reach, and their third-party imports."""
 
-    folder: Path
-    installed: Collection[str]
-    imports: dict[str, bool] = field(default_factory=dict)
-    texts: dict[Path, str] = field(default_factory=dict)
+    def __init__(self, folder: Path, installed: Collection[str]) -> None:
+        self.folder = folder
+        self.sources: dict[Path, str] = {}
+        # A checkout's modules have many functions that the command never calls, so their imports are optional.
+        self._follower = ImportFollower(installed, _find_in_checkout, self._read, called_in_modules=())
 
-    def command(self, text: str, cwd: Path) -> None:
-        words: list[str] = []
-        with contextlib.suppress(ValueError):
-            words = _split(text)
-        pytest = any(_MODULE_OF_PROGRAM.get(word) == "pytest" for word in words)
-        for before, word in pairwise(["", *words]):
-            file, *selected = word.split("::")
-            if before == "cd" and (inner := self._inside(cwd / word)):
-                cwd = inner
+    @property
+    def imports(self) -> dict[str, bool]:
+        return self._follower.third_party
+
+    def scan(self, command: str, cwd: Path) -> None:
+        try:
+            words = _split(command)
+        except ValueError:  # One line of a shell script need not be a whole command.
+            return
+        runs_pytest = bool(_PYTEST & set(words))
+        for previous, word in pairwise(["", *words]):
+            file, *test_id = word.split("::")
+            if previous == "cd" and (subfolder := self._resolve_inside(cwd / word)):
+                cwd = subfolder
             elif word in _MODULE_OF_PROGRAM:
-                self._module(_MODULE_OF_PROGRAM[word], True, [])
-            elif before == "-n" and pytest:
+                self._follower.follow_imports({_MODULE_OF_PROGRAM[word]: True}, [])
+            elif previous == "-n" and runs_pytest:
                 self.imports["xdist"] = True
-            elif before == "-m" and not pytest and re.fullmatch(r"[\w.]+", word):
-                self._module(word.partition(".")[0], True, [cwd])
-            elif before == "-c":
-                self._python(word, [cwd], True, None)
-            elif path := self._inside(cwd / file):
-                self._path(path, cwd, pytest, {part.partition("[")[0] for part in selected})
+            elif previous == "-m" and not runs_pytest and re.fullmatch(r"[\w.]+", word):
+                self._follower.follow_imports({word.partition(".")[0]: True}, [cwd])
+            elif previous == "-c":
+                self._follower.follow_imports(imports_if_valid(word), [cwd])
+            elif path := self._resolve_inside(cwd / file):
+                if path.suffix in (".sh", ".bash"):
+                    self._scan_shell_script(path, cwd)
+                self._scan_python(path, runs_pytest, {part.partition("[")[0] for part in test_id})
 
-    def _inside(self, path: Path) -> Path | None:
-        with contextlib.suppress(OSError, ValueError, RuntimeError):
-            return real if (real := path.resolve(strict=True)).is_relative_to(self.folder) else None
-        return None
+    def _scan_shell_script(self, path: Path, cwd: Path) -> None:
+        if path not in self.sources:
+            for line in self._read(path).replace("\\\n", " ").split("\n"):
+                self.scan(line, cwd)
 
-    def _path(self, path: Path, cwd: Path, pytest: bool, selected: set[str]) -> None:
-        if path.suffix in (".sh", ".bash") and (text := self._read(path)):
-            for line in text.replace("\\\n", " ").split("\n"):
-                self.command(line, cwd)
-        tests = sorted(path.rglob("test_*.py")) if pytest and path.is_dir() else []
-        for file in tests or ([path] if path.suffix == ".py" else []):
-            around = [folder for folder in file.parents if folder.is_relative_to(self.folder)]
-            self._python(self._read(file), around, True, selected if pytest or selected else None)
-            for folder in around if pytest else ():
-                self._python(self._read(folder / "conftest.py"), around, True, set())
+    def _scan_python(self, path: Path, runs_pytest: bool, selected_tests: set[str]) -> None:
+        """Follow a Python file, or the test files in a folder that is given to pytest."""
+        files = sorted(path.rglob("test_*.py")) if runs_pytest and path.is_dir() else []
+        if not files and path.suffix == ".py":
+            files = [path]
+        called = selected_tests if runs_pytest or selected_tests else None
+        for file in files:
+            parents = [folder for folder in file.parents if folder.is_relative_to(self.folder)]
+            self._follower.follow_file(LocalFile(file, parents, called))
+            if runs_pytest:
+                for folder in parents:
+                    self._follower.follow_file(LocalFile(folder / "conftest.py", parents, called=()))
+
+    def _resolve_inside(self, path: Path) -> Path | None:
+        """Return the real path, or None if it does not exist or is outside the folder."""
+        try:
+            real = path.resolve(strict=True)
+        except (OSError, ValueError, RuntimeError):
+            return None
+        return real if real.is_relative_to(self.folder) else None
 
     def _read(self, file: Path) -> str:
-        """Nothing, the second time."""
-        if file in self.texts or len(self.texts) >= _MOST_FILES or not self._inside(file) or not file.is_file():
-            return ""
-        with contextlib.suppress(OSError), file.open("rb") as opened:
-            self.texts[file] = opened.read(4 * MAX_BYTES).decode("utf-8-sig", "replace")
-        return self.texts.get(file, "")
-
-    def _python(self, source: str, around: list[Path], needed: bool, called: set[str] | None) -> None:
-        """`called` names the functions that will run; None stands for all."""
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            for module, must in imports_of(source, called).items():
-                self._module(module, needed and must, around)
-
-    def _module(self, module: str, needed: bool, around: list[Path]) -> None:
-        if module in sys.stdlib_module_names and module != "test":
-            return
-        local = [] if module in self.installed else list(_local_files(module, around))
-        for file in local:
-            self._python(self._read(file), [file.parent, *around], needed, set())
-        if not local and module not in ("test", "__main__"):
-            self.imports[module] = self.imports.get(module, False) or needed
+        """A file that cannot be read, or that is over the limit on files, counts as empty."""
+        is_new = file not in self.sources and len(self.sources) < _MAX_FILES
+        if is_new and self._resolve_inside(file) and file.is_file():
+            with contextlib.suppress(OSError), file.open("rb") as opened:
+                self.sources[file] = opened.read(4 * MAX_BYTES).decode("utf-8-sig", "replace")
+        return self.sources.get(file, "")
 
 
-def _local_files(module: str, around: list[Path]) -> Iterator[Path]:
-    for folder in (inner for outer in around for inner in (outer, outer / "src")):
-        if (folder / f"{module}.py").is_file():
-            yield folder / f"{module}.py"
-        elif (folder / module).is_dir():
-            files = sorted((folder / module).glob("*.py")) if module not in ("test", "tests") else []
-            yield from files or [folder / module / "__init__.py"]
+def _find_in_checkout(module: str, search_path: Sequence[Path]) -> list[Path]:
+    """Look in each folder and in its `src`. Of a package, only the top-level files are returned."""
+    files = []
+    for parent in search_path:
+        for folder in (parent, parent / "src"):
+            package = folder / module
+            if (folder / f"{module}.py").is_file():
+                files.append(folder / f"{module}.py")
+            elif package.is_dir():
+                # Importing a helper from `tests` does not import every test.
+                members = [] if module in ("test", "tests") else sorted(package.glob("*.py"))
+                files += members or [package / "__init__.py"]
+    return files
 
 
 def is_test_file(name: str, source: str) -> bool:
-    """It is named and written for pytest. One that calls its own tests is a script all the same."""
+    """Whether a file is named and written for pytest. If it calls one of its tests with arguments, it is a script."""
     if not re.fullmatch(r"test_.*\.py|.*_test\.py", name):
         return False
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            body = ast.parse(source).body
+            statements = ast.parse(source).body
     except SyntaxError:
         return False
-    inside = (inner for node in body for inner in (node.body if isinstance(node, ast.ClassDef) else [node]))
-    tests = {node.name for node in inside if isinstance(node, ast.FunctionDef) and node.name.startswith("test")}
-    steps = [node for node in body if not isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    calls = (
-        node for step in steps for node in ast.walk(step) if isinstance(node, ast.Call) and (node.args or node.keywords)
-    )
-    return bool(tests) and not any(getattr(call.func, "id", "") in tests for call in calls)
+    functions: set[str] = set()
+    called_with_arguments: set[str] = set()
+    for statement in statements:
+        if isinstance(statement, ast.FunctionDef):
+            functions.add(statement.name)
+        elif isinstance(statement, ast.ClassDef):
+            functions.update(node.name for node in statement.body if isinstance(node, ast.FunctionDef))
+        else:
+            for node in ast.walk(statement):
+                if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and (node.args or node.keywords):
+                    called_with_arguments.add(node.func.id)
+    tests = {function for function in functions if function.startswith("test")}
+    return bool(tests) and not tests & called_with_arguments

@@ -1,4 +1,4 @@
-"""The folder that a command runs in. Each run gets a copy, so the user's is only ever read."""
+"""The folder that a command runs in. Each run gets a copy, so the user's folder is never changed."""
 
 import contextlib
 import hashlib
@@ -12,15 +12,18 @@ from pathlib import Path
 
 from bisectbot.errors import InputError
 
-_MOST_FILES = 200_000
-_LARGE = 8 << 20
+_MAX_FILES = 200_000
+_LARGE_FILE_BYTES = 8 << 20
+_MAX_LINKED_FILES = 500
 _SECRETS = re.compile(r"\.(env(\..*)?|envrc|netrc|ssh|aws|gnupg|kube|docker|pypirc|npmrc|git-credentials)")
-# Metadata left by a build from source would speak for the wheel, and .git may hold a token.
-_LEFT_OUT = re.compile(r"\.git|__pycache__|\.(pytest|mypy|ruff)_cache|\.tox|.*\.(egg|dist)-info")
+# Metadata left by a source build would be mistaken for the wheel's, and .git may hold a token.
+_IGNORED = re.compile(r"\.git|__pycache__|\.(pytest|mypy|ruff)_cache|\.tox|.*\.(egg|dist)-info")
 
 
 @dataclass(frozen=True)
 class Folder:
+    """A listing of a folder. Its entries are named by their paths relative to `path`."""
+
     path: Path
     folders: tuple[str, ...]
     files: dict[str, os.stat_result]
@@ -28,32 +31,38 @@ class Folder:
 
     @property
     def digest(self) -> str:
-        # Redirecting the bot's own output into the folder must not keep it from resuming.
-        own = {(facts.st_dev, facts.st_ino) for facts in _outputs()}
+        # If bisectbot's own output is redirected into the folder, that file must not prevent resuming.
+        outputs = {(status.st_dev, status.st_ino) for status in _stdout_and_stderr()}
         files = [
-            (name, one.st_size, one.st_mtime_ns)
-            for name, one in self.files.items()
-            if (one.st_dev, one.st_ino) not in own
+            (name, status.st_size, status.st_mtime_ns)
+            for name, status in self.files.items()
+            if (status.st_dev, status.st_ino) not in outputs
         ]
         return hashlib.sha256(json.dumps([files, self.links]).encode()).hexdigest()
 
-    def stage(self, view: Path, confined: bool) -> list[Path]:
-        """Fill `view`. Returns the large files that it links to, where the sandbox can keep them read-only."""
+    def stage(self, destination: Path, confined: bool) -> list[Path]:
+        """Copy the folder into `destination`, and return the files that were linked instead.
+
+        Large files are linked only in a sandbox, which keeps them read-only.
+        """
         for name in self.folders:
-            (view / name).mkdir()
+            (destination / name).mkdir()
         for name, target in self.links.items():
-            (view / name).symlink_to(target)
-        linked = [name for name, facts in self.files.items() if confined and facts.st_size > _LARGE][:500]
+            (destination / name).symlink_to(target)
+        linked = [name for name, status in self.files.items() if confined and status.st_size > _LARGE_FILE_BYTES][
+            :_MAX_LINKED_FILES
+        ]
         for name in linked:
-            (view / name).symlink_to(self.path / name)
+            (destination / name).symlink_to(self.path / name)
         for name in self.files.keys() - set(linked):
             with contextlib.suppress(FileNotFoundError, PermissionError):
-                shutil.copyfile(self.path / name, view / name)
-                (view / name).chmod(self.files[name].st_mode & 0o777 | 0o600)
+                shutil.copyfile(self.path / name, destination / name)
+                (destination / name).chmod(self.files[name].st_mode & 0o777 | 0o600)
         return [self.path / name for name in linked]
 
 
-def read_folder(path: Path, without: Collection[Path]) -> Folder:
+def read_folder(path: Path, excluded: Collection[Path]) -> Folder:
+    """List `path`, except for venvs, caches, the usual secret files and the paths in `excluded`."""
     path = path.resolve()
     folders: list[str] = []
     files: dict[str, os.stat_result] = {}
@@ -63,7 +72,7 @@ def read_folder(path: Path, without: Collection[Path]) -> Folder:
         with contextlib.suppress(PermissionError, FileNotFoundError):
             for entry in sorted(pending.pop().iterdir()):
                 name = str(entry)[len(str(path)) :].lstrip("/")
-                if _LEFT_OUT.fullmatch(entry.name) or _SECRETS.fullmatch(entry.name) or entry in without:
+                if _IGNORED.fullmatch(entry.name) or _SECRETS.fullmatch(entry.name) or entry in excluded:
                     continue
                 if entry.is_symlink():
                     target = Path(os.path.realpath(entry))
@@ -73,12 +82,12 @@ def read_folder(path: Path, without: Collection[Path]) -> Folder:
                 elif entry.is_dir() and not os.access(entry / "pyvenv.cfg", os.F_OK):
                     folders.append(name)
                     pending.append(entry)
-        if len(files) > _MOST_FILES:
-            raise InputError(f"--dir: {path} has over {_MOST_FILES:,} files to copy. Move its data to a --data folder.")
+        if len(files) > _MAX_FILES:
+            raise InputError(f"--dir: {path} has over {_MAX_FILES:,} files to copy. Move its data to a --data folder.")
     return Folder(path, tuple(folders), files, links)
 
 
-def _outputs() -> list[os.stat_result]:
+def _stdout_and_stderr() -> list[os.stat_result]:
     with contextlib.suppress(OSError):
         return [os.fstat(1), os.fstat(2)]
     return []

@@ -1,4 +1,4 @@
-"""The PEP 723 block at the top of a script."""
+"""Parses the PEP 723 block (`# /// script`) at the top of a script."""
 
 import re
 import tomllib
@@ -18,17 +18,18 @@ class Header:
     dependencies: tuple[Requirement, ...] = ()
     requires_python: SpecifierSet = field(default_factory=SpecifierSet)
     options: Mapping[str, object] = field(default_factory=dict)
+    """The `[tool.bisectbot]` table, not yet parsed."""
 
 
 def read_header(source: str, name: str) -> Header:
     try:
-        return _interpret(tomllib.loads(_block(source)))
+        return _parse_table(tomllib.loads(_extract_toml(source)))
     except (ValueError, RecursionError) as error:
         raise InputError(f"Bad header in {name}: {error}.") from None
 
 
-def _block(source: str) -> str:
-    """The block's TOML, padded so that errors name the script's own line numbers."""
+def _extract_toml(source: str) -> str:
+    """Return the block's TOML, padded so that errors name the script's own line numbers."""
     lines = [line.strip() for line in source.split("\n")]
     starts = [number for number, line in enumerate(lines) if re.fullmatch(r"#\s*///\s*script", line)]
     if not starts:
@@ -45,11 +46,11 @@ def _block(source: str) -> str:
     raise ValueError(f"the block on line {starts[0] + 1} has no closing `# ///`")
 
 
-def _interpret(table: dict[str, Any]) -> Header:
+def _parse_table(table: dict[str, Any]) -> Header:
     for key in table.keys() - {"dependencies", "requires-python", "tool"}:
         raise ValueError(f"unknown key {key!r}; bisectbot's options go under [tool.bisectbot]")
-    listed, tool = table.get("dependencies", []), table.get("tool", {})
-    if not isinstance(listed, list):
+    dependencies, tool = table.get("dependencies", []), table.get("tool", {})
+    if not isinstance(dependencies, list):
         raise ValueError("`dependencies` must be a list")
     if not isinstance(tool, dict) or not isinstance(options := tool.get("bisectbot", {}), dict):
         raise ValueError("`tool.bisectbot` must be a table")
@@ -57,10 +58,10 @@ def _interpret(table: dict[str, Any]) -> Header:
         pythons = SpecifierSet(str(table.get("requires-python", "")))
     except InvalidSpecifier:
         raise ValueError('`requires-python` must be a range such as ">=3.11"') from None
-    return Header(tuple(map(_dependency, listed)), pythons, options)
+    return Header(tuple(map(_parse_dependency, dependencies)), pythons, options)
 
 
-def _dependency(item: object) -> Requirement:
+def _parse_dependency(item: object) -> Requirement:
     try:
         parsed = requirement(item)
     except ValueError as error:

@@ -1,7 +1,7 @@
-"""What a script imports.
+"""Lists the modules that a piece of Python source imports.
 
-Also runs as a program, on the source in its standard input, so that a newer Python than the bot's can
-read newer syntax. It therefore uses the standard library alone.
+This file also runs as a program that reads the source from stdin, so that a newer Python than bisectbot's can parse
+newer syntax. It therefore uses only the standard library.
 """
 
 from __future__ import annotations
@@ -16,33 +16,33 @@ _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
 
 
 def imports_of(source: str, called: Collection[str] | None = None) -> dict[str, bool]:
-    """Each top-level module that `source` imports, and whether the script cannot do without it.
+    """Return each top-level module that `source` imports, and whether it is required.
 
-    With `called`, only those functions are taken to run, and no import under a condition is needed:
-    a test suite has many that are meant for other machines.
+    An import is optional under `if TYPE_CHECKING`, or in a `try` that catches `ImportError`. With `called`, so is an
+    import under any condition, or in a function that is not in `called`: a test suite has many for other machines.
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         tree = ast.parse(source)
-        # Each nested `finally` doubles the compiler's work, and the script may be a stranger's.
+        # Each nested `finally` doubles the compiler's work, and the script may be untrusted.
         if called is None and source.count("finally") <= 4:
-            compile(source, "<repro>", "exec", dont_inherit=True)  # finds a stray `return`, which parsing lets by
-    found: dict[str, bool] = {}
+            compile(source, "<repro>", "exec", dont_inherit=True)  # Unlike parsing, this finds a stray `return`.
+    imports: dict[str, bool] = {}
     pending: list[tuple[ast.AST, bool]] = [(tree, True)]
     while pending:
-        node, needed = pending.pop()
-        for module in _modules(node):
-            top = module.partition(".")[0]
-            found[top] = found.get(top, False) or needed
-        guarded = _guarded(node)
+        node, required = pending.pop()
+        for module in _imported_modules(node):
+            top_level = module.partition(".")[0]
+            imports[top_level] = imports.get(top_level, False) or required
+        optional_ids = _optional_children(node)
         if called is not None:
-            needed = needed and (not isinstance(node, ast.FunctionDef) or node.name in called)
-            guarded |= _conditional(node)
-        pending += [(child, needed and id(child) not in guarded) for child in ast.iter_child_nodes(node)]
-    return found
+            required = required and (not isinstance(node, ast.FunctionDef) or node.name in called)
+            optional_ids |= _conditional_children(node)
+        pending += [(child, required and id(child) not in optional_ids) for child in ast.iter_child_nodes(node)]
+    return imports
 
 
-def _modules(node: ast.AST) -> list[str]:
+def _imported_modules(node: ast.AST) -> list[str]:
     if isinstance(node, ast.Import):
         return [alias.name for alias in node.names]
     if isinstance(node, ast.ImportFrom) and node.module and not node.level:
@@ -54,8 +54,8 @@ def _modules(node: ast.AST) -> list[str]:
     return []
 
 
-def _guarded(node: ast.AST) -> set[int]:
-    """The children of `node` whose imports are optional."""
+def _optional_children(node: ast.AST) -> set[int]:
+    """Return the ids of the children of `node` whose imports are always optional."""
     if isinstance(node, ast.Try):
         optional = any(handler.type and _names(handler.type) & _IMPORT_ERRORS for handler in node.handlers)
     elif isinstance(node, ast.If):
@@ -65,7 +65,8 @@ def _guarded(node: ast.AST) -> set[int]:
     return {id(child) for child in node.body} if optional else set()
 
 
-def _conditional(node: ast.AST) -> set[int]:
+def _conditional_children(node: ast.AST) -> set[int]:
+    """Return the ids of the children of `node` that may not run. A `__name__` check does not count."""
     if isinstance(node, ast.Try) or (isinstance(node, ast.If) and "__name__" not in ast.dump(node.test)):
         return {id(child) for child in (*node.body, *getattr(node, "handlers", ()))}
     return set()

@@ -1,4 +1,4 @@
-"""A repro script, with the modules beside it."""
+"""A repro script, and the modules and files next to it that each run gets."""
 
 import hashlib
 import json
@@ -6,19 +6,21 @@ import os
 import re
 import shutil
 import subprocess
-import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from bisectbot.errors import InputError
 from bisectbot.repro import imports
+from bisectbot.repro.follower import NEVER_THIRD_PARTY, ImportFollower
 from bisectbot.text import quote
 
-_MOST_FILES = 2000
-_MOST_BYTES = 1 << 30
-_NAME = re.compile(r"""(?:["']|["']\./|}/)([\w.-]+)(?=["'/])|/([\w.-]+\.(?:py|sh))["']""")
+_MAX_FILES = 2000
+_MAX_COPIED_BYTES = 1 << 30
+# A file's or folder's name in source code, as in "data.pt", "./data/x", f"{here}/data.pt" or "/any/worker.py".
+_FILE_NAME = re.compile(r"""(?:["']|["']\./|}/)([\w.-]+)(?=["'/])|/([\w.-]+\.(?:py|sh))["']""")
+_FILE_NAME_IN_COMMAND = re.compile(r"(?<![\w/.-])(?:\./)?([\w.-]+)")
 
 
 @dataclass(frozen=True)
@@ -26,91 +28,94 @@ class Script:
     path: Path
     source: str
     imports: Mapping[str, bool]
-    """Third-party modules that it or its siblings import, and whether each is needed."""
+    """The third-party modules that it or its siblings import, and whether each is required."""
     siblings: Mapping[str, str]
-    """The source of each local module that it imports, by path from its folder."""
+    """The source of each local module that it imports, by path relative to the script's folder."""
     commands: Sequence[str] = ()
-    """Shell commands that run beside it."""
+    """The shell commands, from `--setup` and `--cmd`, that run in its folder."""
 
     @property
     def digest(self) -> str:
-        named = [
+        stamps = [
             (str(file.relative_to(self.path.parent)), file.stat().st_size, file.stat().st_mtime_ns)
-            for entry in self._named_neighbours()
-            for file in _few_files(entry) or ()
+            for entry in self._mentioned_entries()
+            for file in _list_files(entry) or ()
         ]
-        return hashlib.sha256(json.dumps([self.source, sorted(self.siblings.items()), named]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([self.source, sorted(self.siblings.items()), stamps]).encode()).hexdigest()
 
-    def _named_neighbours(self) -> list[Path]:
-        """Files and folders beside the script that it names: workers, data, a folder for output.
+    def _mentioned_entries(self) -> list[Path]:
+        """Return the files and folders next to the script that it names, such as workers, data or an output folder.
 
-        What it reaches by an absolute path is left alone, unless that is code: it may be keeping notes there.
+        A file named by an absolute path counts only if it is code, because the script may be writing a log there.
         """
-        texts = (self.source, *self.siblings.values())
-        words = {match[match.lastindex or 1] for text in texts for match in _NAME.finditer(text)}
-        words |= {word for text in self.commands for word in re.findall(r"(?<![\w/.-])(?:\./)?([\w.-]+)", text)}
-        entries = (self.path.parent / word for word in words - {".", "..", self.path.name})
+        sources = (self.source, *self.siblings.values())
+        names = {match[match.lastindex or 1] for source in sources for match in _FILE_NAME.finditer(source)}
+        names |= {name for command in self.commands for name in _FILE_NAME_IN_COMMAND.findall(command)}
+        entries = (self.path.parent / name for name in names - {".", "..", self.path.name})
         return sorted(filter(os.path.lexists, entries))
 
     def stage(self, folder: Path, installed: Collection[str], confined: bool) -> Path:
-        """Lay a copy out in `folder`, among links to its neighbours, and return the copy.
+        """Copy the script into `folder`, copy or link the entries next to it, and return the script's copy.
 
-        Neighbours named like an `installed` module are left out: a source checkout beside the script
-        would otherwise shadow every build, and they would all behave alike.
+        Entries named like an `installed` module are left out. A source checkout next to the script would otherwise
+        shadow every build, and they would all behave alike.
         """
         copy = folder / (f"{self.path.stem}_repro.py" if self.path.stem in installed else self.path.name)
         copy.write_text(self.source, encoding="utf-8")
         imported = {self.path.parent / name.partition("/")[0] for name in self.siblings}
-        written_to = {*self._named_neighbours(), *imported}
-        for entry in written_to if confined else self.path.parent.iterdir():
-            hidden = entry.name.removesuffix(".py") in (*installed, "__pycache__")
-            if hidden or entry.name in (self.path.name, copy.name):
+        used = {*self._mentioned_entries(), *imported}
+        for entry in used if confined else self.path.parent.iterdir():
+            left_out = entry.name.removesuffix(".py") in (*installed, "__pycache__")
+            if left_out or entry.name in (self.path.name, copy.name):
                 continue
+            target = folder / entry.name
             if entry.name in self.siblings:
-                (folder / entry.name).write_text(self.siblings[entry.name], "utf-8", "surrogateescape")
-                shutil.copymode(entry, folder / entry.name)
+                target.write_text(self.siblings[entry.name], "utf-8", "surrogateescape")
+                shutil.copymode(entry, target)
             elif confined:
-                if entry in imported or _may_be_shown(entry):
-                    _copy(entry, folder / entry.name)
-            elif entry.is_dir() and entry in written_to and _few_files(entry) is not None:
-                # Real folders, so that what a run saves there is gone before the next.
+                if entry in imported or _may_enter_sandbox(entry):
+                    _copy_into_sandbox(entry, target)
+            elif entry.is_dir() and entry in used and _list_files(entry) is not None:
+                # Only the files are linked, so that new files which a run saves there are gone before the next run.
                 shutil.copytree(
                     entry,
-                    folder / entry.name,
+                    target,
                     symlinks=False,
                     copy_function=os.symlink,
                     ignore_dangling_symlinks=True,
                     ignore=shutil.ignore_patterns("__pycache__"),
                 )
             else:
-                (folder / entry.name).symlink_to(entry)
+                target.symlink_to(entry)
         return copy
 
 
-def _may_be_shown(entry: Path) -> bool:
-    """Naming a file is enough to get it, but not a hidden one, nor what merely lies in a home or in /tmp."""
-    crowded = entry.parent in (Path.home().resolve(), Path("/tmp"), Path("/"))
-    return not entry.name.startswith(".") and (entry.suffix in (".py", ".sh") or not crowded)
+def _may_enter_sandbox(entry: Path) -> bool:
+    """A script gets a file that it names, unless the file is hidden. From a home folder or /tmp it gets only code."""
+    in_shared_folder = entry.parent in (Path.home().resolve(), Path("/tmp"), Path("/"))
+    return not entry.name.startswith(".") and (entry.suffix in (".py", ".sh") or not in_shared_folder)
 
 
-def _copy(entry: Path, target: Path) -> None:
-    files = _few_files(entry)
-    if files is None or sum(file.stat().st_size for file in files) > _MOST_BYTES:
-        return  # --data shows it without copying.
+def _copy_into_sandbox(entry: Path, target: Path) -> None:
+    files = _list_files(entry)
+    if files is None or sum(file.stat().st_size for file in files) > _MAX_COPIED_BYTES:
+        return  # The user can pass it with --data, which copies nothing.
     if entry.is_dir():
         target.mkdir()
     for file in files:
-        leads_out = not file.resolve().is_relative_to(entry.parent)
-        if not leads_out and not any(part.startswith(".") for part in file.relative_to(entry).parts):
-            (copy := target / file.relative_to(entry)).parent.mkdir(parents=True, exist_ok=True)
+        links_outside = not file.resolve().is_relative_to(entry.parent)
+        hidden = any(part.startswith(".") for part in file.relative_to(entry).parts)
+        if not links_outside and not hidden:
+            copy = target / file.relative_to(entry)
+            copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, copy)
 
 
-def _few_files(entry: Path) -> list[Path] | None:
-    """The files at or under `entry`; None for a data set too large to walk before every run."""
-    inside = list(islice(entry.rglob("*"), _MOST_FILES)) if entry.is_dir() else [entry]
-    files = sorted(path for path in inside if path.is_file() and "__pycache__" not in path.parts)
-    return files if len(inside) < _MOST_FILES else None
+def _list_files(entry: Path) -> list[Path] | None:
+    """Return the files at or under `entry`, or None for a data set that is too large to walk before every run."""
+    paths = list(islice(entry.rglob("*"), _MAX_FILES)) if entry.is_dir() else [entry]
+    files = sorted(path for path in paths if path.is_file() and "__pycache__" not in path.parts)
+    return files if len(paths) < _MAX_FILES else None
 
 
 def load_script(
@@ -119,46 +124,40 @@ def load_script(
     installed: Collection[str],
     python: Path | None,
     commands: Sequence[str],
-    named: Mapping[str, str],
+    command_sources: Mapping[str, str],
 ) -> Script:
     """Check `source` and follow its local imports.
 
-    `python` is the interpreter that the user chose, and `named` the code that `commands` reach beside the script.
+    `python` is the interpreter that the user chose. `command_sources` is the code next to the script that `commands`
+    use.
     """
     if path.suffix == ".ipynb":
         raise InputError(f"{path} is a notebook. Export it as a script first.")
     if not commands and not any(line.strip() and not line.lstrip().startswith("#") for line in source.split("\n")):
         raise InputError(f"{path} is empty: it holds no code.")
-    pending = list(_checked_imports(source, path, python).items())
-    found: dict[str, bool] = {}
-    siblings: dict[str, str] = {}
-    path = path.resolve()
-    while pending:
-        module, needed = pending.pop()
-        if module in sys.stdlib_module_names or module == "__main__":
-            continue
-        files = [] if module in installed else list(_local_files(path.parent, module))
-        if not files:
-            found[module] = found.get(module, False) or needed
-        for file in files:
-            if (name := str(file.relative_to(path.parent))) not in siblings:
-                siblings[name] = file.read_text("utf-8", "surrogateescape")
-                pending += [(inner, needed and must) for inner, must in _imports_if_valid(siblings[name])]
-    return Script(path, source, found, {**named, **siblings}, commands)
+    script_imports = _checked_imports(source, path, python)
+    folder = path.resolve().parent
+    siblings = dict(command_sources)
+
+    def read_sibling(file: Path) -> str:
+        text = file.read_text("utf-8", "surrogateescape")
+        siblings[str(file.relative_to(folder))] = text
+        return text
+
+    follower = ImportFollower(installed, _find_next_to_script, read_sibling, called_in_modules=None)
+    follower.follow_imports(script_imports, [folder])
+    return Script(path.resolve(), source, follower.third_party, siblings, commands)
 
 
-def _local_files(folder: Path, module: str) -> Iterator[Path]:
-    if os.access(single := folder / f"{module}.py", os.R_OK) and single.is_file():
-        yield single
-    elif (folder / module).is_dir():
-        yield from sorted(file for file in (folder / module).rglob("*.py") if file.is_file())
-
-
-def _imports_if_valid(source: str) -> list[tuple[str, bool]]:
-    try:
-        return list(imports.imports_of(source.removeprefix("\ufeff")).items())
-    except (SyntaxError, ValueError, RecursionError):
-        return []  # If the script does load this file, the run shows the error.
+def _find_next_to_script(module: str, search_path: Sequence[Path]) -> list[Path]:
+    """Look only in the script's own folder, as Python does. Every file of a package is returned, to be copied."""
+    if module in NEVER_THIRD_PARTY:
+        return []
+    script_folder = search_path[-1]
+    file, package = script_folder / f"{module}.py", script_folder / module
+    if os.access(file, os.R_OK) and file.is_file():
+        return [file]
+    return sorted(path for path in package.rglob("*.py") if path.is_file()) if package.is_dir() else []
 
 
 def _checked_imports(source: str, path: Path, python: Path | None) -> dict[str, bool]:
@@ -167,11 +166,11 @@ def _checked_imports(source: str, path: Path, python: Path | None) -> dict[str, 
     except (RecursionError, MemoryError):
         raise InputError(f"{path} is nested too deeply for Python to read.") from None
     except SyntaxError as error:
-        if python:
+        if python:  # The user's interpreter may accept newer syntax than bisectbot's.
             command = [str(python), "-I", imports.__file__]
-            other = subprocess.run(command, input=source.encode(), capture_output=True, check=False)
-            if other.returncode == 0:
-                return dict(json.loads(other.stdout))
+            result = subprocess.run(command, input=source.encode(), capture_output=True, check=False)
+            if result.returncode == 0:
+                return dict(json.loads(result.stdout))
         raise InputError(_syntax_message(error, source, path)) from None
 
 

@@ -1,11 +1,11 @@
-"""Running a repro in a venv as its author did, but confined, and with nothing left over from any other run."""
+"""Starts one run of a repro: in a venv, in the sandbox, and in fresh folders that no other run has used."""
 
 import contextlib
 import re
 import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import distributions
 from pathlib import Path
@@ -15,9 +15,9 @@ from bisectbot.errors import InputError
 from bisectbot.failures.hook_report import read_file
 from bisectbot.failures.run import Run
 from bisectbot.failures.tracebacks import SourceFolders
-from bisectbot.repro.repro import Repro, Staged
+from bisectbot.repro.repro import Repro, StagedRepro
 from bisectbot.runner.injected import hook
-from bisectbot.runner.output import Output
+from bisectbot.runner.output import OutputBuffer
 from bisectbot.runner.read_run import read_run
 from bisectbot.runner.run_directory import RunDirectory
 from bisectbot.sandbox import host_paths
@@ -26,15 +26,15 @@ from bisectbot.sandbox.policy import Policy
 from bisectbot.system.files import remove_tree
 from bisectbot.system.process import Setup, run_tree
 from bisectbot.system.pythons import Inherited
-from bisectbot.system.regex import BadPattern, searching
+from bisectbot.system.regex import BadPattern, pattern_searcher
 from bisectbot.text import quote
 
-_LOAD_SECONDS = 600
+_IMPORT_SECONDS = 600
 _PLUGIN = "_bisectbot_pytest"
 
 
 def site_files() -> dict[str, str]:
-    """What each venv needs in its site-packages."""
+    """Return the name and content of each file to add to a venv's site-packages."""
     return {
         "_bisectbot_hook.py": Path(hook.__file__).read_text(),
         "_bisectbot_hook.pth": "import _bisectbot_hook; _bisectbot_hook.install()\n",
@@ -45,7 +45,7 @@ def site_files() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class RunLimits:
-    """One run's share of the machine."""
+    """The resources that one run may use."""
 
     timeout: float
     memory: float
@@ -55,11 +55,13 @@ class RunLimits:
 
 @dataclass(frozen=True)
 class Launched:
+    """A finished run, and what it imported."""
+
     run: Run
     modules: frozenset[str]
-    """The stack's modules that it imported to the end."""
+    """The stack's modules that it imported successfully."""
     files: tuple[str, ...]
-    """All that it imported from the venv, by path from site-packages."""
+    """Every file that it imported from the venv, relative to site-packages."""
 
 
 @dataclass(frozen=True)
@@ -71,72 +73,99 @@ class Launcher:
     pattern: re.Pattern[str] | None
     sandbox: Sandbox
     tasks: int
+    """The limit on processes and threads."""
     downloads: Path | None
-    """Where the model hubs keep their files. It is given exactly when the network is allowed."""
+    """The folder for downloads from model hubs. It is set if and only if the network is allowed."""
     passed: Mapping[str, str]
+    """The variables that the repro inherits from bisectbot's environment."""
     asked: Mapping[str, str]
+    """The variables from `--env`."""
     scratch: Path
     keep: Callable[[bytes], str]
     """Stores a run's output, and returns the file's name."""
 
-    def run(self, venv: Venv, share: RunLimits) -> Launched:
+    def run(self, venv: Venv, limits: RunLimits) -> Launched:
         try:
-            with self._room() as room, contextlib.ExitStack() as held:
-                search = held.enter_context(searching(self.pattern.pattern)) if self.pattern else None
-                staged = self.repro.stage(room.root, venv.python, self.installed, self.sandbox.confines)
-                return self._launch(venv, room, staged, share, share.timeout, Output(search))
+            with self._run_directory() as directory, contextlib.ExitStack() as cleanup:
+                search = cleanup.enter_context(pattern_searcher(self.pattern.pattern)) if self.pattern else None
+                staged = self.repro.stage(directory.root, venv.python, self.installed, self.sandbox.confines)
+                return self._launch(venv, directory, staged, limits, OutputBuffer(search))
         except BadPattern as error:
             raise InputError(f"The pattern {quote(self.pattern.pattern if self.pattern else '')} {error}.") from None
 
-    def load(self, venv: Venv, modules: Sequence[str], share: RunLimits) -> Launched:
-        """Import the stack, and only that."""
-        with self._room() as room:
-            command = [str(venv.python), "-c", "\n".join(f"import {module}" for module in modules)]
-            return self._launch(venv, room, Staged(command, room.root / "cwd"), share, _LOAD_SECONDS, Output(None))
+    def load(self, venv: Venv, modules: Sequence[str], limits: RunLimits) -> Launched:
+        """Only import `modules`, to check that the build works at all."""
+        command = [str(venv.python), "-c", "\n".join(f"import {module}" for module in modules)]
+        with self._run_directory() as directory:
+            staged = StagedRepro(command, directory.root / "cwd")
+            return self._launch(venv, directory, staged, replace(limits, timeout=_IMPORT_SECONDS), OutputBuffer(None))
 
     @contextlib.contextmanager
-    def _room(self) -> Iterator[RunDirectory]:
-        # Short names: a Unix socket under the temporary folder must fit in 108 bytes.
-        room = RunDirectory(Path(tempfile.mkdtemp(prefix="", dir=self.scratch)).resolve())
+    def _run_directory(self) -> Iterator[RunDirectory]:
+        # The name is short because the path of a Unix socket under the run's TMPDIR must fit in 108 bytes.
+        directory = RunDirectory(Path(tempfile.mkdtemp(prefix="", dir=self.scratch)).resolve())
         try:
-            room.furnish(self.downloads)
-            yield room
+            directory.create_folders(self.downloads)
+            yield directory
         finally:
-            remove_tree(room.root)
+            remove_tree(directory.root)
 
     def _launch(
-        self, venv: Venv, room: RunDirectory, staged: Staged, share: RunLimits, timeout: float, output: Output
+        self, venv: Venv, directory: RunDirectory, staged: StagedRepro, limits: RunLimits, output: OutputBuffer
     ) -> Launched:
-        env = room.variables(venv, self.passed, self.asked, share.gpus)
+        env = directory.variables(venv, self.passed, self.asked, limits.gpus)
         env[hook.MODULES_VARIABLE] = ",".join(sorted(self.installed))
         env["PYTEST_PLUGINS"] = ",".join(filter(None, [env.get("PYTEST_PLUGINS"), _PLUGIN]))
         readable = [venv.root, *host_paths.python_paths(venv.interpreter), *staged.readable, *self._inherited_paths]
         if self.inherited and (staged.by_shell or staged.setup):
-            readable.append(room.lend_programs(venv, self._inherited_programs))
-        writable = [*room.writable, *filter(None, [self.downloads])]
-        policy = Policy(readable, writable, bool(self.downloads), int(share.memory), self.tasks, room.root)
-        with (room.root / "out" / "setup").open("wb") as log, self.sandbox.cage(policy) as cage:
-            setup = Setup(staged.setup, log.fileno()) if staged.setup else None
-            ending = run_tree(
-                staged.command, staged.cwd, env, output.write, timeout, share.memory, share.stop, cage, setup
+            readable.append(directory.write_console_scripts(venv, self._inherited_console_scripts))
+        policy = Policy(
+            readable=readable,
+            writable=[*directory.writable, self.downloads] if self.downloads else directory.writable,
+            network=bool(self.downloads),
+            memory=int(limits.memory),
+            max_tasks=self.tasks,
+            private_dir=directory.root,
+        )
+        with directory.setup_log.open("wb") as setup_log, self.sandbox.command(policy) as sandbox:
+            setup = Setup(staged.setup, setup_log.fileno()) if staged.setup else None
+            process_exit = run_tree(
+                staged.command,
+                staged.cwd,
+                env,
+                output.write,
+                limits.timeout,
+                limits.memory,
+                limits.stop,
+                sandbox,
+                setup,
             )
-        kept = read_file(room.root / "out" / "setup", 1 << 20) if ending.in_setup else output.kept()
-        sites = [venv.site, *map(Path, self.inherited.sites if self.inherited else ())]
-        sources = SourceFolders([room.root / "src", room.root / "cwd"], sites)
-        run = read_run(ending, kept, room.report, sources, staged.by_shell, output.matches(), self.keep(kept))
-        imported = read_file(room.imported, hook.IMPORTED_BYTES).decode(errors="replace").split("\n")
+
+        log = read_file(directory.setup_log, 1 << 20) if process_exit.in_setup else output.contents()
+        sites = [venv.site, *map(Path, self._inherited_sites)]
+        sources = SourceFolders([directory.root / "src", directory.root / "cwd"], sites)
+        run = read_run(process_exit, log, directory.report, sources, staged.by_shell, output.matches(), self.keep(log))
+        imported = read_file(directory.imported, hook.IMPORTED_BYTES).decode(errors="replace").split("\n")
         files = tuple(dict.fromkeys(name for name in imported if name.endswith(".py")))
         return Launched(run, frozenset(imported).difference(files), files)
+
+    @property
+    def _inherited_sites(self) -> list[str]:
+        return list(self.inherited.sites) if self.inherited else []
 
     @cached_property
     def _inherited_paths(self) -> list[Path]:
         if not self.inherited or not self.inherited.python.path:
             return []
         paths = [*map(Path, self.inherited.paths), *host_paths.python_paths(self.inherited.python.path)]
-        return list(filter(host_paths.is_narrow, paths))
+        return list(filter(host_paths.is_safe_to_expose, paths))
 
     @cached_property
-    def _inherited_programs(self) -> dict[str, str]:
-        found = distributions(path=list(self.inherited.sites if self.inherited else ()))
-        points = (point for one in found for point in one.entry_points.select(group="console_scripts"))
-        return {point.name: point.value.partition("[")[0].strip() for point in points if "/" not in point.name}
+    def _inherited_console_scripts(self) -> dict[str, str]:
+        """Map each inherited program, such as `torchrun`, to its `module:function`."""
+        return {
+            entry_point.name: entry_point.value.partition("[")[0].strip()
+            for distribution in distributions(path=self._inherited_sites)
+            for entry_point in distribution.entry_points.select(group="console_scripts")
+            if "/" not in entry_point.name
+        }

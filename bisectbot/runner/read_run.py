@@ -1,4 +1,4 @@
-"""From what a process left behind to a `Run`."""
+"""Builds a `Run` from a process's exit status, its output and the hook's report."""
 
 import re
 from pathlib import Path
@@ -9,43 +9,55 @@ from bisectbot.failures.tracebacks import SourceFolders, ending_chain, raised_ch
 from bisectbot.system.process import ProcessExit
 from bisectbot.text import plain
 
-_FAILURES_READ = 200
-_SHELL_SIGNALS = range(129, 160)
-_SHELL_REPORT = re.compile(r"(?m)^\S+: line \d+: +\d+ \w.*\n?\Z")
+_MAX_FAILED_TESTS = 200
+# When a signal kills a command, bash exits with 128 plus the signal's number, and prints a line such as
+# `bash: line 1: 4242 Segmentation fault python repro.py`.
+_SHELL_SIGNAL_STATUSES = range(129, 160)
+_SHELL_SIGNAL_MESSAGE = re.compile(r"(?m)^\S+: line \d+: +\d+ \w.*\n?\Z")
 
 
 def read_run(
-    ending: ProcessExit,
+    process_exit: ProcessExit,
     output: bytes,
-    report: Path,
+    report_file: Path,
     sources: SourceFolders,
     by_shell: bool,
     matches: tuple[tuple[str, str], ...],
     log: str,
 ) -> Run:
-    def tidy(text: str) -> str:
-        text = plain(text)
-        for folder in (*sources.scripts, sources.libraries[0]):
-            text = text.replace(f"{folder}/", "")
-        return text[-4000:]
+    report = read_hook_report(report_file)
+    text = output[-200_000:].decode(errors="replace")
+    tail = _clean(text[-6000:], sources)
+    failed_tests = [name for name, test in report.tests.items() if test.outcome == "fail"][:_MAX_FAILED_TESTS]
+    test_chains = {name: raised_chain(report.tests[name].links, "", sources) for name in failed_tests}
 
-    text, notes, status = output[-200_000:].decode(errors="replace"), read_hook_report(report), ending.status
-    tail = tidy(text[-6000:])
-    if by_shell and status in _SHELL_SIGNALS and status and _SHELL_REPORT.search(tail):
-        status, tail = 128 - status, _SHELL_REPORT.sub("", tail)
-    failed = [name for name, test in notes.tests.items() if test.outcome == "fail"][:_FAILURES_READ]
-    if by_shell and failed and status == 0:  # As in `pytest | tee log`.
+    status = process_exit.status
+    if by_shell and status and status in _SHELL_SIGNAL_STATUSES and _SHELL_SIGNAL_MESSAGE.search(tail):
+        status, tail = 128 - status, _SHELL_SIGNAL_MESSAGE.sub("", tail)
+    if by_shell and failed_tests and status == 0:  # The shell hid the failure, as in `pytest | tee log`.
         status = 1
-    chains = {name: raised_chain(notes.tests[name].links, "", sources) for name in failed}
-    tests = {name: TestRun(one.outcome, chains.get(name, ()), tidy(one.said)) for name, one in notes.tests.items()}
-    session = (
-        TestSession(notes.session, notes.uncollected, tests) if _ran_tests(notes) and not ending.in_setup else None
-    )
+
+    session = None
+    if _ran_tests(report) and not process_exit.in_setup:
+        tests = {
+            name: TestRun(test.outcome, test_chains.get(name, ()), _clean(test.said, sources))
+            for name, test in report.tests.items()
+        }
+        session = TestSession(report.session, report.uncollected, tests)
     chain: tuple[Raised, ...] = ()
     if status is not None and status > 0:
-        chain = next(iter(chains.values()), ()) or ending_chain(notes, ending.pid, text, sources)
-    return Run(status, ending.stopped, round(ending.seconds, 3), chain, tail, matches, log, ending.in_setup, session)
+        chain = next(iter(test_chains.values()), ()) or ending_chain(report, process_exit.pid, text, sources)
+    seconds = round(process_exit.seconds, 3)
+    return Run(status, process_exit.stopped, seconds, chain, tail, matches, log, process_exit.in_setup, session)
 
 
-def _ran_tests(notes: HookReport) -> bool:
-    return bool(notes.tests or notes.uncollected or notes.session is not None)
+def _clean(text: str, sources: SourceFolders) -> str:
+    """Return the end of `text`, without control characters or the folders that differ from run to run."""
+    text = plain(text)
+    for folder in (*sources.scripts, sources.libraries[0]):
+        text = text.replace(f"{folder}/", "")
+    return text[-4000:]
+
+
+def _ran_tests(report: HookReport) -> bool:
+    return bool(report.tests or report.uncollected or report.session is not None)

@@ -1,4 +1,4 @@
-"""The environment variables that a repro gets."""
+"""Decides which of bisectbot's environment variables a repro inherits."""
 
 import getpass
 import os
@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 
 from bisectbot.system import certificates
 
-# Each defaults to a place under the run's own home or temporary folder once it is unset.
-_CACHES = (
+# When unset, each of these defaults to a folder under the run's own home or temporary folder.
+_COMPILE_CACHES = (
     "TORCHINDUCTOR_CACHE_DIR",
     "TRITON_CACHE_DIR",
     "TRITON_HOME",
@@ -17,42 +17,50 @@ _CACHES = (
     "CUDA_CACHE_PATH",
     "XDG_CACHE_HOME",
 )
-_REPLACED = ("HOME", "TMPDIR", "TMP", "TEMP", "PWD", "OLDPWD", "VIRTUAL_ENV", "CONDA_PREFIX")
+_SET_PER_RUN = ("HOME", "TMPDIR", "TMP", "TEMP", "PWD", "OLDPWD", "VIRTUAL_ENV", "CONDA_PREFIX")
 # These would change what is imported or which tests run, or switch asserts off.
-_PYTHON = re.compile(
+_ALTERS_PYTHON = re.compile(
     r"PYTHON(PATH|HOME|STARTUP|INSPECT|OPTIMIZE|SAFEPATH|USERBASE|DONTWRITEBYTECODE|PYCACHEPREFIX)"
     r"|PYTEST_(XDIST_\w+|CURRENT_TEST|VERSION|PLUGINS)"
 )
-_TELLING = re.compile(r"(PY)?TORCH|PYTHON|CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|TRITON|TRT|TENSORRT|OMP_|MKL_|ATEN_|LD_")
+_AFFECTS_RESULTS = re.compile(
+    r"(PY)?TORCH|PYTHON|CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|TRITON|TRT|TENSORRT|OMP_|MKL_|ATEN_|LD_"
+)
 _HARMLESS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ|CC|CXX|CPATH|LIBRARY_PATH")
-_FOR_THE_NETWORK = re.compile(rf"(?i:(https?|all|no)_proxy)|HF_ENDPOINT|HF_HUB_\w+|{'|'.join(certificates.VARIABLES)}")
+_NETWORK = re.compile(rf"(?i:(https?|all|no)_proxy)|HF_ENDPOINT|HF_HUB_\w+|{'|'.join(certificates.VARIABLES)}")
 _SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH|COOKIE|SESSION", re.IGNORECASE)
-_OUT_OF_SIGHT = ("TORCH_HOME", "HF_HUB_CACHE")
+# These name folders that the sandbox hides.
+_MODEL_CACHES = ("TORCH_HOME", "HF_HUB_CACHE")
 
 
 def inherited_variables(confined: bool, network: bool) -> dict[str, str]:
-    own = {
+    variables = {
         name: value
         for name, value in os.environ.items()
-        if name not in (*_CACHES, *_REPLACED) and not _PYTHON.fullmatch(name) and not name.startswith("BISECTBOT_")
+        if name not in (*_COMPILE_CACHES, *_SET_PER_RUN)
+        and not _ALTERS_PYTHON.fullmatch(name)
+        and not name.startswith("BISECTBOT_")
     }
-    return {name: value for name, value in own.items() if not confined or _may_enter(name, value, network)}
+    return {
+        name: value for name, value in variables.items() if not confined or _allowed_in_sandbox(name, value, network)
+    }
 
 
-def _may_enter(name: str, value: str, network: bool) -> bool:
-    wanted = _TELLING.match(name) or _HARMLESS.fullmatch(name) or (network and _FOR_THE_NETWORK.fullmatch(name))
-    return bool(wanted) and name not in _OUT_OF_SIGHT and not _SECRET.search(name) and not re.search(r":.*@", value)
+def _allowed_in_sandbox(name: str, value: str, network: bool) -> bool:
+    allowed = _AFFECTS_RESULTS.match(name) or _HARMLESS.fullmatch(name) or (network and _NETWORK.fullmatch(name))
+    may_be_secret = _SECRET.search(name) or re.search(r":.*@", value)  # As in https://user:password@proxy.
+    return bool(allowed) and name not in _MODEL_CACHES and not may_be_secret
 
 
 def relevant_variables(variables: Mapping[str, str], mentioned: Callable[[str], bool]) -> dict[str, str]:
-    """Those that may change a verdict."""
-    return {name: value for name, value in variables.items() if _TELLING.match(name) or mentioned(name)}
+    """Return the variables that may change a verdict, and so belong in the run log's key."""
+    return {name: value for name, value in variables.items() if _AFFECTS_RESULTS.match(name) or mentioned(name)}
 
 
 def withheld_variables(passed: Mapping[str, str], mentioned: Callable[[str], bool]) -> list[str]:
-    """Those that the repro names, and would get but for the sandbox."""
-    kept_out = inherited_variables(False, False).keys() - {*passed, "USER", *_OUT_OF_SIGHT}
-    return sorted(name for name in kept_out if name.isupper() and mentioned(name) and not _SECRET.search(name))
+    """Return the variables that the repro mentions, and would inherit if there were no sandbox."""
+    withheld = inherited_variables(confined=False, network=False).keys() - {*passed, "USER", *_MODEL_CACHES}
+    return sorted(name for name in withheld if name.isupper() and mentioned(name) and not _SECRET.search(name))
 
 
 def user_name() -> str:

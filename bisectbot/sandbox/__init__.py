@@ -1,1 +1,1 @@
-"""Confining a run: what it may see, and the two ways of holding it to that."""
+"""The sandbox for a run: a policy of what it may access, enforced by bubblewrap or Landlock."""

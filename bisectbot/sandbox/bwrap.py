@@ -1,4 +1,4 @@
-"""Confinement by bubblewrap: new namespaces, in which only what the policy names exists."""
+"""The bubblewrap sandbox. It creates new namespaces in which only the policy's paths exist."""
 
 import contextlib
 import functools
@@ -6,55 +6,71 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 
 from bisectbot.errors import MachineError
 from bisectbot.sandbox import host_paths
 from bisectbot.sandbox.policy import Policy
-from bisectbot.sandbox.seccomp import call_filter
+from bisectbot.sandbox.seccomp import syscall_filter
 from bisectbot.system.process import PYTHON, SUPERVISOR, Restrictions, SandboxCommand
 
-# As process 1, the warden cannot be killed from inside, and tells a signal from an exit status of 139.
-_APART = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--new-session")
-_TO_LEAVE_ROOT = ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_DAC_READ_SEARCH")
+# As process 1, the supervisor cannot be killed from inside, and can tell SIGSEGV from an exit status of 139.
+_ISOLATION = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--new-session")
+_CAPABILITIES_TO_SWITCH_USER = ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_DAC_READ_SEARCH")
 
 
 @contextlib.contextmanager
-def bwrap_cage(policy: Policy, user: int | None) -> Iterator[SandboxCommand]:
+def bwrap_command(policy: Policy, user: int | None) -> Iterator[SandboxCommand]:
+    """With `user`, bwrap starts as root and the supervisor switches to that user."""
     if not (program := shutil.which("bwrap")):
         raise MachineError("bwrap is not installed (the package is called bubblewrap)")
-    words = [program, *_APART, "--die-with-parent", "--hostname", "localhost", "--cap-drop", "ALL"]
-    words += ["--unshare-user"] if user is None else [word for name in _TO_LEAVE_ROOT for word in ("--cap-add", name)]
-    words += [] if policy.network else ["--unshare-net"]
-    words += ["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev"]
-    size = ["--size", str(policy.memory // 2)] if _has_sizes(program) else []
-    for name in ("/dev/shm", "/tmp"):
-        words += [*size, "--perms", "1777", "--tmpfs", name]
-    readable = [
-        *host_paths.system_paths(policy.network),
-        *host_paths.python_paths(PYTHON),
-        SUPERVISOR,
-        *policy.readable,
-    ]
-    binds = dict.fromkeys(host_paths.outermost(readable), "--ro-bind")
-    binds |= dict.fromkeys(policy.writable, "--bind") | dict.fromkeys(host_paths.gpu_devices(), "--dev-bind")
-    # bwrap would give the folders on the way to a mount to their owner alone.
-    for folder in sorted({parent for path in binds for parent in path.parents[:-1]} - binds.keys()):
-        if not any(parent in binds for parent in folder.parents):
-            words += ["--dir", str(folder)]
-    for path in sorted(binds, key=lambda one: len(one.parts)):
-        if len(path.parts) == 2 and path.is_symlink() and path.resolve() in binds:
-            words += ["--symlink", str(path.resolve()), str(path)]
+    args = [program, *_ISOLATION, "--die-with-parent", "--hostname", "localhost", "--cap-drop", "ALL"]
+    if user is None:
+        args.append("--unshare-user")
+    else:
+        for capability in _CAPABILITIES_TO_SWITCH_USER:
+            args += ["--cap-add", capability]
+    if not policy.network:
+        args.append("--unshare-net")
+    args += ["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev"]
+    size = ["--size", str(policy.memory // 2)] if _supports_tmpfs_size(program) else []
+    for folder in ("/dev/shm", "/tmp"):
+        args += [*size, "--perms", "1777", "--tmpfs", folder]
+    args += _mount_args(policy)
+    args += _account_args(policy.private_dir, user)
+    args += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--"]
+    yield SandboxCommand("bwrap", args, Restrictions(user, host_paths.gpu_groups(), policy.max_tasks, syscall_filter()))
+
+
+def _mount_args(policy: Policy) -> list[str]:
+    system = [*host_paths.system_paths(policy.network), *host_paths.python_paths(PYTHON), SUPERVISOR]
+    mounts = dict.fromkeys(host_paths.outermost([*system, *policy.readable]), "--ro-bind")
+    mounts |= dict.fromkeys(policy.writable, "--bind")
+    mounts |= dict.fromkeys(host_paths.gpu_devices(), "--dev-bind")
+    args = []
+    # If bwrap created a mount's parent folders implicitly, only their owner could enter them.
+    for folder in sorted({parent for path in mounts for parent in path.parents[:-1]} - mounts.keys()):
+        if not any(parent in mounts for parent in folder.parents):
+            args += ["--dir", str(folder)]
+    for path in sorted(mounts, key=lambda path: len(path.parts)):
+        if len(path.parts) == 2 and path.is_symlink() and path.resolve() in mounts:  # For example, /lib -> /usr/lib.
+            args += ["--symlink", str(path.resolve()), str(path)]
         else:
-            words += [binds[path], str(path), str(path)]
+            args += [mounts[path], str(path), str(path)]
+    return args
+
+
+def _account_args(private_dir: Path, user: int | None) -> list[str]:
+    """Write and mount an /etc/passwd and an /etc/group that list only the repro's user."""
     uid, gid = (os.getuid(), os.getgid()) if user is None else (user, user)
+    args = []
     for name, line in (("passwd", f"repro:x:{uid}:{gid}::/tmp:/bin/sh\n"), ("group", f"repro:x:{gid}:\n")):
-        (policy.desk / name).write_text(line)
-        words += ["--ro-bind", str(policy.desk / name), f"/etc/{name}"]
-    words += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--"]
-    yield SandboxCommand("bwrap", words, Restrictions(user, host_paths.gpu_groups(), policy.tasks, call_filter()))
+        (private_dir / name).write_text(line)
+        args += ["--ro-bind", str(private_dir / name), f"/etc/{name}"]
+    return args
 
 
 @functools.cache
-def _has_sizes(program: str) -> bool:
-    """From version 0.7."""
+def _supports_tmpfs_size(program: str) -> bool:
+    """bwrap has `--size` from version 0.7."""
     return b"--size" in subprocess.run([program, "--help"], capture_output=True, check=False).stdout

@@ -1,4 +1,4 @@
-"""A program that launches one CUDA kernel through the driver alone. nvidia-smi can work where this does not."""
+"""A program that launches one CUDA kernel through the driver API. nvidia-smi can work even where this fails."""
 
 import ctypes
 

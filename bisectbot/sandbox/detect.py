@@ -1,4 +1,4 @@
-"""Which sandbox works on this machine, found by trying each."""
+"""Chooses a sandbox by trying each kind on this machine."""
 
 import contextlib
 import os
@@ -11,73 +11,74 @@ from pathlib import Path
 
 from bisectbot.errors import MachineError
 from bisectbot.sandbox import cuda_check, host_paths
-from bisectbot.sandbox.bwrap import bwrap_cage
-from bisectbot.sandbox.landlock import landlock_cage
+from bisectbot.sandbox.bwrap import bwrap_command
+from bisectbot.sandbox.landlock import landlock_command
 from bisectbot.sandbox.policy import Policy
 from bisectbot.system.files import temporary_folder
 from bisectbot.system.process import PYTHON, SandboxCommand, bare_environment, run_tree
 from bisectbot.text import quote
 
-_CAGES = {"bwrap": bwrap_cage, "landlock": landlock_cage}
-_SPARE_USERS = range(61184, 65520)
-_TRIAL_SECONDS = 120
-_OUT_OF_REACH = "an unprivileged user cannot reach the cache; choose a --cache-dir outside /root"
+_BACKENDS = {"bwrap": bwrap_command, "landlock": landlock_command}
+_UNPRIVILEGED_UIDS = range(61184, 65520)
+_CHECK_SECONDS = 120
+_CACHE_UNREACHABLE = "an unprivileged user cannot reach the cache; choose a --cache-dir outside /root"
 
 
 @dataclass(frozen=True)
 class Sandbox:
     name: str
     user: int | None = None
-    """Whom a repro runs as, when the bot is root."""
+    """The user id that a repro runs as, if bisectbot is root."""
     why_none: str = ""
+    """Why `auto` found no sandbox that works."""
 
     @property
     def confines(self) -> bool:
         return self.name != "none"
 
     def isolates_runs(self, network: bool) -> bool:
-        """Whether two runs at once can share no file and no port."""
+        """Whether concurrent runs are unable to share a file or a port."""
         return self.name == "bwrap" and not network
 
     @property
     def seals(self) -> bool:
-        """Not even a file's date can be changed from inside."""
+        """Whether a run is unable to change anything about the venv, even its files' timestamps."""
         return self.name == "bwrap" or self.user is not None
 
     @contextlib.contextmanager
-    def cage(self, policy: Policy) -> Iterator[SandboxCommand | None]:
+    def command(self, policy: Policy) -> Iterator[SandboxCommand | None]:
         if not self.confines:
             yield None
             return
         if self.user is not None:
-            _hand_over(policy, self.user)
-        with _CAGES[self.name](policy, self.user) as cage:
-            yield cage
+            _chown_writable_folders(policy, self.user)
+        with _BACKENDS[self.name](policy, self.user) as command:
+            yield command
 
 
-def _hand_over(policy: Policy, user: int) -> None:
+def _chown_writable_folders(policy: Policy, user: int) -> None:
     for top in policy.writable:
-        if top.stat().st_uid != user:  # Once it is the repro's, it is never walked again.
+        if top.stat().st_uid != user:  # Never walk a folder that a repro has already been able to change.
             for folder, _, files in os.walk(top):
                 for name in (".", *files):
                     os.lchown(Path(folder, name), user, user)
-    policy.desk.chmod(0o711)
+    policy.private_dir.chmod(0o711)
 
 
-def choose_sandbox(asked: str, insist: bool, cache: Path) -> Sandbox:
-    """`asked` is `auto` or a name. With `insist`, `auto` never settles for none."""
-    if asked == "none":
+def choose_sandbox(requested: str, required: bool, cache: Path) -> Sandbox:
+    """`requested` is `auto` or a sandbox's name. If none works, `auto` falls back to `none` unless `required`."""
+    if requested == "none":
         return Sandbox("none")
     cache.mkdir(parents=True, exist_ok=True)
     reasons: dict[str, str] = {}
-    for name in _CAGES if asked == "auto" else [asked]:
-        # Root in a container may be able to make a user namespace and no other. Under Landlock it must step down.
-        for user in [None] if os.getuid() else [_spare_user(), *([None] if name == "bwrap" else [])]:
-            if not (reason := _obstacle(sandbox := Sandbox(name, user), cache)):
+    for name in _BACKENDS if requested == "auto" else [requested]:
+        for user in _users_to_try(name):
+            sandbox = Sandbox(name, user)
+            if not (reason := _why_unusable(sandbox, cache)):
                 return sandbox
             reasons.setdefault(name, reason.rstrip("."))
     why = "; ".join(reasons.values())
-    if asked != "auto" or insist:
+    if requested != "auto" or required:
         raise MachineError(
             f"No sandbox can be used, so nothing was run: {why}. "
             "--sandbox none runs without one, which suits only a disposable machine that holds no secrets."
@@ -85,32 +86,45 @@ def choose_sandbox(asked: str, insist: bool, cache: Path) -> Sandbox:
     return Sandbox("none", why_none=why)
 
 
-def _spare_user() -> int:
+def _users_to_try(backend: str) -> list[int | None]:
+    """None stands for bisectbot's own user."""
+    if os.getuid() != 0:
+        return [None]
     taken = {entry.pw_uid for entry in pwd.getpwall()}
-    return random.SystemRandom().choice([user for user in _SPARE_USERS if user not in taken])
+    unused = random.SystemRandom().choice([uid for uid in _UNPRIVILEGED_UIDS if uid not in taken])
+    # Root in a container may be able to create only a user namespace. Under Landlock, a repro never stays root.
+    return [unused, None] if backend == "bwrap" else [unused]
 
 
-def _obstacle(sandbox: Sandbox, cache: Path) -> str | None:
-    reach = f"import os\nif not os.access({f'{cache}/.'!a}, os.F_OK): raise SystemExit({_OUT_OF_REACH!r})\n"
+def _why_unusable(sandbox: Sandbox, cache: Path) -> str | None:
+    """Check that a program in the sandbox can reach the cache and, if there is a GPU, launch a CUDA kernel."""
+    inside_cache = f"{cache}/."
+    reach_cache = f"import os\nif not os.access({inside_cache!a}, os.F_OK): raise SystemExit({_CACHE_UNREACHABLE!r})\n"
     if not host_paths.gpu_devices():
-        return _failure(sandbox, reach, cache)
-    kernel = Path(cuda_check.__file__).read_text()
-    if not _failure(sandbox, reach + kernel, cache):
+        return _error_running(sandbox, reach_cache, cache)
+    launch_kernel = Path(cuda_check.__file__).read_text()
+    if not _error_running(sandbox, reach_cache + launch_kernel, cache):
         return None
-    # A run outside loads the driver's modules, which one inside cannot. If it fails too, the sandbox is not to blame.
-    return _failure(sandbox, reach if _failure(Sandbox("none"), kernel, cache) else reach + kernel, cache)
+    if _error_running(Sandbox("none"), launch_kernel, cache):
+        # CUDA fails outside the sandbox too, so the sandbox is not the cause.
+        return _error_running(sandbox, reach_cache, cache)
+    # The run outside may have loaded the driver's kernel modules, which a sandboxed run cannot do.
+    return _error_running(sandbox, reach_cache + launch_kernel, cache)
 
 
-def _failure(sandbox: Sandbox, code: str, cache: Path) -> str | None:
-    said: list[bytes] = []
-    env = bare_environment() | {name: text for name, text in os.environ.items() if name == "CUDA_VISIBLE_DEVICES"}
+def _error_running(sandbox: Sandbox, code: str, cache: Path) -> str | None:
+    """Run Python `code` in the sandbox. Return what went wrong, or None if it succeeded."""
+    output = bytearray()
+    env = bare_environment() | {name: value for name, value in os.environ.items() if name == "CUDA_VISIBLE_DEVICES"}
     with temporary_folder(Path(tempfile.gettempdir())) as scratch:
-        (cwd := scratch.resolve() / "trial" / "cwd").mkdir(parents=True)
-        policy = Policy([*host_paths.python_paths(PYTHON), cache], [cwd], False, 1 << 30, 256, cwd.parent)
+        cwd = scratch.resolve() / "trial" / "cwd"
+        cwd.mkdir(parents=True)
+        readable = [*host_paths.python_paths(PYTHON), cache]
+        policy = Policy(readable, [cwd], network=False, memory=1 << 30, max_tasks=256, private_dir=cwd.parent)
+        command = [str(PYTHON), "-I", "-S", "-c", code]
         try:
-            with sandbox.cage(policy) as cage:
-                command = [str(PYTHON), "-I", "-S", "-c", code]
-                ending = run_tree(command, cwd, env, said.append, _TRIAL_SECONDS, cage=cage)
+            with sandbox.command(policy) as sandbox_command:
+                result = run_tree(command, cwd, env, output.extend, _CHECK_SECONDS, sandbox=sandbox_command)
         except (MachineError, OSError) as error:
             return str(error)
-    return None if ending.status == 0 else f"under {sandbox.name}, {quote(b''.join(said).decode(errors='replace'))}"
+    return None if result.status == 0 else f"under {sandbox.name}, {quote(output.decode(errors='replace'))}"

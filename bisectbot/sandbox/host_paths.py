@@ -1,7 +1,7 @@
-"""The parts of the host that a repro needs: programs, libraries, Python and the GPU driver.
+"""Lists the host's files that a repro needs: programs, libraries, Python and the GPU driver.
 
-It is a list of what to show, never of what to hide. A read-only view of everything would still hold secrets,
-and sockets that take connections.
+This is an allowlist. A read-only view of the whole file system would still expose secrets, and Unix sockets that
+accept connections.
 """
 
 import contextlib
@@ -12,43 +12,43 @@ from pathlib import Path
 
 from bisectbot.system import certificates
 
-_TOP = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
-_PREFIX = (*_TOP, "libexec", "include", "share", "local")
-_PYTHON = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
-_ETC = (
+_IN_ROOT = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
+_IN_USR = (*_IN_ROOT, "libexec", "include", "share", "local")
+_IN_PYTHON_PREFIX = ("bin", "lib", "lib64", "include", "ssl", "pyvenv.cfg")
+_IN_ETC = (
     *("ld.so.cache", "ld.so.conf", "ld.so.conf.d", "alternatives", "localtime", "timezone", "os-release"),
     *("nsswitch.conf", "hosts", "protocols", "services", "mime.types", "fonts", "OpenCL", "vulkan"),
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/tls/certs", "pki/tls/cert.pem", "pki/ca-trust"),
 )
-_SEARCH_PATHS = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH")
+_PATH_VARIABLES = ("LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH")
 
 
 def system_paths(network: bool) -> list[Path]:
-    paths = [Path("/", name) for name in _TOP] + [Path("/usr", name) for name in _PREFIX]
-    paths += [Path("/etc", name) for name in (*_ETC, *(["resolv.conf"] if network else []))]
-    named = [os.environ.get(name, "") for name in (*_SEARCH_PATHS, *(certificates.VARIABLES if network else ()))]
-    for listing in Path("/etc/ld.so.conf.d").glob("*.conf"):
+    paths = [Path("/", name) for name in _IN_ROOT] + [Path("/usr", name) for name in _IN_USR]
+    paths += [Path("/etc", name) for name in (*_IN_ETC, *(["resolv.conf"] if network else []))]
+    path_lists = [os.environ.get(name, "") for name in (*_PATH_VARIABLES, *(certificates.VARIABLES if network else ()))]
+    for config_file in Path("/etc/ld.so.conf.d").glob("*.conf"):
         with contextlib.suppress(OSError, ValueError):
-            named += listing.read_text().split()
-    paths += [Path(entry) for text in named for entry in text.split(":") if entry.startswith("/")]
-    return [*filter(is_narrow, paths), Path("/sys")]
+            path_lists += config_file.read_text().split()
+    paths += [Path(entry) for path_list in path_lists for entry in path_list.split(":") if entry.startswith("/")]
+    return [*filter(is_safe_to_expose, paths), Path("/sys")]
 
 
-def is_narrow(path: Path) -> bool:
-    """False for the home folder and those that hold it or other programs' files, such as `/` and `/tmp`."""
+def is_safe_to_expose(path: Path) -> bool:
+    """False for the home folder, for shared folders such as `/tmp`, and for any folder that contains one."""
     real = Path(os.path.realpath(path))
-    wide = (Path(os.path.realpath(Path.home())), Path("/tmp"), Path("/etc"), Path("/run"), Path("/var/tmp"))
-    return not any(one.is_relative_to(real) for one in wide)
+    sensitive = (Path(os.path.realpath(Path.home())), Path("/tmp"), Path("/etc"), Path("/run"), Path("/var/tmp"))
+    return not any(folder.is_relative_to(real) for folder in sensitive)
 
 
 def python_paths(interpreter: Path) -> Iterator[Path]:
-    """The installation behind each link that leads to an interpreter."""
+    """Yield the folders of an interpreter's installation, and of each symlink on the way to it."""
     for _ in range(10):
-        yield from (interpreter.parent.parent / name for name in _PYTHON)
+        yield from (interpreter.parent.parent / name for name in _IN_PYTHON_PREFIX)
         if not interpreter.is_symlink():
             break
         interpreter = Path(os.path.normpath(interpreter.parent / interpreter.readlink()))
-    yield from (interpreter.resolve().parent.parent / name for name in _PYTHON)
+    yield from (interpreter.resolve().parent.parent / name for name in _IN_PYTHON_PREFIX)
 
 
 def gpu_devices() -> list[Path]:
@@ -56,15 +56,15 @@ def gpu_devices() -> list[Path]:
 
 
 def gpu_groups() -> tuple[int, ...]:
-    """Those that a user must be in to open the GPUs."""
-    modes = [device.stat() for device in gpu_devices() if device.is_char_device()]
-    return tuple({mode.st_gid for mode in modes if mode.st_gid and not mode.st_mode & stat.S_IWOTH})
+    """Return the groups that a user must be in to open the GPU devices."""
+    devices = [device.stat() for device in gpu_devices() if device.is_char_device()]
+    return tuple({device.st_gid for device in devices if device.st_gid and not device.st_mode & stat.S_IWOTH})
 
 
 def outermost(paths: Iterable[Path]) -> list[Path]:
-    """Those that exist, without any that lies in another."""
-    kept: list[Path] = []
-    for path in sorted(set(paths), key=lambda one: one.parts):
-        if not (kept and path.is_relative_to(kept[-1])) and os.access(path, os.F_OK):
-            kept.append(path)
-    return kept
+    """Return the paths that exist and are not inside another of `paths`."""
+    roots: list[Path] = []
+    for path in sorted(set(paths), key=lambda path: path.parts):
+        if not (roots and path.is_relative_to(roots[-1])) and os.access(path, os.F_OK):
+            roots.append(path)
+    return roots

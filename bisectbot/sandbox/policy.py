@@ -1,4 +1,4 @@
-"""What one confined run may touch."""
+"""What one sandboxed run may access."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,13 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Policy:
-    """Every path keeps its name inside the sandbox. The system's own files need no mention."""
+    """Every path is the same inside the sandbox as outside. System files are readable without being listed."""
 
     readable: Sequence[Path]
     writable: Sequence[Path]
     network: bool
     memory: int
-    tasks: int
-    desk: Path
-    """A folder out of the run's reach, for files that the sandbox makes."""
+    max_tasks: int
+    """The limit on processes and threads."""
+    private_dir: Path
+    """A folder that the run cannot access, for files that the sandbox itself creates."""

@@ -1,4 +1,4 @@
-"""Which certificate authorities the bot trusts. requests alone would ignore the system's, and `SSL_CERT_FILE`."""
+"""Finds the CA certificates to trust. By itself, requests ignores the system's store and `SSL_CERT_FILE`."""
 
 import os
 import ssl
@@ -8,7 +8,8 @@ VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_
 
 
 def trusted_certificates() -> str | bool:
-    """The value for requests' `verify`. True stands for certifi's bundle, on a system that has none."""
+    """Return the value for requests' `verify`. True selects certifi's bundle, on a system that has no store."""
     system = ssl.get_default_verify_paths()
     folder = system.capath if system.capath and any(Path(system.capath).glob("*.0")) else None
-    return next(filter(None, [*map(os.environ.get, VARIABLES), system.cafile, folder]), True)
+    candidates = [*(os.environ.get(name) for name in VARIABLES), system.cafile, folder]
+    return next((path for path in candidates if path), True)

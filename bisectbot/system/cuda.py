@@ -1,4 +1,4 @@
-"""CUDA variants: which the driver runs, and which to prefer."""
+"""Decides which CUDA variants (such as `cu128`) this machine can run, and which one to prefer."""
 
 import re
 from collections import Counter
@@ -8,8 +8,8 @@ from datetime import date
 
 from bisectbot.system.gpu import Gpu
 
-# The first and last night of each variant, for guessing the names of nightlies that are no longer listed.
-_NIGHTS = {
+# The dates of each variant's first and last nightly, for guessing the names of nightlies that are no longer listed.
+_NIGHTLY_DATES = {
     "cu118": (date.min, date(2025, 6, 9)),
     "cu121": (date.min, date(2024, 11, 12)),
     "cu124": (date(2024, 5, 1), date(2025, 2, 26)),
@@ -20,15 +20,16 @@ _NIGHTS = {
     "cu132": (date(2026, 4, 1), date.max),
     "cu134": (date(2026, 8, 10), date.max),
 }
-KNOWN_VARIANTS = ("cpu", *_NIGHTS)
+KNOWN_VARIANTS = ("cpu", *_NIGHTLY_DATES)
 _OLDEST_DRIVER = {11: 450, 12: 525, 13: 580}
 
 
 def nightly_variants(day: date) -> list[str]:
-    return [variant for variant, (first, last) in _NIGHTS.items() if first <= day <= last]
+    return [variant for variant, (first, last) in _NIGHTLY_DATES.items() if first <= day <= last]
 
 
 def number(variant: str) -> int:
+    """Return 128 for `cu128`, and 0 for `cpu`."""
     return 0 if variant == "cpu" else int(variant[2:])
 
 
@@ -41,7 +42,7 @@ def runs_on(variant: str, gpus: Sequence[Gpu]) -> bool:
 
 
 def why_unsupported(variant: str, gpus: Sequence[Gpu]) -> str | None:
-    """With no GPU there is no driver to refuse a variant: CUDA wheels run on a CPU too."""
+    """Return why the GPU cannot run `variant`, or None. Without a GPU every variant works, on the CPU."""
     if variant == "cpu" or not gpus:
         return None
     gpu = gpus[0]
@@ -58,6 +59,8 @@ def why_unsupported(variant: str, gpus: Sequence[Gpu]) -> str | None:
 
 @dataclass(frozen=True)
 class Preference:
+    """The preferred CUDA variant, and the GPUs that any other variant must support."""
+
     variant: str
     gpus: tuple[Gpu, ...]
 
@@ -66,31 +69,32 @@ class Preference:
         return () if self.variant == "cpu" else self.gpus
 
     def order(self, variants: Iterable[str], near: str | None = None) -> list[str]:
-        """Those of `variants` that the driver runs, nearest first; the same CUDA major is nearer than any other.
+        """Return the variants that the driver runs, nearest to the wanted one first. The same CUDA major is nearest.
 
-        With a GPU, a cpu build never stands in for a CUDA one: a repro that falls back to the CPU would pass.
+        With a GPU, a cpu build never replaces a CUDA one, because a repro that falls back to the CPU would pass.
         """
         wanted = near or self.variant
         variants = set(variants) - ({"cpu"} if self.gpus and wanted != "cpu" else set())
 
         def distance(variant: str) -> tuple[int, ...]:
-            apart = abs(number(variant) - number(wanted))
-            return (variant == "cpu" != wanted, major(variant) != major(wanted), apart, number(variant))
+            loses_cuda = variant == "cpu" and wanted != "cpu"
+            changes_major = major(variant) != major(wanted)
+            return (loses_cuda, changes_major, abs(number(variant) - number(wanted)), number(variant))
 
         return sorted({variant for variant in variants if runs_on(variant, self.gpus)}, key=distance)
 
 
-def prefer(asked: str, gpus: tuple[Gpu, ...], by_build: Iterable[frozenset[str]]) -> Preference:
-    """Resolve `--cuda auto` to the variant that most builds offer, since a change of variant is a suspect."""
-    if asked != "auto":
-        return Preference(asked, gpus)
-    offered = Counter(by_build)
+def prefer(requested: str, gpus: tuple[Gpu, ...], variants_by_build: Iterable[frozenset[str]]) -> Preference:
+    """Resolve `--cuda auto` to the variant that most builds offer, since changing variant can itself cause a bug."""
+    if requested != "auto":
+        return Preference(requested, gpus)
+    offered = Counter(variants_by_build)
     usable = [variant for variant in set(KNOWN_VARIANTS).union(*offered) if runs_on(variant, gpus)]
 
-    def merit(variant: str) -> tuple[int, ...]:
-        share = sum(builds for variants, builds in offered.items() if variant in variants)
+    def score(variant: str) -> tuple[int, ...]:
+        build_count = sum(builds for variants, builds in offered.items() if variant in variants)
         if gpus:
-            return (variant != "cpu", share, number(variant))
-        return (variant == "cpu" and (share > 0 or not any(offered)), share, number(variant))
+            return (variant != "cpu", build_count, number(variant))
+        return (variant == "cpu" and (build_count > 0 or not any(offered)), build_count, number(variant))
 
-    return Preference(max(usable, key=merit), gpus)
+    return Preference(max(usable, key=score), gpus)

@@ -1,4 +1,4 @@
-"""The GPUs that a repro would see, as nvidia-smi reports them."""
+"""Asks nvidia-smi about the GPUs that a repro would see."""
 
 import os
 import re
@@ -21,40 +21,45 @@ class Gpu:
 def visible_gpus() -> tuple[Gpu, ...]:
     # Drivers before 510 don't know compute_cap, and refuse the whole query.
     rows = _query("name,driver_version,compute_cap") or _query("name,driver_version")
-    return tuple(
-        Gpu(row[0], row[1], float(row[2]) if row[2:] and re.fullmatch(r"\d+\.\d+", row[2]) else None)
-        for row in rows
-        if len(row) >= 2
-    )
+    return tuple(_parse_gpu(*row[:3]) for row in rows if len(row) >= 2)
+
+
+def _parse_gpu(name: str, driver: str, capability: str = "") -> Gpu:
+    return Gpu(name, driver, float(capability) if re.fullmatch(r"\d+\.\d+", capability) else None)
 
 
 def gpu_names(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """Each GPU's name for CUDA, with its UUID. Only those like the first count: a verdict may depend on the model."""
-    chosen = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
-    names = list(takewhile(lambda name: name and not name.startswith("-"), chosen))
+    """Map each usable GPU's name in `CUDA_VISIBLE_DEVICES` to its UUID.
+
+    Only GPUs of the same model as the first are usable, because a verdict may depend on the model.
+    """
     rows = [row for row in _query("index,uuid") if len(row) == 2 and row[1].startswith("GPU-")] if gpus else []
-    uuids = {row[0]: row[1] for row in rows}
     if len(set(gpus)) > 1 and len(rows) == len(gpus):
-        # By UUID, since CUDA numbers unlike GPUs in another order than nvidia-smi.
-        return {row[1]: row[1] for row, gpu in zip(rows, gpus, strict=True) if gpu == gpus[0]}
+        # CUDA and nvidia-smi number mixed models in different orders, so only the UUIDs are reliable.
+        return {uuid: uuid for (_, uuid), gpu in zip(rows, gpus, strict=True) if gpu == gpus[0]}
+    uuids = {row[0]: row[1] for row in rows}
+    listed = [name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
+    # CUDA ignores everything from the first empty or negative entry on.
+    names = list(takewhile(lambda name: name and not name.startswith("-"), listed))
     return {name: uuids.get(name, name) for name in names or map(str, range(len(gpus)))}
 
 
-def memory_taken(among: Sequence[str] | None) -> float:
-    """The largest share of a visible GPU's memory that is in use."""
-    rows = [row for row in _query("memory.used,memory.total", among) if len(row) == 2 and "".join(row).isdecimal()]
+def memory_taken(devices: Sequence[str] | None) -> float:
+    """Return the fraction of memory in use on the fullest of `devices`, or of the visible GPUs."""
+    rows = [row for row in _query("memory.used,memory.total", devices) if len(row) == 2 and "".join(row).isdecimal()]
     return max((int(used) / max(int(total), 1) for used, total in rows), default=0.0)
 
 
-def _query(columns: str, among: Sequence[str] | None = None) -> list[list[str]]:
+def _query(columns: str, devices: Sequence[str] | None = None) -> list[list[str]]:
     command = ["nvidia-smi", f"--query-gpu={columns}", "--format=csv,noheader,nounits"]
-    if (chosen := ",".join(among) if among else os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        if chosen.strip() in ("", "-1"):
+    selected = ",".join(devices) if devices else os.environ.get("CUDA_VISIBLE_DEVICES")
+    if selected is not None:
+        if selected.strip() in ("", "-1"):
             return []
-        if "MIG" not in chosen:
-            command.append(f"--id={chosen}")
+        if "MIG" not in selected:
+            command.append(f"--id={selected}")
     try:
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+        output = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
     except (OSError, subprocess.SubprocessError):
         return []
-    return [[cell.strip() for cell in line.split(",")] for line in answer.splitlines() if line.strip()]
+    return [[cell.strip() for cell in line.split(",")] for line in output.splitlines() if line.strip()]

@@ -1,4 +1,4 @@
-"""A program that describes the interpreter which runs it, as JSON. Arguments: modules to look for."""
+"""A program that prints its interpreter's version and packages as JSON. Its arguments are modules to look for."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import sysconfig
 from urllib.parse import unquote, urlsplit
 
 
-def _survey(modules: list[str]) -> dict[str, object]:
+def _describe(modules: list[str]) -> dict[str, object]:
     packages: dict[str, str] = {}
     paths = [entry for entry in sys.path if entry]
     for distribution in importlib.metadata.distributions():
@@ -32,4 +32,4 @@ def _survey(modules: list[str]) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(_survey(sys.argv[1:])))
+    print(json.dumps(_describe(sys.argv[1:])))

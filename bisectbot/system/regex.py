@@ -1,4 +1,4 @@
-"""Searching with a user's regular expression, in bounded time and memory."""
+"""Searches with a user's regular expression in a worker process, which limits its time and memory."""
 
 import contextlib
 import functools
@@ -11,31 +11,36 @@ from typing import Any
 from bisectbot.system import regex_worker
 
 Search = Callable[[bytes], list[tuple[str, str]]]
+"""Takes output, and returns the first few matching lines, each with its group 1."""
 
 
 class BadPattern(ValueError):
-    """Its message ends a sentence about the pattern."""
+    """The pattern cannot be used. The message completes a sentence that starts with the pattern."""
 
 
 @contextlib.contextmanager
-def searching(pattern: str) -> Iterator[Search]:
+def pattern_searcher(pattern: str) -> Iterator[Search]:
+    """Start a worker for `pattern`, and yield a function that searches with it."""
     command = [sys.executable, "-I", "-S", regex_worker.__file__]
-    pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere, start_new_session=True)
+    process = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    )
 
-    def ask(request: bytes) -> Any:
+    def call_worker(request: bytes) -> Any:
         assert process.stdin and process.stdout
         try:
             process.stdin.write(marshal.dumps(request))
             process.stdin.flush()
             return marshal.load(process.stdout)
         except (EOFError, BrokenPipeError):
-            raise BadPattern(f"takes over {regex_worker.SECONDS} s or too much memory to match; simplify it") from None
+            raise BadPattern(
+                f"takes over {regex_worker.CPU_SECONDS} s or too much memory to match; simplify it"
+            ) from None
 
     try:
-        if complaint := ask(pattern.encode(errors="surrogatepass")):
-            raise BadPattern(complaint)
-        yield ask
+        if problem := call_worker(pattern.encode(errors="surrogatepass")):
+            raise BadPattern(problem)
+        yield call_worker
     finally:
         process.kill()
         with contextlib.suppress(BrokenPipeError):
@@ -44,5 +49,6 @@ def searching(pattern: str) -> Iterator[Search]:
 
 @functools.lru_cache(maxsize=1024)
 def check_pattern(pattern: str) -> None:
-    with searching(pattern):
+    """Raise `BadPattern` if `pattern` is invalid, too slow to compile, or matches an empty output."""
+    with pattern_searcher(pattern):
         pass

@@ -1,11 +1,13 @@
-"""A program that runs commands in turn, and leaves none of their descendants alive.
+"""A program that runs commands one after another, and then kills all of their descendants.
 
-Usage: warden.py ORDERS_FD STATUS_FD. Closing its standard input stops the commands. That also happens when
-the bot is killed, so that nothing is left holding the GPU. A command's environment is among the orders, so it
-takes effect only after the command is confined.
+Usage: supervisor.py CONFIG_FD STATUS_FD. `process.py` writes the marshalled config, and reads a line `PID STATUS` for
+each command that exits.
+
+Closing the supervisor's stdin stops the commands. That also happens when bisectbot is killed, so nothing is left
+holding the GPU. The commands' environment is part of the config, so it takes effect only after they are confined.
 """
 
-import _signal as signal  # type: ignore[import-not-found]
+import _signal as signal  # type: ignore[import-not-children]
 import ctypes
 import marshal
 import os
@@ -14,11 +16,17 @@ import select
 import sys
 
 TYPE_CHECKING = False
-if TYPE_CHECKING:  # This starts before every run, and typing is slow to import.
+if TYPE_CHECKING:  # This program starts before every run, and typing is slow to import.
     from typing import Any
 
-_SET_DUMPABLE, _SET_SECCOMP, _SET_SECUREBITS, _SET_SUBREAPER, _SET_NO_NEW_PRIVS, _CAP_AMBIENT = 4, 22, 28, 36, 38, 47
-_NO_SETUID_FIXUP, _DAC_READ_SEARCH, _CAPABILITY_VERSION = 4, 2, 0x20080522
+_PR_SET_DUMPABLE = 4
+_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
+_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 4
+_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_NO_NEW_PRIVS = 38
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 47, 2
+_CAP_DAC_READ_SEARCH = 2
+_CAPABILITY_VERSION = 0x20080522
 _LANDLOCK_RESTRICT_SELF = 446
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -27,9 +35,9 @@ def _prctl(*arguments: int) -> int:
     return int(_libc.prctl(*map(ctypes.c_ulong, (*arguments, 0, 0, 0, 0)[:5])))
 
 
-def _must(answer: int, what: str) -> None:
-    if answer:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), what)
+def _check(result: int, operation: str) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), operation)
 
 
 def _keep_capabilities(mask: int) -> int:
@@ -37,42 +45,48 @@ def _keep_capabilities(mask: int) -> int:
     return int(_libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), sets))
 
 
-def _become(user: int, groups: "list[int]") -> None:
-    """Leave root. The right to read stays if it can: the sandbox says what is in reach, and much is under /root."""
-    _prctl(_SET_SECUREBITS, _NO_SETUID_FIXUP)
+def _switch_user(user: int, groups: "list[int]") -> None:
+    """Stop being root, but keep the capability to read any file if possible.
+
+    Python and the cache are often under /root, and the sandbox already limits which files are reachable.
+    """
+    _prctl(_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP)
     os.setgroups(groups)
     os.setresgid(user, user, user)
     os.setresuid(user, user, user)
-    if _keep_capabilities(1 << _DAC_READ_SEARCH) or _prctl(_CAP_AMBIENT, 2, _DAC_READ_SEARCH):
-        _must(_keep_capabilities(0), "capset")
+    failed = _keep_capabilities(1 << _CAP_DAC_READ_SEARCH)
+    if failed or _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _CAP_DAC_READ_SEARCH):
+        _check(_keep_capabilities(0), "capset")
 
 
-def _confine(bonds: "dict[str, Any]") -> None:
+def _confine(restrictions: "dict[str, Any]") -> None:
+    """Apply the fields of a `process.Restrictions` to this process."""
     try:
         with open("/proc/self/oom_score_adj", "w") as score:
             score.write("1000")
     except OSError:
         pass
-    if bonds["user"] is None:
-        _must(_keep_capabilities(0), "capset")
+    if restrictions["user"] is None:
+        _check(_keep_capabilities(0), "capset")
     else:
-        _become(bonds["user"], bonds["groups"])
-    ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
-    tasks = bonds["tasks"] if ceiling < 0 else min(bonds["tasks"], ceiling)
+        _switch_user(restrictions["user"], restrictions["groups"])
+    hard_limit = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    tasks = restrictions["max_tasks"] if hard_limit < 0 else min(restrictions["max_tasks"], hard_limit)
     resource.setrlimit(resource.RLIMIT_NPROC, (tasks, tasks))
-    _must(_prctl(_SET_NO_NEW_PRIVS, 1), "no_new_privs")
-    if bonds["ruleset"] is not None:
-        _must(_libc.syscall(*map(ctypes.c_long, (_LANDLOCK_RESTRICT_SELF, bonds["ruleset"], 0))), "Landlock")
-    code = ctypes.create_string_buffer(bonds["seccomp"])
-    program = (ctypes.c_ulong * 2)(len(bonds["seccomp"]) // 8, ctypes.addressof(code))
-    _must(_prctl(_SET_SECCOMP, 2, ctypes.addressof(program)), "seccomp")
+    _check(_prctl(_PR_SET_NO_NEW_PRIVS, 1), "no_new_privs")
+    if restrictions["ruleset"] is not None:
+        _check(_libc.syscall(*map(ctypes.c_long, (_LANDLOCK_RESTRICT_SELF, restrictions["ruleset"], 0))), "Landlock")
+    code = ctypes.create_string_buffer(restrictions["seccomp"])
+    program = (ctypes.c_ulong * 2)(len(restrictions["seccomp"]) // 8, ctypes.addressof(code))
+    _check(_prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program)), "seccomp")
 
 
-def _start(command: "list[str]", output: int, orders: "dict[str, Any]") -> int:
-    failed, tell = os.pipe()
+def _start(command: "list[str]", output: int, config: "dict[str, Any]") -> int:
+    """Start `command` and return its pid. If it cannot be started, exit with the reason."""
+    error_reader, error_writer = os.pipe()
     if child := os.fork():
-        os.close(tell)
-        if reason := os.read(failed, 1000):
+        os.close(error_writer)
+        if reason := os.read(error_reader, 1000):
             raise SystemExit(reason.decode(errors="replace"))
         return child
     try:
@@ -82,22 +96,23 @@ def _start(command: "list[str]", output: int, orders: "dict[str, Any]") -> int:
         os.dup2(output, 2)
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
-        if orders["bonds"]:
+        if config["restrictions"]:
             if output == 1:
-                os.fchmod(1, 0o666)  # Or another user could not open /dev/stdout.
+                os.fchmod(1, 0o666)  # Otherwise another user could not open /dev/stdout.
             os.umask(0o022)
-            _confine(orders["bonds"])
-        os.chdir(orders["cwd"])
-        os.execve(command[0], command, orders["env"])
+            _confine(config["restrictions"])
+        os.chdir(config["cwd"])
+        os.execve(command[0], command, config["env"])
     except Exception as error:
-        os.write(tell, str(error).encode(errors="replace"))
+        os.write(error_writer, str(error).encode(errors="replace"))
     finally:
         os._exit(1)
 
 
-def _wait(child: int, woken: int) -> "int | None":
-    while 0 not in select.select([0, woken], [], [])[0]:
-        os.read(woken, 4096)
+def _wait(child: int, wakeup_reader: int) -> "int | None":
+    """Return the child's exit status, or None if stdin is closed first."""
+    while 0 not in select.select([0, wakeup_reader], [], [])[0]:
+        os.read(wakeup_reader, 4096)
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == child:
                 return os.waitstatus_to_exitcode(ended[1])
@@ -105,37 +120,37 @@ def _wait(child: int, woken: int) -> "int | None":
 
 
 def _children() -> "list[int]":
-    found = []
+    children = []
     for entry in filter(str.isdigit, os.listdir("/proc")):
         try:
             with open(f"/proc/{entry}/stat", "rb") as stat:
                 if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                    found.append(int(entry))
+                    children.append(int(entry))
         except (OSError, IndexError):
             pass
-    return found
+    return children
 
 
 def _kill_descendants(groups: "list[int]") -> None:
-    # Orphans are handed to this process, so each round reaches one generation deeper.
-    doomed = [-group for group in groups]
+    # As a subreaper, this process adopts orphans, so each round reaches one generation deeper.
+    targets = [-group for group in groups]
     while True:
-        for target in doomed:
+        for target in targets:
             try:
                 os.kill(target, signal.SIGKILL)
             except OSError:
                 pass
         try:
-            for child in (one for one in doomed if one > 0):
+            for child in (pid for pid in targets if pid > 0):
                 os.waitpid(child, 0)
             os.waitpid(-1, os.WNOHANG)
         except ChildProcessError:
             return
-        doomed = _children()
+        targets = _children()
 
 
-def _stay_humble() -> None:
-    """The scheduler shares the cores among sessions first, so in a new one, niceness alone does nothing."""
+def _apply_niceness_to_session() -> None:
+    """Linux divides CPU time among sessions first, so in a new session a process's niceness alone does nothing."""
     try:
         if os.nice(0) > 0:
             with open("/proc/self/autogroup", "w") as group:
@@ -144,32 +159,33 @@ def _stay_humble() -> None:
         pass
 
 
-def _supervise(orders: "dict[str, Any]", status_fd: int) -> None:
-    _prctl(_SET_SUBREAPER, 1)
-    _stay_humble()
-    if orders["bonds"] and orders["bonds"]["ruleset"] is None:
-        _prctl(_SET_DUMPABLE, 0)  # It shares the sandbox with the repro, which must not reach its descriptors.
+def _supervise(config: "dict[str, Any]", status_fd: int) -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    _apply_niceness_to_session()
+    if config["restrictions"] and config["restrictions"]["ruleset"] is None:
+        # Under bwrap the repro is in the same sandbox, and must not reach these descriptors through /proc.
+        _prctl(_PR_SET_DUMPABLE, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    for descriptor in orders["private"]:
+    for descriptor in config["private_fds"]:
         os.set_inheritable(descriptor, False)
-    woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    signal.set_wakeup_fd(wake)
+    wakeup_reader, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(wakeup_writer)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     started: list[int] = []
     try:
-        for command, output in orders["steps"]:
-            started.append(_start(command, output, orders))
-            if (status := _wait(started[-1], woken)) is not None:
+        for command, output in config["steps"]:
+            started.append(_start(command, output, config))
+            if (status := _wait(started[-1], wakeup_reader)) is not None:
                 os.write(status_fd, f"{started[-1]} {status}\n".encode())
             if status != 0:
                 return
     finally:
-        if os.getpid() != 1:  # In a namespace of its own, the kernel does it.
+        if os.getpid() != 1:  # When process 1 of a PID namespace exits, the kernel kills the rest.
             _kill_descendants(started)
 
 
 if __name__ == "__main__":
     with open(int(sys.argv[1]), "rb") as file:
-        given = marshal.load(file)
-    _supervise(given, int(sys.argv[2]))
+        configuration = marshal.load(file)
+    _supervise(configuration, int(sys.argv[2]))

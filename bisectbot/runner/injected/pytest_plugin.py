@@ -1,4 +1,4 @@
-"""Copied into each venv, where pytest loads it to note how each test ended."""
+"""A pytest plugin that records each test's outcome. It is copied into each venv."""
 
 import os
 from typing import Any, Iterator
@@ -6,44 +6,44 @@ from typing import Any, Iterator
 import _bisectbot_hook as hook  # type: ignore[import-not-found]
 import pytest
 
-_SAID = 3000
+_MAX_MESSAGE = 3000
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
-    hook.note({"test": nodeid, "outcome": "running"})
+    hook.write_record({"test": nodeid, "outcome": "running"})
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: Any, call: Any) -> Iterator[None]:
     outcome: Any = yield
     if outcome.get_result().failed and call.excinfo:
-        chain = hook.chain(call.excinfo.value, os.path.basename(item.location[0]), _SAID)
-        hook.note({"test": item.nodeid, "chain": chain})
+        chain = hook.exception_chain(call.excinfo.value, os.path.basename(item.location[0]), _MAX_MESSAGE)
+        hook.write_record({"test": item.nodeid, "chain": chain})
 
 
 def pytest_runtest_logreport(report: Any) -> None:
-    subtest = hasattr(report, "context")
+    is_subtest = hasattr(report, "context")
     if report.failed:
-        hook.note({"test": report.nodeid, "outcome": "fail", "said": report.longreprtext[-_SAID:]})
-    elif report.skipped and not subtest:
-        why = "expected to fail" if hasattr(report, "wasxfail") else _reason(report)
-        hook.note({"test": report.nodeid, "outcome": "skip", "said": why})
-    elif report.passed and report.when == "call" and not subtest:
-        hook.note({"test": report.nodeid, "outcome": "pass"})
+        hook.write_record({"test": report.nodeid, "outcome": "fail", "said": report.longreprtext[-_MAX_MESSAGE:]})
+    elif report.skipped and not is_subtest:
+        reason = "expected to fail" if hasattr(report, "wasxfail") else _skip_reason(report)
+        hook.write_record({"test": report.nodeid, "outcome": "skip", "said": reason})
+    elif report.passed and report.when == "call" and not is_subtest:
+        hook.write_record({"test": report.nodeid, "outcome": "pass"})
 
 
 def pytest_collectreport(report: Any) -> None:
     if report.skipped:
-        hook.note({"uncollected": _reason(report)})
+        hook.write_record({"uncollected": _skip_reason(report)})
     elif report.failed:
         lines = report.longreprtext.splitlines() or [""]
         errors = [line[1:].strip() for line in lines if line.startswith("E ")]
-        hook.note({"uncollected": "not collected: " + (errors or lines)[-1][:_SAID]})
+        hook.write_record({"uncollected": "not collected: " + (errors or lines)[-1][:_MAX_MESSAGE]})
 
 
 def pytest_sessionfinish(exitstatus: int) -> None:
-    hook.note({"session": int(exitstatus)})
+    hook.write_record({"session": int(exitstatus)})
 
 
-def _reason(report: Any) -> str:
-    return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else "skipped")[:_SAID]
+def _skip_reason(report: Any) -> str:
+    return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else "skipped")[:_MAX_MESSAGE]

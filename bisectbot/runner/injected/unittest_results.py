@@ -1,4 +1,4 @@
-"""Copied into each venv, where it notes how each test ends under unittest's own runner."""
+"""Records each test's outcome under unittest's own runner. It is copied into each venv."""
 
 import os
 import sys
@@ -6,44 +6,46 @@ from typing import Any, Callable
 
 import _bisectbot_hook as hook  # type: ignore[import-not-found]
 
-_SAID = 3000
+_MAX_MESSAGE = 3000
 
 
-def watch(results: Any) -> None:
-    def after(method: str, then: Callable[..., None]) -> None:
-        original = getattr(results, method)
+def patch_results(result_class: Any) -> None:
+    """Wrap the methods of `unittest.TestResult`. Under pytest the wrappers record nothing, since the plugin does."""
 
-        def noting(self: Any, test: Any, *rest: Any, **named: Any) -> Any:
-            answer = original(self, test, *rest, **named)
-            if "PYTEST_CURRENT_TEST" not in os.environ and not named:
-                then(self, test, *rest)
-            return answer
+    def after(method: str, callback: Callable[..., None]) -> None:
+        original = getattr(result_class, method)
 
-        setattr(results, method, noting)
+        def wrapper(self: Any, test: Any, *args: Any, **kwargs: Any) -> Any:
+            returned = original(self, test, *args, **kwargs)
+            if "PYTEST_CURRENT_TEST" not in os.environ and not kwargs:
+                callback(self, test, *args)
+            return returned
 
-    after("startTest", lambda _, test: _note(test, outcome="running"))
-    after("addSuccess", lambda _, test: _note(test, outcome="pass"))
-    after("addUnexpectedSuccess", lambda _, test: _note(test, outcome="pass"))
-    after("addExpectedFailure", lambda _, test, error: _note(test, outcome="skip", said="expected to fail"))
-    after("addSkip", _skipped)
-    after("addError", _failed)
-    after("addFailure", _failed)
-    after("addSubTest", lambda result, test, subtest, error: _failed(result, test, error) if error else None)
+        setattr(result_class, method, wrapper)
+
+    after("startTest", lambda _, test: _record(test, outcome="running"))
+    after("addSuccess", lambda _, test: _record(test, outcome="pass"))
+    after("addUnexpectedSuccess", lambda _, test: _record(test, outcome="pass"))
+    after("addExpectedFailure", lambda _, test, error: _record(test, outcome="skip", said="expected to fail"))
+    after("addSkip", _record_skip)
+    after("addError", _record_failure)
+    after("addFailure", _record_failure)
+    after("addSubTest", lambda result, test, subtest, error: _record_failure(result, test, error) if error else None)
 
 
-def _note(test: Any, **facts: object) -> None:
-    """unittest's own stand-ins, for a subtest or a class that could not be set up, are no tests."""
+def _record(test: Any, **fields: object) -> None:
+    """Ignore unittest's placeholder objects, such as that for a subtest or a class that could not be set up."""
     if not type(test).__module__.startswith("unittest."):
-        hook.note({"test": test.id(), **facts})
+        hook.write_record({"test": test.id(), **fields})
 
 
-def _skipped(result: Any, test: Any, reason: object) -> None:
+def _record_skip(result: Any, test: Any, reason: object) -> None:
     if type(test).__name__ in ("_ErrorHolder", "ModuleSkipped"):
-        hook.note({"uncollected": f"Skipped: {reason}"})
-    _note(test, outcome="skip", said=f"Skipped: {reason}")
+        hook.write_record({"uncollected": f"Skipped: {reason}"})
+    _record(test, outcome="skip", said=f"Skipped: {reason}")
 
 
-def _failed(result: Any, test: Any, error: Any) -> None:
+def _record_failure(result: Any, test: Any, error: Any) -> None:
     file = getattr(sys.modules.get(type(test).__module__), "__file__", None) or ""
-    _note(test, chain=hook.chain(error[1], os.path.basename(file), _SAID))
-    _note(test, outcome="fail", said=result._exc_info_to_string(error, test)[-_SAID:])
+    _record(test, chain=hook.exception_chain(error[1], os.path.basename(file), _MAX_MESSAGE))
+    _record(test, outcome="fail", said=result._exc_info_to_string(error, test)[-_MAX_MESSAGE:])
