@@ -56,7 +56,8 @@ class CommandScanner:
 
     @property
     def imports(self) -> dict[str, bool]:
-        return self._follower.third_party
+        """The third-party modules, and whether each is required. `test` is the checkout's or Python's own."""
+        return {module: required for module, required in self._follower.third_party.items() if module != "test"}
 
     def scan(self, command: str, cwd: Path) -> None:
         try:
@@ -71,7 +72,7 @@ class CommandScanner:
             elif word in _MODULE_OF_PROGRAM:
                 self._follower.follow_imports({_MODULE_OF_PROGRAM[word]: True}, [])
             elif previous == "-n" and runs_pytest:
-                self.imports["xdist"] = True
+                self._follower.third_party["xdist"] = True
             elif previous == "-m" and not runs_pytest and re.fullmatch(r"[\w.]+", word):
                 self._follower.follow_imports({word.partition(".")[0]: True}, [cwd])
             elif previous == "-c":

@@ -7,10 +7,6 @@ from pathlib import Path
 
 from bisectbot.repro.imports import imports_of
 
-# The standard library has a `test` package too, but a checkout's `import test` means its own folder.
-_STDLIB = sys.stdlib_module_names - {"test"}
-NEVER_THIRD_PARTY = ("test", "__main__")
-
 
 @dataclass(frozen=True)
 class LocalFile:
@@ -59,13 +55,13 @@ class ImportFollower:
         """Record the third-party modules among `imports`, and return the files of the local ones."""
         local_files = []
         for module, importer_requires in imports.items():
-            if module in _STDLIB:
+            if module in sys.stdlib_module_names:
                 continue
             is_required = required and importer_requires
             paths = [] if module in self.installed else self.find_files(module, search_path)
             for path in paths:
                 local_files.append(LocalFile(path, [path.parent, *search_path], self.called_in_modules, is_required))
-            if not paths and module not in NEVER_THIRD_PARTY:
+            if not paths and module != "__main__":
                 self.third_party[module] = self.third_party.get(module, False) or is_required
         return local_files
 

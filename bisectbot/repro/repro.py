@@ -126,7 +126,7 @@ def load_repro(
         check_test_files(command, cwd)
 
     script = None
-    imports = dict(scanner.imports)
+    imports = scanner.imports
     texts = [*commands, *scanner.sources.values(), source]
     if path and not (command and folder):
         sources = {} if folder else {str(file.relative_to(cwd)): text for file, text in scanner.sources.items()}

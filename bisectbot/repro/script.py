@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bisectbot.errors import InputError
 from bisectbot.repro import imports
-from bisectbot.repro.follower import NEVER_THIRD_PARTY, ImportFollower
+from bisectbot.repro.follower import ImportFollower
 from bisectbot.text import quote
 
 _MAX_FILES = 2000
@@ -151,7 +151,7 @@ def load_script(
 
 def _find_next_to_script(module: str, search_path: Sequence[Path]) -> list[Path]:
     """Look only in the script's own folder, as Python does. Every file of a package is returned, to be copied."""
-    if module in NEVER_THIRD_PARTY:
+    if module == "__main__":  # That is the script itself.
         return []
     script_folder = search_path[-1]
     file, package = script_folder / f"{module}.py", script_folder / module

@@ -1,23 +1,24 @@
-"""A script's text, however it was saved or pasted."""
+"""Reads a script's text, whatever encoding it was saved in, and repairs what pasting does to it."""
 
-import codecs
+import json
+import logging
 import re
 import textwrap
 from pathlib import Path
+
+from bs4 import UnicodeDammit
 
 from bisectbot.errors import InputError
 
 MAX_BYTES = 1_000_000
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_COOKIE = re.compile(r"\A((?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*)([-\w.]+)")
+# Without a handler, its warning about undecodable bytes goes to stderr, even for an empty file.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
+
+# A PEP 263 declaration, such as `# -*- coding: latin-1 -*-`, on the first or second line.
+_CODING_DECLARATION = re.compile(r"\A((?:[^\n]*\n)??[ \t\f]*#[^\n]*?coding[:=][ \t]*)([-\w.]+)")
 # A string that never closes runs to its line's or the file's end, so that no text is scanned twice.
-_STRING_OR_REST = re.compile(
+_STRING_OR_CODE = re.compile(
     r"""(?P<string>\"\"\"(?>\\.?|[^\\])*?(?:\"\"\"|\Z)|'''(?>\\.?|[^\\])*?(?:'''|\Z)"""
     r"""|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?)|\#[^\n]*|[^"'\#]+""",
     re.DOTALL,
@@ -27,7 +28,7 @@ _PASTED_SPACES = {ord(space): " " for space in _WIDE_SPACES} | dict.fromkeys((0x
 
 
 def read_source(path: Path) -> str:
-    """The file as Python will accept it in UTF-8. Line numbers and string literals are unchanged."""
+    """Return the script as Python will accept it in UTF-8. Line numbers and string literals are unchanged."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -40,8 +41,11 @@ def read_source(path: Path) -> str:
     text = re.sub(r"\r\r\n|\r\n?", "\n", _decode(data, path))
     if "\0" in text:
         raise InputError(f"{path} holds NUL bytes, so it is not a Python script.")
-    text = _STRING_OR_REST.sub(lambda part: part["string"] or part[0].translate(_PASTED_SPACES), text)
-    return _COOKIE.sub(r"\1utf-8", textwrap.dedent(text) if _all_indented(text) else text)
+    # Web pages and chat programs insert unusual spaces, which Python accepts only inside strings.
+    text = _STRING_OR_CODE.sub(lambda part: part["string"] or part[0].translate(_PASTED_SPACES), text)
+    if _all_indented(text):
+        text = textwrap.dedent(text)
+    return _CODING_DECLARATION.sub(r"\1utf-8", text)
 
 
 def _all_indented(text: str) -> bool:
@@ -49,21 +53,12 @@ def _all_indented(text: str) -> bool:
 
 
 def _decode(data: bytes, path: Path) -> str:
-    for encoding in _encodings(data):
-        try:
-            return data.decode(encoding)
-        except (UnicodeError, LookupError):
-            continue
-    raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    """Try a BOM, the declared encoding, UTF-8 or UTF-16 without a BOM, and Windows-1252, in that order.
 
-
-def _encodings(data: bytes) -> list[str]:
-    for mark, encoding in _BOMS:
-        if data.startswith(mark):
-            return [encoding]
-    if data[1:4:2] == b"\0\0":
-        return ["utf-16-le"]
-    if data[0:3:2] == b"\0\0":
-        return ["utf-16-be"]
-    declared = _COOKIE.match(data[:400].decode("latin-1"))
-    return [*([declared[2]] if declared and not data.startswith(codecs.BOM_UTF8) else []), "utf-8-sig", "cp1252"]
+    A statistical guess is refused, because a wrong one would silently change the script's string literals.
+    """
+    declared = [encoding for _, encoding in _CODING_DECLARATION.findall(data[:400].decode("latin-1"))]
+    decoded = UnicodeDammit(data, user_encodings=[*declared, json.detect_encoding(data), "cp1252"])
+    if decoded.unicode_markup and (decoded.detector.chardet_encoding or decoded.contains_replacement_characters):
+        raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    return decoded.unicode_markup or ""

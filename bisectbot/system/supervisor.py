@@ -7,7 +7,7 @@ Closing the supervisor's stdin stops the commands. That also happens when bisect
 holding the GPU. The commands' environment is part of the config, so it takes effect only after they are confined.
 """
 
-import _signal as signal  # type: ignore[import-not-children]
+import _signal as signal  # type: ignore[import-not-found]
 import ctypes
 import marshal
 import os

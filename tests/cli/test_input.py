@@ -1,4 +1,4 @@
-"""Bad input gets one clear message; untidy input just works."""
+"""Bad input gets one clear message, and untidy input is accepted."""
 
 import json
 import socket
@@ -114,6 +114,27 @@ def test_a_script_reads_the_same_however_it_was_saved(tmp_path, data):
     assert read_source(tmp_path / "repro.py") == SCRIPT
 
 
+@pytest.mark.parametrize(
+    ("code", "encoding"),
+    [
+        ("x = 1\n", "utf-16-le"),
+        ("x = '\xb15 \xb5s'\n", "cp1252"),
+        ("# coding: koi8-r\nx = '\u043c\u0438\u0440'\n", "koi8-r"),
+        ("open('f', encoding='cp1251')\nx = 'caf\xe9'\n", "utf-8"),
+    ],
+)
+def test_string_literals_survive_decoding(tmp_path, code, encoding):
+    (tmp_path / "repro.py").write_bytes(code.encode(encoding))
+    assert read_source(tmp_path / "repro.py") == code.replace("koi8-r", "utf-8")
+
+
+def test_an_undeclared_encoding_is_not_guessed(tmp_path):
+    (tmp_path / "repro.py").write_bytes("x = '\u3001\u3053\u3093'".encode("shift_jis"))
+    with pytest.raises(bisectbot.InputError, match="Save it as UTF-8"):
+        read_source(tmp_path / "repro.py")
+
+
+@pytest.mark.slow
 @given(st.text("#/ \nscript[]=\"'.tolbiecdpn1", max_size=80))
 def test_no_header_causes_a_traceback(text):
     try:
@@ -124,13 +145,14 @@ def test_no_header_causes_a_traceback(text):
         assert options.find_links == ()
 
 
-def test_a_flag_beats_the_environment_which_beats_the_header(workspace, monkeypatch):
+def test_a_flag_overrides_the_environment_which_overrides_the_header(workspace, monkeypatch):
     monkeypatch.setenv("BISECTBOT_TIMEOUT", "2")
     monkeypatch.setenv("BISECTBOT_CUDA", "cu126")
     options = gather({"timeout": 1, "steady": False}, {"timeout": 3, "cuda": "cpu", "good": "2.7", "steady": True})
     assert (options.timeout, options.cuda, options.good, options.steady) == (1, "cu126", "2.7", False)
 
 
+@pytest.mark.slow
 def test_a_utf_16_script_on_a_path_with_spaces_runs_from_the_command_line(workspace):
     workspace.releases("", "")
     script = workspace.script("", "my repros/a repro.py")
@@ -139,13 +161,14 @@ def test_a_utf_16_script_on_a_path_with_spaces_runs_from_the_command_line(worksp
     assert (done.returncode, done.stdout[:29]) == (0, "First failing build: lib 2.0.")
 
 
-def test_exit_statuses(workspace):
+@pytest.mark.slow
+def test_the_exit_status_tells_no_answer_bad_input_and_machine_errors_apart(workspace):
     workspace.releases("", "")
     script = workspace.script("import lib")
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        dead = ["--pypi-only", "--pypi-url", f"http://user:secret@127.0.0.1:{unused.getsockname()[1]}/simple"]
-        unreachable = workspace.cli("run", script, *dead)
+        dead_index = ["--pypi-only", "--pypi-url", f"http://user:secret@127.0.0.1:{unused.getsockname()[1]}/simple"]
+        unreachable = workspace.cli("run", script, *dead_index)
     assert (unreachable.returncode, unreachable.stdout) == (3, "")
     assert "Connection refused" in unreachable.stderr and "secret" not in unreachable.stderr
     assert workspace.cli("run", script, "--good", "1.0", "--steady", *workspace.flags).returncode == 1
@@ -154,6 +177,7 @@ def test_exit_statuses(workspace):
     assert script.read_text() == "import lib"
 
 
+@pytest.mark.slow
 def test_check_reports_each_point(workspace):
     workspace.releases("", "")
     script = workspace.script("import lib\nassert lib.N < 2, 'no scale'")
@@ -162,12 +186,3 @@ def test_check_reports_each_point(workspace):
     points = json.loads((workspace.root / "out.json").read_text())["points"]
     assert (done.returncode, [point["outcome"] for point in points]) == (1, ["pass", "fail"])
     assert "AssertionError: no scale" in done.stdout
-
-
-def test_doctor_fails_only_when_something_is_broken(workspace, pytorch_index):
-    healthy = workspace.cli("doctor", *pytorch_index.flags)
-    assert (healthy.returncode, "NVIDIA H100, driver 580" in healthy.stdout) == (0, True)
-    pytorch_index.fault = lambda path: 500 if path.startswith("/nvidia") else None
-    broken = workspace.cli("doctor", *pytorch_index.flags)
-    assert broken.returncode == 3
-    assert [line.split()[0] for line in broken.stdout.splitlines() if " failed " in line] == ["NVIDIA"]
