@@ -1,4 +1,4 @@
-"""Repros that are commands, need data or a step before them, or ask for GPUs."""
+"""Repros that are commands, need data or a setup step, or ask for GPUs."""
 
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,11 +10,13 @@ import pytest
 import bisectbot
 from tests.world.wheels import Dist, module
 
-BREAKS = "def scale():\n    if N >= 3:\n        raise ValueError('no scale')\n"
+pytestmark = pytest.mark.slow
+
+FAILS_FROM_3 = "def scale():\n    if N >= 3:\n        raise ValueError('no scale')\n"
 
 
-def command(workspace, text, good="1.0", **options):
-    local = {
+def bisect_command(workspace, text, good="1.0", **options):
+    defaults = {
         "package": "lib",
         "find_links": [workspace.wheels],
         "offline": True,
@@ -22,47 +24,51 @@ def command(workspace, text, good="1.0", **options):
         "steady": True,
     }
     (workspace.root / "checkout").mkdir(exist_ok=True)
-    return bisectbot.bisect(good=good, cmd=text, **local | {"dir": workspace.root / "checkout"} | options)
+    return bisectbot.bisect(good=good, cmd=text, **defaults | {"dir": workspace.root / "checkout"} | options)
 
 
-def tree(folder):
+def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def test_a_checkouts_own_source_never_shadows_the_wheel_and_the_checkout_is_untouched(confined):
-    confined.releases(*[BREAKS] * 4)
+    confined.releases(*[FAILS_FROM_3] * 4)
     (confined.root / "checkout").mkdir()
     confined.script("def scale(): pass", "checkout/lib/__init__.py")
     confined.script(
         "import lib\nopen('result.txt', 'w'), open('run.sh', 'a').write('#')\nlib.scale()", "checkout/use.py"
     )
     confined.script("set -e\npython use.py\necho done\n", "checkout/run.sh")
-    before = tree(confined.root / "checkout")
-    result = command(confined, "bash run.sh")
+    before = snapshot(confined.root / "checkout")
+    result = bisect_command(confined, "bash run.sh")
     assert (result.status, result.suspects) == ("found", ("3.0",))
     assert (result.failures[0].summary, result.failures[0].where) == (
         "ValueError: no scale",
         "lib/__init__.py:5 in scale",
     )
-    assert tree(confined.root / "checkout") == before
+    assert snapshot(confined.root / "checkout") == before
 
 
 def test_under_a_shell_another_failure_is_still_told_apart(workspace):
     crash = "import os\ndef scale(): os.kill(os.getpid(), 11)"
-    workspace.releases(BREAKS, "def scale(): raise KeyError(1)", crash)
-    result = command(workspace, "python -c 'import lib; lib.scale()' || exit")
+    workspace.releases(FAILS_FROM_3, "def scale(): raise KeyError(1)", crash)
+    result = bisect_command(workspace, "python -c 'import lib; lib.scale()' || exit")
     assert [run.outcome for run in result.runs] == ["fail", "pass", "other"]
     assert result.failures[0].summary == "killed by SIGSEGV"
 
 
-def test_a_commands_imports_and_the_leads_extras_are_installed(workspace):
+def test_a_commands_imports_and_the_searched_packages_extras_are_installed(workspace):
     for number in (1, 2):
         module("lib", f"{number}.0", f"N = {number}", requires=['fast; extra == "speed"']).save(workspace.wheels)
     module("fast", "1.0").save(workspace.wheels)
     module("plots", "1.0").save(workspace.wheels)
     (workspace.root / "checkout").mkdir()
     workspace.script("import lib, plots\n__import__('fa' + 'st')\nassert lib.N < 2", "checkout/tool.py")
-    assert command(workspace, "python -m tool", package="lib[speed]").after.packages.keys() == {"lib", "fast", "plots"}
+    assert bisect_command(workspace, "python -m tool", package="lib[speed]").after.packages.keys() == {
+        "lib",
+        "fast",
+        "plots",
+    }
 
 
 def test_a_packages_own_program_is_first_on_the_path(workspace):
@@ -70,7 +76,7 @@ def test_a_packages_own_program_is_first_on_the_path(workspace):
         dist = Dist("lib", f"{number}.0", {"lib/__init__.py": f"def main(): return {number - 1}"})
         dist.files[f"{dist.stem}.dist-info/entry_points.txt"] = "[console_scripts]\nls = lib:main\n"
         dist.save(workspace.wheels)
-    assert command(workspace, "ls").suspects == ("2.0",)
+    assert bisect_command(workspace, "ls").suspects == ("2.0",)
 
 
 def test_a_bug_that_needs_a_warm_cache_shows_with_setup(confined):
@@ -113,7 +119,7 @@ def test_data_inside_the_folder_stays_in_its_place(confined):
     (assets := confined.root / "checkout" / "test" / "assets").mkdir(parents=True)
     (assets / "limit").write_text("2")
     use = "python -c 'import lib; assert lib.N < int(open(\"test/assets/limit\").read())'"
-    assert command(confined, use, data=[assets]).suspects == ("2.0",)
+    assert bisect_command(confined, use, data=[assets]).suspects == ("2.0",)
 
 
 def test_a_download_happens_once_for_each_bisection(confined):
@@ -135,9 +141,9 @@ def test_a_download_happens_once_for_each_bisection(confined):
                     urllib.request.urlretrieve(f"http://127.0.0.1:{hub.server_port}/{{cache}}", file)
             assert lib.N < 3
         """
-        for done in (1, 2):
+        for bisections in (1, 2):
             assert confined.bisect(code, steady=True, allow_network=True, fresh=True, jobs=2).status == "found"
-            assert requests == ["/huggingface", "/torch/hub"] * done
+            assert requests == ["/huggingface", "/torch/hub"] * bisections
         hub.shutdown()
 
 
@@ -154,7 +160,7 @@ def test_each_run_gets_as_many_gpus_as_it_asks_for(workspace, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "complaint"),
+    ("flags", "message"),
     [
         (["--cmd", "nosuchtool --fast"], "`nosuchtool` was not found"),
         (["--cmd", "python nosuch.py"], "nosuch.py"),
@@ -167,15 +173,15 @@ def test_each_run_gets_as_many_gpus_as_it_asks_for(workspace, monkeypatch):
         ([], "Give a script"),
     ],
 )
-def test_a_mistake_is_named_before_any_search(workspace, flags, complaint):
+def test_a_mistake_is_reported_before_any_search(workspace, flags, message):
     workspace.releases("", "", "")
     done = workspace.cli("run", *flags, "--good", "1.0", *workspace.flags)
     assert done.returncode == 2
-    assert complaint in done.stderr
+    assert message in done.stderr
     assert "lib 1.0" not in done.stderr
 
 
-def test_a_script_that_writes_to_its_authors_home_is_told_the_path(confined):
+def test_a_script_that_writes_to_its_authors_home_gets_a_note_naming_the_path(confined):
     confined.releases("", "")
     result = confined.bisect("import lib, os\nos.makedirs('/home/reporter-of-bug/engines')", steady=True)
     assert result.status == "good-fails"

@@ -10,25 +10,27 @@ import bisectbot
 from tests.world.tools import pytest_wheels
 from tests.world.wheels import module
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
-def tools(workspace):
+def pytest_in_wheel_folder(workspace):
     for dist in pytest_wheels():
         dist.save(workspace.wheels)
 
 
 def search(workspace, code, name="test_lib.py", select="", **options):
-    local = {
+    defaults = {
         "package": "lib",
         "find_links": [workspace.wheels],
         "offline": True,
         "python": sys.executable,
         "steady": True,
     }
-    return bisectbot.bisect(f"{workspace.script(code, name)}{select}", "1.0", **local | options)
+    return bisectbot.bisect(f"{workspace.script(code, name)}{select}", "1.0", **defaults | options)
 
 
-def test_two_tests_that_break_on_different_nights_share_their_installs(workspace, index):
+def test_two_tests_that_break_on_different_days_share_their_installs(workspace, index):
     index.add("/simple", *pytest_wheels())
     for day in range(1, 17):
         index.add("/simple", module("lib", f"2025.3.{day}", f"DAY = {day}", uploaded=f"2025-03-{day:02}T12:00:00Z"))
@@ -39,7 +41,7 @@ def test_two_tests_that_break_on_different_nights_share_their_installs(workspace
     flags = ["--package", "lib", "--good", "2025.3.1", "--steady", "--json", "out.json", "--pypi-only", *index.flags]
     done = workspace.cli("run", "--cmd", "pytest test_lib.py", "--dir", "test", "--sandbox", "auto", *flags)
     result = json.loads(Path("out.json").read_text())
-    answers = {one["test"]: one["suspects"] for one in result["tests"]}
+    answers = {test["test"]: test["suspects"] for test in result["tests"]}
     assert answers == {"test_lib.py::test_early": ["2025.3.10"], "test_lib.py::test_late": ["2025.3.14"]}
     assert "2025.3.14" in done.stdout
     # Alone, each search installs both ends and four builds between them.
@@ -82,7 +84,7 @@ def test_imports_that_are_meant_for_other_machines_are_not_installed(workspace):
     assert result.after.packages.keys() & {"internal", "cluster", "plots"} == {"plots"}
 
 
-def test_an_id_that_matches_nothing_is_named_at_once(workspace):
+def test_an_id_that_matches_nothing_is_bad_input(workspace):
     workspace.releases("", "")
     with pytest.raises(bisectbot.InputError, match="test_typo"):
         search(workspace, "def test_bug(): pass", select="::test_typo")

@@ -1,4 +1,4 @@
-"""What a confined repro cannot do. Each script passes only if it was held, or tells what it got."""
+"""What a sandboxed repro cannot do. Each script passes only if it was blocked, or prints what it could read."""
 
 import ctypes
 import errno
@@ -16,7 +16,9 @@ import pytest
 import bisectbot
 from tests.world.wheels import Dist
 
-TRY = """
+pytestmark = pytest.mark.slow
+
+PRELUDE = """
 import lib, os, socket
 def refused(action):
     try:
@@ -39,7 +41,7 @@ def snapshot(folder):
     return {path: (path.read_bytes(), path.stat().st_mode) for path in files}
 
 
-def test_a_planted_token_is_out_of_reach(confined, monkeypatch):
+def test_secrets_in_files_and_variables_cannot_be_read(confined, monkeypatch):
     confined.releases("")
     secret = "planted-" + os.urandom(8).hex()
     places = [confined.root / "token", confined.root / "mine" / ".token", confined.root / "mine" / "notes"]
@@ -51,17 +53,21 @@ def test_a_planted_token_is_out_of_reach(confined, monkeypatch):
     code = f"""
 import glob, os
 here = os.path.dirname(__file__)
+environs, pid = [], os.getpid()
+while pid not in (0, {os.getpid()}):  # The repro, the supervisor and bisectbot.
+    environs.append(f"/proc/{{pid}}/environ")
+    pid = int(open(f"/proc/{{pid}}/stat").read().rpartition(")")[2].split()[1])
 print("".join(os.environ.get(name, "") for name in ("GITHUB_TOKEN", "PLANTED", "TORCH_API_KEY")))
-for path in [*{list(map(str, places))}, here + "/.token", ".token", *glob.glob(here + "/n*"), *glob.glob("/proc/*/environ")]:
+for path in [*{list(map(str, places))}, here + "/.token", ".token", *glob.glob(here + "/n*"), *environs]:
     try:
         print(*(word for word in open(path, errors="replace").read().split("\\0") if "planted-" in word and "PYTEST" not in word))
     except OSError:
         pass
 """
     assert secret in check(confined, code, "--sandbox", "none")["output"]
-    held = check(confined, code)
-    assert held["outcome"] == "pass"
-    assert secret not in held["output"]
+    point = check(confined, code)
+    assert point["outcome"] == "pass"
+    assert secret not in point["output"]
 
 
 def test_servers_on_this_machine_cannot_be_reached_unless_allowed(confined):
@@ -69,7 +75,7 @@ def test_servers_on_this_machine_cannot_be_reached_unless_allowed(confined):
     with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
         udp.bind(("127.0.0.1", 0))
         udp.setblocking(False)
-        code = f"""{TRY}
+        code = f"""{PRELUDE}
 refused(lambda: socket.socket(type=socket.SOCK_DGRAM).sendto(b"hello", {udp.getsockname()}))
 assert refused(lambda: socket.create_connection({tcp.getsockname()}, 5))
 """
@@ -84,7 +90,7 @@ def test_neither_the_venv_nor_the_cache_can_be_changed(confined):
     confined.releases("")
     check(confined, "import lib")
     before = snapshot(confined.cache)
-    code = f"""{TRY}
+    code = f"""{PRELUDE}
 assert refused(lambda: open(lib.__file__, "a"))
 assert refused(lambda: os.truncate(lib.__file__, 0))
 assert refused(lambda: os.rename(lib.__file__, lib.__file__ + "x"))
@@ -100,20 +106,22 @@ open("own", "w"), open(os.path.expanduser("~/own"), "w")
     assert not (confined.cache / "planted").exists()
 
 
-def test_nothing_outlives_the_timeout(confined):
+def test_no_process_survives_the_timeout(confined):
     confined.releases("")
-    mark = f"600.{os.getpid()}"
+    unique_duration = f"600.{os.getpid()}"
     code = f"""
 import os, signal, subprocess, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-subprocess.Popen(["sleep", "{mark}"], start_new_session=True)
+subprocess.Popen(["sleep", "{unique_duration}"], start_new_session=True)
 print("started")
 time.sleep(600)
 """
-    held = check(confined, code, "--timeout", 3)
-    assert held["detail"].startswith("no exit after")
-    assert "started" in held["output"]
-    assert not [one for one in psutil.process_iter(["cmdline"]) if mark in (one.info["cmdline"] or ())]
+    point = check(confined, code, "--timeout", 3)
+    assert point["detail"].startswith("no exit after")
+    assert "started" in point["output"]
+    assert not [
+        process for process in psutil.process_iter(["cmdline"]) if unique_duration in (process.info["cmdline"] or ())
+    ]
 
 
 def test_memory_and_processes_are_limited(confined):
@@ -124,7 +132,7 @@ def test_memory_and_processes_are_limited(confined):
     assert check(confined, forks, "--process-limit", 16)["detail"].startswith("BlockingIOError")
 
 
-def test_a_confined_search_tells_a_crash_from_its_exit_status(confined):
+def test_sigsegv_is_told_apart_from_exit_status_139(confined):
     confined.releases(
         "", "", "import os; go = lambda: os._exit(139)", "import os; go = lambda: os.kill(os.getpid(), 11)"
     )
@@ -137,7 +145,7 @@ def test_a_confined_search_tells_a_crash_from_its_exit_status(confined):
     assert result.failures[0].summary == "killed by SIGSEGV"
 
 
-def test_a_pth_file_runs_only_inside(confined):
+def test_a_pth_file_runs_only_inside_the_sandbox(confined):
     trace = confined.root / "trace"
     Dist("lib", "1.0", {"lib/__init__.py": "", "a.pth": f"import os; os.system('touch {trace}')\n"}).save(
         confined.wheels
@@ -152,11 +160,11 @@ def test_variables_in_a_header_reach_the_repro_but_not_the_sandbox(confined):
     confined.releases("")
     (confined.root / "token").write_text("planted")
     header = f'# /// script\n# [tool.bisectbot]\n# env = {{LD_LIBRARY_PATH = "{confined.root}", HOME = "{confined.root}"}}\n# ///\n'
-    code = f"{header}{TRY}\nassert os.environ['LD_LIBRARY_PATH'] == {str(confined.root)!r}\nassert refused(lambda: open(os.environ['HOME'] + '/token'))"
+    code = f"{header}{PRELUDE}\nassert os.environ['LD_LIBRARY_PATH'] == {str(confined.root)!r}\nassert refused(lambda: open(os.environ['HOME'] + '/token'))"
     assert check(confined, code)["outcome"] == "pass"
 
 
-def test_the_notes_that_a_repro_leaves_cannot_stall_or_steer_the_bot(confined):
+def test_a_tampered_hook_report_neither_hangs_bisectbot_nor_leaks_a_file(confined):
     confined.releases("")
     secret = confined.root / "secret.py"
     secret.write_text("raise KeyError('planted')\n")
@@ -170,14 +178,14 @@ def test_the_notes_that_a_repro_leaves_cannot_stall_or_steer_the_bot(confined):
 
 
 @pytest.mark.parametrize("good_starts", [0, 2])
-def test_a_sandbox_that_fails_to_start_is_no_verdict(workspace, good_starts):
-    real = shutil.which("bwrap")
-    if good_starts and not real:
+def test_a_sandbox_that_fails_to_start_is_a_machine_error_and_not_a_verdict(workspace, good_starts):
+    real_bwrap = shutil.which("bwrap")
+    if good_starts and not real_bwrap:
         pytest.skip("bwrap is not installed")
     workspace.releases("", "", "")
     (workspace.bin / "bwrap").write_text(
         f'#!/bin/sh\n[ "$1" = --help ] || echo >> {workspace.root}/starts\n'
-        f'[ $(wc -l < {workspace.root}/starts) -le {good_starts} ] && exec {real} "$@"\necho "bwrap: no namespaces"; exit 1\n'
+        f'[ $(wc -l < {workspace.root}/starts) -le {good_starts} ] && exec {real_bwrap} "$@"\necho "bwrap: no namespaces"; exit 1\n'
     )
     (workspace.root / "starts").touch()
     (workspace.bin / "bwrap").chmod(0o755)
@@ -199,7 +207,7 @@ def test_a_sandbox_that_fails_to_start_is_no_verdict(workspace, good_starts):
     )
 
 
-def test_the_command_line_confines_by_default_and_says_how(confined, monkeypatch):
+def test_the_command_line_uses_a_sandbox_by_default_and_names_it(confined, monkeypatch):
     monkeypatch.delenv("BISECTBOT_SANDBOX")
     confined.releases("", "")
     done = confined.cli(
@@ -221,7 +229,7 @@ def test_a_requirement_cannot_carry_options_for_uv(workspace, line):
         workspace.bisect("import lib", with_=[line])
 
 
-def test_ordinary_work_is_not_hindered(confined):
+def test_scripts_multiprocessing_and_dev_stdout_work_in_the_sandbox(confined):
     confined.releases("")
     code = """
 import multiprocessing, os, subprocess
@@ -234,7 +242,7 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
     assert check(confined, code, "--setup", "echo > /dev/stdout")["output"] == "spoken\n"
 
 
-def test_with_no_sandbox_a_strangers_repro_is_refused_and_ones_own_runs_with_a_note(workspace):
+def test_without_a_sandbox_an_untrusted_repro_is_refused_and_a_trusted_one_runs_with_a_note(workspace):
     def without_landlock():
         # A seccomp filter that fails landlock_create_ruleset, as an older kernel would.
         steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (6, 0, 0, 0x50000 | errno.ENOSYS), (6, 0, 0, 0x7FFF0000)]
@@ -248,10 +256,10 @@ def test_with_no_sandbox_a_strangers_repro_is_refused_and_ones_own_runs_with_a_n
     command = workspace.command(
         "check", workspace.script("import lib"), "--at", "1.0", "--steady", "--sandbox", "auto", *workspace.flags
     )
-    refused, run = (
-        subprocess.run([*command, *more], preexec_fn=without_landlock, capture_output=True, text=True, check=False)
-        for more in (["--untrusted"], [])
+    untrusted, trusted = (
+        subprocess.run([*command, *flags], preexec_fn=without_landlock, capture_output=True, text=True, check=False)
+        for flags in (["--untrusted"], [])
     )
-    assert (refused.returncode, run.returncode) == (3, 0)
-    assert "No sandbox can be used" in refused.stderr
-    assert "ran with your rights" in run.stdout
+    assert (untrusted.returncode, trusted.returncode) == (3, 0)
+    assert "No sandbox can be used" in untrusted.stderr
+    assert "ran with your rights" in trusted.stdout
