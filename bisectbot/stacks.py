@@ -1,13 +1,14 @@
-"""The files in `envs/`: what is known about a lead package beyond what its wheels say."""
+"""Loads the stack files in `envs/`, which say what a package's wheels do not: its index, repository and so on."""
 
 import re
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from datetime import date, time
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -18,17 +19,22 @@ TORCH = "torch"
 
 @dataclass(frozen=True)
 class Stack:
+    """One stack file. Each field is one of its keys, which docs/builds.md describes."""
+
     lead: str
+    """The package whose builds are searched."""
     imports: tuple[str, ...] = ()
     priority: int | None = None
     index: str = "pypi"
     companions: tuple[str, ...] = ()
+    """Packages such as torchvision, whose version must be chosen to match the build's torch."""
     undeclared: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     family: tuple[str, ...] = ()
     torch_lag_days: int = 0
     cuda_file: str | None = None
     cuts: Mapping[tuple[int, ...], date] = field(default_factory=dict)
+    """The day on which each release branch, such as (2, 7), was cut from main."""
     cuts_from: str | None = None
     repository: str | None = None
     source_root: str | None = None
@@ -39,91 +45,95 @@ class Stack:
 
 
 Stacks = Mapping[str, Stack]
+"""Stacks by the name of their lead package."""
 
-_LISTS = ("imports", "companions", "undeclared", "extras", "family", "tensorrt-front-ends")
-_KINDS: Mapping[str, tuple[type, str]] = {
-    **dict.fromkeys(("lead", "index", "cuda-file", "cuts-from", "repository", "source-root"), (str, "text")),
-    **dict.fromkeys(("tensorrt", "pypi-alternative"), (str, "a project's name")),
-    **dict.fromkeys(("priority", "torch-lag-days"), (int, "a whole number")),
-    **dict.fromkeys(_LISTS, (list, "a list of names")),
-    "cuts": (dict, "a table"),
-    "nightly-at": (time, "a time such as 11:30:00"),
-}
+_KEY_TYPES: dict[str, Any] = {key.name.replace("_", "-"): key.type for key in fields(Stack)} | {"cuts": dict[str, Any]}
 
 
-def load_stacks(extra: Path | None) -> Stacks:
-    """The built-in stacks, and those in `extra`, which win."""
+def load_stacks(user_folder: Path | None) -> Stacks:
+    """Load the built-in stacks and the user's. A user's file replaces the built-in one for the same package."""
     package = Path(__file__).parent
     built_in = package / "envs" if (package / "envs").is_dir() else package.parent / "envs"
-    files = [file for folder in (built_in, extra) if folder for file in sorted(folder.glob("*.toml"))]
-    loaded: dict[str, tuple[Path, Stack]] = {}
-    for file, stack in ((file, _read(file)) for file in files):
-        if stack.lead in loaded and not stack.tensorrt:  # A file that replaces a built-in one keeps its TensorRT.
-            replaced = loaded[stack.lead][1]
+    files = [file for folder in (built_in, user_folder) if folder for file in sorted(folder.glob("*.toml"))]
+    stacks: dict[str, Stack] = {}
+    file_of: dict[str, Path] = {}
+    for file in files:
+        stack = _read_stack_file(file)
+        if (replaced := stacks.get(stack.lead)) and not stack.tensorrt:
             stack = replace(stack, tensorrt=replaced.tensorrt, tensorrt_front_ends=replaced.tensorrt_front_ends)
-        loaded[stack.lead] = file, stack
-    stacks = {}
-    for lead, (file, stack) in loaded.items():
-        for name in (*stack.companions, *filter(None, [stack.cuts_from])):
-            if name not in loaded:
-                raise InputError(f"Bad stack file {file}: it names {name!r}, which has no stack file.")
-        stacks[lead] = replace(stack, cuts=loaded[stack.cuts_from][1].cuts) if stack.cuts_from else stack
-    return stacks
+        stacks[stack.lead], file_of[stack.lead] = stack, file
+    for lead, stack in stacks.items():
+        for name in filter(None, (*stack.companions, stack.cuts_from)):
+            if name not in stacks:
+                raise InputError(f"Bad stack file {file_of[lead]}: it names {name!r}, which has no stack file.")
+    return {
+        lead: replace(stack, cuts=stacks[stack.cuts_from].cuts) if stack.cuts_from else stack
+        for lead, stack in stacks.items()
+    }
 
 
 def default_lead(stacks: Stacks, imports: Collection[str], provided: Collection[str] = ()) -> str:
-    """Of two stacks with one import name, one that is `provided` by a requirement or by --inherit is taken."""
+    """Choose the package to search from the modules that a repro imports.
+
+    If two stacks install the same module, the one that a requirement or --inherit has `provided` wins.
+    """
     ranked = [
         (stack.priority, stack.lead)
         for stack in stacks.values()
         if stack.priority is not None and any(module in imports for module in stack.imports)
     ]
     lead = min(ranked)[1] if ranked else TORCH
-    return next((name for name in provided if name == lead or name in same_import_name(stacks, lead)), lead)
+    alternatives = {lead, *same_import_name(stacks, lead)}
+    return next((name for name in provided if name in alternatives), lead)
 
 
 def same_import_name(stacks: Stacks, lead: str) -> list[str]:
-    """The other stacks that install the same module, as torch-tensorrt-rtx does for torch-tensorrt."""
-    own = stacks[lead].imports[:1] if lead in stacks else ()
-    return [stack.lead for stack in stacks.values() if own and stack.imports[:1] == own and stack.lead != lead]
+    """Return the other stacks that install the same module, as torch-tensorrt-rtx does for torch-tensorrt."""
+    if lead not in stacks or not stacks[lead].imports:
+        return []
+    module = stacks[lead].imports[0]
+    return [stack.lead for stack in stacks.values() if stack.imports[:1] == (module,) and stack.lead != lead]
 
 
 def stack_for(stacks: Stacks, lead: str) -> Stack:
-    """A project without a file is read from PyPI, and takes torch's companions."""
+    """Return a package's stack. A package without a stack file is read from PyPI, and gets torch's companions."""
     return stacks.get(lead) or Stack(lead, companions=stacks[TORCH].companions)
 
 
-def _read(file: Path) -> Stack:
+def _read_stack_file(file: Path) -> Stack:
     try:
-        return _interpret(tomllib.loads(file.read_text("utf-8-sig")))
+        return _parse_stack(tomllib.loads(file.read_text("utf-8-sig")))
     except UnicodeError:
         raise InputError(f"Bad stack file {file}: it is not UTF-8.") from None
     except (ValueError, OSError) as error:
         raise InputError(f"Bad stack file {file}: {error}.") from None
 
 
-def _interpret(table: dict[str, Any]) -> Stack:
-    for key, value in table.items():
-        if key not in _KINDS:
-            raise ValueError(f"unknown key {key!r}; the keys are {', '.join(_KINDS)}")
-        kind, described = _KINDS[key]
-        if type(value) is not kind or (kind is list and not all(isinstance(item, str) for item in table[key])):
-            raise ValueError(f"{key!r} must be {described}")
-    if "lead" not in table:
+def _parse_stack(table: dict[str, Any]) -> Stack:
+    values = {key.replace("-", "_"): _parse_value(key, value) for key, value in table.items()}
+    if "lead" not in values:
         raise ValueError("'lead', the package's name, is missing")
-    if table.get("index", "pypi") not in ("pypi", "pytorch", "nvidia"):
+    stack = Stack(**values)
+    if stack.index not in ("pypi", "pytorch", "nvidia"):
         raise ValueError("'index' must be pypi, pytorch or nvidia")
-    if not all(module.isidentifier() for module in table.get("imports", ())):
+    if not all(module.isidentifier() for module in stack.imports):
         raise ValueError("'imports' must be top-level module names")
-    for series, day in table.get("cuts", {}).items():
-        if not re.fullmatch(r"\d+\.\d+", series) or type(day) is not date:
+    return stack
+
+
+def _parse_value(key: str, value: Any) -> object:
+    if key not in _KEY_TYPES:
+        raise ValueError(f"unknown key {key!r}; the keys are {', '.join(_KEY_TYPES)}")
+    try:
+        value = msgspec.convert(value, _KEY_TYPES[key], builtin_types=[time])
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{key!r} has the wrong type ({error})") from None
+    if key in ("lead", "tensorrt", "pypi-alternative"):
+        return canonicalize_name(value, validate=True)
+    if key in ("companions", "undeclared", "extras", "tensorrt-front-ends"):
+        return tuple(canonicalize_name(name, validate=True) for name in value)
+    if key == "cuts":
+        if not all(re.fullmatch(r"\d+\.\d+", series) and type(day) is date for series, day in value.items()):
             raise ValueError('each of the cuts must read like "2.7" = 2025-03-11')
-    values: dict[str, Any] = {
-        key.replace("-", "_"): tuple(item) if key in _LISTS else item for key, item in table.items()
-    }
-    for key in ("companions", "undeclared", "extras", "tensorrt_front_ends"):
-        values[key] = tuple(canonicalize_name(name, validate=True) for name in values.get(key, ()))
-    for key in values.keys() & {"lead", "tensorrt", "pypi_alternative"}:
-        values[key] = canonicalize_name(values[key], validate=True)
-    values["cuts"] = {Version(series).release: day for series, day in table.get("cuts", {}).items()}
-    return Stack(**values)
+        return {Version(series).release: day for series, day in value.items()}
+    return value

@@ -1,1 +1,1 @@
-"""Reading package indexes and the wheels on them, without downloading any."""
+"""Reads package indexes, and the metadata of their wheels, without downloading whole wheels."""

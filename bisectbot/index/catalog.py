@@ -1,4 +1,4 @@
-"""The files that indexes and folders list."""
+"""Lists a project's files in the --find-links folders, on PyPI, and on PyTorch's and NVIDIA's indexes."""
 
 import re
 from collections.abc import Hashable, Iterable
@@ -19,82 +19,100 @@ from bisectbot.system.files import cache_root
 from bisectbot.system.memo import Memo
 
 Channel = Literal["release", "nightly", "test"]
+"""A part of PyTorch's index. The test channel holds release candidates."""
 
 
 class Catalog:
+    """The files in every place that the options allow. Each page and folder is read once."""
+
     def __init__(self, options: Options, pages: Pages | None = None) -> None:
         self._cache = cache_root(options.cache_dir)
-        self._find_links, self._torch_url, self._nvidia_url = options.find_links, options.torch_url, options.nvidia_url
-        self._new_variants = tuple({options.cuda} - {"auto", *KNOWN_VARIANTS})
+        self._find_links = options.find_links
+        self._torch_url = options.torch_url
+        self._nvidia_url = options.nvidia_url
+        self._extra_variants = tuple({options.cuda} - {"auto", *KNOWN_VARIANTS})
         self.pypi_url = None if options.offline else options.pypi_url or configured_pypi()
         self.vendors = not (options.offline or options.pypi_only)
         """Whether PyTorch's and NVIDIA's indexes may be contacted."""
         self.seen = KnownUrls(self._cache, options.torch_url)
-        self._pages = pages or Pages(self._cache)
-        self._page = Memo(self._read)
-        self._variants = Memo(self._list_variants)
-        self._redated = Memo(_redated)
         self.folders = Memo(self._list_folders)
+        """`folders(name)` returns a project's files in the --find-links folders."""
+        self._pages = pages or Pages(self._cache)
+        self._page_files = Memo(self._read_page)
+        self._variants = Memo(self._list_variants)
+        self._latest_upload = Memo(_latest_upload)
 
     @property
     def key(self) -> Hashable:
-        """Two catalogs with one key list the same files."""
-        vendors = (self._torch_url, self._nvidia_url, self._new_variants) if self.vendors else None
+        """Two catalogs with the same key list the same files."""
+        vendors = (self._torch_url, self._nvidia_url, self._extra_variants) if self.vendors else None
         return self._cache, self._find_links, self.pypi_url, vendors
 
     def pypi(self, name: str) -> list[Wheel]:
-        return self._listed(self._on_pypi(name))
-
-    def anywhere(self, names: Iterable[str]) -> list[list[Wheel]]:
-        """For each name, its files in the folders, on PyPI and on NVIDIA's index."""
-        pages = {name: [*self._on_pypi(name), *self._on_nvidia(name)] for name in names}
-        self._page.each(page for its in pages.values() for page in its)
-        return [[*self.folders(name), *self._listed(its)] for name, its in pages.items()]
+        return self._files_on(self._pypi_pages(name))
 
     def pytorch(self, name: str, channel: Channel, variant: str) -> list[Wheel]:
-        return self._listed(self._on_pytorch(name, channel, [variant]))
+        return self._files_on(self._pytorch_pages(name, channel, [variant]))
+
+    def folders_and_pypi(self, name: str) -> list[Wheel]:
+        """Return a project's files in the places that uv searches."""
+        return [*self.folders(name), *self.pypi(name)]
+
+    def nvidia_projects(self, names: Iterable[str]) -> list[list[Wheel]]:
+        """For each name, return its files in the folders, on PyPI and on NVIDIA's index."""
+        pages_of = {name: [*self._pypi_pages(name), *self._nvidia_pages(name)] for name in names}
+        self._page_files.each(page for pages in pages_of.values() for page in pages)  # Fetch them in parallel.
+        return [[*self.folders(name), *self._files_on(pages)] for name, pages in pages_of.items()]
 
     def files(self, stack: Stack, *channels: Channel, variant: str | None = None) -> list[Wheel]:
-        """Every place's wheels of one package. PyTorch's index is asked for these channels, in one variant or all."""
+        """Return the wheels of a stack's lead package from every place that has them.
+
+        `channels` and `variant` select the pages of PyTorch's index. Without `variant`, all variants are read.
+        """
         name = stack.lead
-        pages = self._on_pypi(name)
+        pages = self._pypi_pages(name)
         if stack.index == "nvidia":
-            pages += self._on_nvidia(name)
+            pages += self._nvidia_pages(name)
         elif stack.index == "pytorch" and self.vendors:
             variants = [variant] if variant else self._variants(None)
-            pages += [page for channel in channels for page in self._on_pytorch(name, channel, variants)]
-        return [file for file in (*self.folders(name), *self._listed(pages)) if file.tags]
+            pages += [page for channel in channels for page in self._pytorch_pages(name, channel, variants)]
+        return [file for file in (*self.folders(name), *self._files_on(pages)) if file.is_wheel]
 
     def has(self, name: str) -> bool:
-        """Whether uv will find a project of this name."""
-        return name in self.found([name])
+        """Return whether uv will find a project of this name."""
+        return name in self.existing([name])
 
-    def found(self, names: Iterable[str]) -> set[str]:
-        """Those of `names` that uv will find."""
+    def existing(self, names: Iterable[str]) -> set[str]:
+        """Return those of `names` that uv will find."""
         wanted = set(names)
-        pages = [page for name in sorted(wanted) if not self.folders(name) for page in self._on_pypi(name)]
-        exist = self._pages.exists.each(page.url for page in pages)
-        online = {page.project for page, exists in zip(pages, exist, strict=True) if exists}
-        return online | {name for name in wanted if self.folders(name)}
+        in_folders = {name for name in wanted if self.folders(name)}
+        pages = [page for name in sorted(wanted - in_folders) for page in self._pypi_pages(name)]
+        answers = self._pages.exists.each(page.url for page in pages)
+        return in_folders | {page.project for page, exists in zip(pages, answers, strict=True) if exists}
 
     def as_served(self, wheel: Wheel) -> Wheel:
-        """A candidate is replaced under its name, and its upload time is what tells its runs from the last one's."""
-        return self._redated(wheel) if wheel.candidate else wheel
+        """Give a release candidate the upload time of the file that is served now. Other wheels are unchanged.
 
-    def _on_pypi(self, name: str) -> list[Page]:
+        PyTorch replaces a candidate under the same name, so only that time tells its runs from the previous upload's.
+        """
+        return self._latest_upload(wheel) if wheel.candidate else wheel
+
+    def _pypi_pages(self, name: str) -> list[Page]:
         return [Page(f"{self.pypi_url}/{name}/", name, "pypi")] if self.pypi_url else []
 
-    def _on_nvidia(self, name: str) -> list[Page]:
+    def _nvidia_pages(self, name: str) -> list[Page]:
         return [Page(f"{self._nvidia_url}/{name}/", name, "nvidia")] if self.vendors else []
 
-    def _on_pytorch(self, name: str, channel: Channel, variants: Iterable[str]) -> list[Page]:
+    def _pytorch_pages(self, name: str, channel: Channel, variants: Iterable[str]) -> list[Page]:
+        if not self.vendors:
+            return []
         root = self._torch_url if channel == "release" else f"{self._torch_url}/{channel}"
-        return [Page(f"{root}/{variant}/{name}/", name, "pytorch", variant) for variant in variants if self.vendors]
+        return [Page(f"{root}/{variant}/{name}/", name, "pytorch", variant) for variant in variants]
 
-    def _listed(self, pages: Iterable[Page]) -> list[Wheel]:
-        return [file for files in self._page.each(pages) for file in files]
+    def _files_on(self, pages: Iterable[Page]) -> list[Wheel]:
+        return [file for files in self._page_files.each(pages) for file in files]
 
-    def _read(self, page: Page) -> list[Wheel]:
+    def _read_page(self, page: Page) -> list[Wheel]:
         try:
             files = self._pages.files(page)
         except MachineError as error:
@@ -107,23 +125,25 @@ class Catalog:
         return files
 
     def _list_variants(self, _: None) -> list[str]:
+        """Return the CUDA variants that bisectbot knows, and any newer ones that PyTorch's index links to."""
         try:
-            root = http.fetch(f"{self._torch_url}/nightly/", lambda response: http.body(response, 1 << 22)) or b""
+            root_page = http.fetch_bytes(f"{self._torch_url}/nightly/", 4 << 20) or b""
         except MachineError:
-            root = b""  # It only adds variants newer than this program; the pages that matter are read next.
-        listed = re.findall(r'href="[^"]*\b(cu1[3-9]\d)/?"', root.decode(errors="replace"))
-        return sorted({*KNOWN_VARIANTS, *listed, *self._new_variants})
+            root_page = b""  # If the index is down, the project pages that are read next report it.
+        linked = re.findall(r'href="[^"]*\b(cu1[3-9]\d)/?"', root_page.decode(errors="replace"))
+        return sorted({*KNOWN_VARIANTS, *linked, *self._extra_variants})
 
     def _list_folders(self, name: str) -> list[Wheel]:
         paths = [path for folder in self._find_links for path in sorted(folder.iterdir()) if path.is_file()]
-        parsed = (parse_file(name, path.name, path.as_uri(), "folder", size=path.stat().st_size) for path in paths)
-        return [file for file in parsed if file]
+        files = (parse_file(name, path.name, path.as_uri(), "folder", size=path.stat().st_size) for path in paths)
+        return [file for file in files if file]
 
 
-def _redated(wheel: Wheel) -> Wheel:
-    """The listing may lag the file by an hour. With no time from either, no earlier run is trusted."""
-    served = http.served(wheel.url)
-    times = filter(None, [wheel.uploaded, served.modified if served else None])
+def _latest_upload(wheel: Wheel) -> Wheel:
+    # The index page may lag the file by an hour, so the file's own time is asked for too.
+    headers = http.file_headers(wheel.url)
+    times = filter(None, [wheel.uploaded, headers.modified if headers else None])
+    # If neither gives a time, the current one makes sure that no earlier run is reused.
     uploaded = max(times, default=datetime.now(UTC))
-    # uv caches a wheel by its URL, and would install the earlier upload. No server sees a fragment.
+    # uv caches a wheel by its URL, and would install the earlier upload. A fragment is never sent to the server.
     return replace(wheel, uploaded=uploaded, url=f"{wheel.url}#uploaded={uploaded.astimezone(UTC):%Y%m%dT%H%M%S.%f}")

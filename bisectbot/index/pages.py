@@ -1,13 +1,13 @@
-"""Index pages. Each command asks the server whether a page has changed, and parses only one that has."""
+"""Fetches and parses index pages. Parsed pages are cached on disk, and every command revalidates them."""
 
 import functools
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from email.utils import parsedate_to_datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 from urllib.parse import urljoin, urlsplit
 
 import requests
@@ -18,16 +18,18 @@ from bisectbot.index.wheel import Source, Wheel, for_this_platform, parse_file, 
 from bisectbot.system.memo import Memo
 from bisectbot.text import plain
 
-_LARGEST = 64 << 20
+_MAX_PAGE_SIZE = 64 << 20
 _HEADERS = {
     "Accept": "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.5, text/html;q=0.1",
-    "Cache-Control": "max-age=0",  # A proxy on the way must ask too.
+    "Cache-Control": "max-age=0",  # This makes a caching proxy revalidate the page too.
 }
-_MAY_HOLD_A_SECRET = re.compile(r"\?|//[^/]*@")
-_PLAIN_PATH = re.compile(r"(/|(?:\.\./)*)(\w[\w%+!-]*(?:[./][\w%+!-]+)*)")
+_QUERY_OR_CREDENTIALS = re.compile(r"\?|//[^/]*@")
+_SIMPLE_PATH = re.compile(r"(?P<prefix>/|(?:\.\./)*)(?P<rest>\w[\w%+!-]*(?:[./][\w%+!-]+)*)")
 
 
 class Page(NamedTuple):
+    """One project's page on one index."""
+
     url: str
     project: str
     source: Source
@@ -35,10 +37,11 @@ class Page(NamedTuple):
 
 
 class _Link(NamedTuple):
-    """As it is stored. `href` stays relative, so the page's credentials are not part of it."""
+    """A link on a page. It is stored as a JSON array, and the fields after `href` are `parse_file`'s last arguments."""
 
     filename: str
     href: str
+    """As the page gives it. Making it absolute would put the page's credentials in the cache."""
     uploaded: str | None
     yanked: bool
     requires_python: str | None
@@ -47,116 +50,133 @@ class _Link(NamedTuple):
     sha256: str | None
 
 
+class _ParsedPage(TypedDict):
+    """A page as it is stored in the cache."""
+
+    ask: dict[str, str]
+    """The request headers that ask the server whether the page has changed."""
+    sha256: str
+    links: list[Sequence[Any]]
+
+
 class Pages:
-    """What each page listed when it was first asked for."""
+    """Reads each page once, so that everything that shares this object sees the same builds."""
 
     def __init__(self, cache: Path) -> None:
-        self._shelf = DiskCache(cache / "pages")
-        self.files = Memo(self._read)
+        self._disk_cache = DiskCache(cache / "pages")
+        self.files = Memo(self._read_page)
         self.exists: Memo[str, bool] = Memo(lambda url: bool(http.fetch(url, lambda _: True)))
 
-    def _read(self, page: Page) -> list[Wheel]:
+    def _read_page(self, page: Page) -> list[Wheel]:
         key = [plain(page.url), platform_key()]
-        kept = self._shelf.get(key)
+        cached: _ParsedPage | None = self._disk_cache.get(key)
 
         def read(response: requests.Response) -> list[Wheel]:
-            entry = kept if kept and response.status_code == 304 else _entry(response, kept)
-            if entry != kept and not any(_MAY_HOLD_A_SECRET.search(link[1]) for link in entry["links"]):
-                self._shelf.put(key, entry)
-            base, with_credentials = plain(response.url), _credentials_of(page.url)
-            files = (
-                parse_file(
-                    page.project, name, with_credentials(_absolute(base, href)), page.source, page.variant, *facts
-                )
-                for name, href, *facts in entry["links"]
-            )
-            return [file for file in files if file]
+            parsed = cached if cached and response.status_code == 304 else _parse_page(response, cached)
+            if parsed != cached and not _may_hold_secrets(parsed):
+                self._disk_cache.put(key, parsed)
+            return list(_files_on(page, parsed, plain(response.url)))
 
-        return http.fetch(page.url, read, _HEADERS | (kept["ask"] if kept else {})) or []
+        return http.fetch(page.url, read, _HEADERS | (cached["ask"] if cached else {})) or []
 
 
-def _entry(response: requests.Response, kept: dict[str, Any] | None) -> dict[str, Any]:
-    body = http.body(response, _LARGEST + 1)
-    if len(body) > _LARGEST:
-        raise http.Unusable(f"the page is over {_LARGEST >> 20} MiB")
+def _may_hold_secrets(parsed: _ParsedPage) -> bool:
+    return any(_QUERY_OR_CREDENTIALS.search(href) for _, href, *_ in parsed["links"])
+
+
+def _files_on(page: Page, parsed: _ParsedPage, base_url: str) -> Iterator[Wheel]:
+    add_credentials = _credentials_adder(page.url)
+    for filename, href, *details in parsed["links"]:
+        url = add_credentials(_absolute_url(base_url, href))
+        if file := parse_file(page.project, filename, url, page.source, page.variant, *details):
+            yield file
+
+
+def _parse_page(response: requests.Response, cached: _ParsedPage | None) -> _ParsedPage:
+    body = http.read_body(response, _MAX_PAGE_SIZE + 1)
+    if len(body) > _MAX_PAGE_SIZE:
+        raise http.BadResponse(f"the page is over {_MAX_PAGE_SIZE >> 20} MiB")
     digest = hashlib.sha256(body).hexdigest()
-    if kept and kept["sha256"] == digest:
-        return {**kept, "ask": _conditions(response)}
-    parse = _from_json if "json" in response.headers.get("Content-Type", "") else _from_html
-    try:
-        return {"ask": _conditions(response), "sha256": digest, "links": list(parse(body))}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise requests.RequestException("the reply is not an index page") from error
+    if cached and cached["sha256"] == digest:
+        links = cached["links"]
+    else:
+        parse = _links_from_json if "json" in response.headers.get("Content-Type", "") else _links_from_html
+        try:
+            links = list(parse(body))
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise requests.RequestException("the reply is not an index page") from error
+    return {"ask": _revalidation_headers(response), "sha256": digest, "links": links}
 
 
-def _conditions(response: requests.Response) -> dict[str, str]:
-    """The headers that ask whether this reply still holds."""
+def _revalidation_headers(response: requests.Response) -> dict[str, str]:
     headers = response.headers
     if "ETag" in headers:
         return {"If-None-Match": headers["ETag"]}
     try:
-        # A page written in this very second may change again under the same date.
-        settled = parsedate_to_datetime(headers["Last-Modified"]) < parsedate_to_datetime(headers["Date"])
+        # Last-Modified has whole seconds, so a page that was written in this second may change without changing it.
+        is_reliable = parsedate_to_datetime(headers["Last-Modified"]) < parsedate_to_datetime(headers["Date"])
     except (KeyError, ValueError, TypeError):
         return {}
-    return {"If-Modified-Since": headers["Last-Modified"]} if settled else {}
+    return {"If-Modified-Since": headers["Last-Modified"]} if is_reliable else {}
 
 
-def _credentials_of(page_url: str) -> Callable[[str], str]:
-    """A function that adds the page's credentials to links on the same scheme, host and port, and to no others."""
-    page = urlsplit(page_url)
-    signed_in, anonymous = (f"{page.scheme}://{host}/" for host in (page.netloc, page.netloc.rpartition("@")[2]))
-    return lambda url: signed_in + url[len(anonymous) :] if url.lower().startswith(anonymous.lower()) else url
+def _credentials_adder(page_url: str) -> Callable[[str], str]:
+    """Return a function that adds the page's credentials to URLs with the same scheme, host and port, and no others."""
+    parts = urlsplit(page_url)
+    with_credentials = f"{parts.scheme}://{parts.netloc}/"
+    anonymous = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/".lower()
+    return lambda url: with_credentials + url[len(anonymous) :] if url.lower().startswith(anonymous) else url
 
 
-def _absolute(base: str, href: str) -> str:
+def _absolute_url(base_url: str, href: str) -> str:
     if href.startswith(("https://", "http://")):
         url = href
-    elif simple := _PLAIN_PATH.fullmatch(href):  # urljoin would be most of the cost of a long page.
-        url = _folder(base, simple[1] or ".") + simple[2]
+    elif path := _SIMPLE_PATH.fullmatch(href):  # Calling urljoin for each link would be most of a long page's cost.
+        url = _cached_urljoin(base_url, path["prefix"] or ".") + path["rest"]
     else:
-        url = urljoin(base, href)
+        url = urljoin(base_url, href)
     return url.replace("+", "%2B")
 
 
 @functools.lru_cache(256)
-def _folder(base: str, steps: str) -> str:
-    return urljoin(base, steps)
+def _cached_urljoin(base_url: str, path: str) -> str:
+    return urljoin(base_url, path)
 
 
-def _from_json(body: bytes) -> Iterator[_Link]:
+def _links_from_json(body: bytes) -> Iterator[_Link]:
+    """Parse a PEP 691 page. An optional field of the wrong type is ignored, so that it does not spoil the page."""
     for file in json.loads(body)["files"]:
         if for_this_platform(file["filename"]):
             yield _Link(
-                file["filename"],
-                file["url"].partition("#")[0],
-                _text(file.get("upload-time")),
-                bool(file.get("yanked")),
-                _text(file.get("requires-python")),
-                bool(file.get("core-metadata") or file.get("dist-info-metadata")),
-                file["size"] if type(file.get("size")) is int else None,
-                _text((file.get("hashes") or {}).get("sha256")),
+                filename=file["filename"],
+                href=file["url"].partition("#")[0],
+                uploaded=_string_or_none(file.get("upload-time")),
+                yanked=bool(file.get("yanked")),
+                requires_python=_string_or_none(file.get("requires-python")),
+                has_metadata=bool(file.get("core-metadata") or file.get("dist-info-metadata")),
+                size=file["size"] if type(file.get("size")) is int else None,
+                sha256=_string_or_none((file.get("hashes") or {}).get("sha256")),
             )
 
 
-def _text(value: object) -> str | None:
+def _string_or_none(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def _from_html(body: bytes) -> Iterator[_Link]:
-    from pypi_simple import parse_links_stream  # A quarter of a second, which JSON and unchanged pages are spared.
+def _links_from_html(body: bytes) -> Iterator[_Link]:
+    from pypi_simple import parse_links_stream  # This import takes 0.25 s, and only a changed HTML page needs it.
 
     for link in parse_links_stream([body.decode("utf-8", "replace")]):
         if for_this_platform(link.text):
             href, _, fragment = link.url.partition("#")
             size = link.get_str_attrib("data-size") or ""
             yield _Link(
-                link.text,
-                href,
-                link.get_str_attrib("data-upload-time"),
-                "data-yanked" in link.attrs,
-                link.get_str_attrib("data-requires-python"),
-                "data-core-metadata" in link.attrs or "data-dist-info-metadata" in link.attrs,
-                int(size) if size.isdecimal() else None,
-                fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None,
+                filename=link.text,
+                href=href,
+                uploaded=link.get_str_attrib("data-upload-time"),
+                yanked="data-yanked" in link.attrs,
+                requires_python=link.get_str_attrib("data-requires-python"),
+                has_metadata="data-core-metadata" in link.attrs or "data-dist-info-metadata" in link.attrs,
+                size=int(size) if size.isdecimal() else None,
+                sha256=fragment.removeprefix("sha256=") if fragment.startswith("sha256=") else None,
             )

@@ -1,21 +1,21 @@
-"""Where a project's metadata says that its source is."""
+"""Finds a project's source repository among the URLs in its metadata."""
 
 import re
 from collections.abc import Sequence
 
-_FORGE = re.compile(r"https://(?:github\.com|gitlab\.com|codeberg\.org)/(?!sponsors/)[\w.-]+/[\w.-]+")
+_HOSTED_REPOSITORY = re.compile(r"https://(?:github\.com|gitlab\.com|codeberg\.org)/(?!sponsors/)[\w.-]+/[\w.-]+")
 _SOURCE_LABELS = ("source", "source code", "repository", "code")
 
 
 def repository_among(project_urls: Sequence[str], home_pages: Sequence[str]) -> str | None:
-    """Takes the values of the `Project-URL` and `Home-page` fields."""
-    links = [line.partition(",") for line in project_urls]
-    stated = [url.strip() for label, _, url in links if label.strip().lower() in _SOURCE_LABELS]
-    urls = [*stated, *home_pages, *(url.strip() for _, _, url in links)]
-    repositories = [match[0] for match in map(_FORGE.match, urls) if match]
-    repositories += [url for url in stated if re.fullmatch(r"https?://[\w.:/~-]+", url)]
-    return next(iter(repositories), None)
+    """Choose from the values of the `Project-URL` fields ("label, URL") and of the `Home-page` fields."""
+    links = [value.partition(",") for value in project_urls]
+    source_urls = [url.strip() for label, _, url in links if label.strip().lower() in _SOURCE_LABELS]
+    for url in (*source_urls, *home_pages, *(url.strip() for _, _, url in links)):
+        if repository := _HOSTED_REPOSITORY.match(url):
+            return repository[0]
+    return next((url for url in source_urls if re.fullmatch(r"https?://[\w.:/~-]+", url)), None)
 
 
 def is_on_a_known_host(url: str) -> bool:
-    return bool(_FORGE.fullmatch(url))
+    return bool(_HOSTED_REPOSITORY.fullmatch(url))

@@ -1,4 +1,4 @@
-"""One file on an index, and what its name says."""
+"""A file on an index, and the parsing of its name."""
 
 import contextlib
 import functools
@@ -11,7 +11,7 @@ from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag, parse_tag, platform_tags
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from bisectbot.system.pythons import Python
@@ -19,46 +19,64 @@ from bisectbot.system.pythons import Python
 Source = Literal["folder", "pytorch", "nvidia", "pypi"]
 VARIANT = re.compile(r"cpu|cu\d{2,3}")
 
+# An index page repeats the same few versions and tags thousands of times. Versions are cached by their text,
+# because 3.0 equals 3.0.0 and each project should keep its own spelling.
+_parse_version = functools.cache(Version)
+_parse_tag = functools.lru_cache(1024)(parse_tag)
+
 
 @dataclass(frozen=True)
 class Wheel:
+    """A wheel or an sdist. The only sdists that are ever installed are TensorRT's front ends."""
+
     name: str
     version: Version
     filename: str
     url: str
     source: Source
     tags: frozenset[Tag]
-    """Empty for an sdist, which only TensorRT's front end may be."""
-    build_tag: tuple[()] | tuple[int, str] = ()
+    """Empty for an sdist."""
+    build_tag: BuildTag = ()
     variant: str | None = None
+    """`cpu` or a CUDA version such as `cu128`, if the file's name or its index page gives one."""
     uploaded: datetime | None = None
     yanked: bool = False
     requires_python: str | None = None
     has_metadata: bool = False
+    """Whether the index serves the wheel's METADATA as a separate file."""
     size: int | None = None
-    """In bytes, where the index says it."""
+    """In bytes, if the index gives it."""
     sha256: str | None = None
     candidate: bool = False
-    """From PyTorch's test channel: it has a release's name, and may be replaced under that name."""
+    """Whether it is from PyTorch's test channel, where it has a release's name and may be replaced under that name."""
 
     def __hash__(self) -> int:
         return hash(self.url)
 
     @property
+    def is_wheel(self) -> bool:
+        return bool(self.tags)
+
+    @property
     def public(self) -> Version:
-        return _version(self.version.public) if self.version.local else self.version
+        """The version without a local part such as `+cu128`."""
+        return _parse_version(self.version.public) if self.version.local else self.version
 
     @property
     def built(self) -> datetime | None:
-        """When it was made. A rewrite moves an upload time, so a nightly's own date overrules a far one."""
-        if (night := nightly_date(self.version)) is None:
+        """When it was built, which is normally its upload time.
+
+        That time changes if the index rewrites the file, so a nightly's is trusted only within a day of its date.
+        """
+        if (day := nightly_date(self.version)) is None:
             return self.uploaded
-        if self.uploaded and -1 <= (self.uploaded.date() - night).days <= 1:
+        if self.uploaded and -1 <= (self.uploaded.date() - day).days <= 1:
             return self.uploaded
-        return datetime.combine(night, time(23, 59, 59), UTC)
+        return datetime.combine(day, time(23, 59, 59), UTC)
 
     @property
     def day(self) -> date | None:
+        """A nightly's date, or the day on which a release was uploaded."""
         return nightly_date(self.version) or (self.uploaded.date() if self.uploaded else None)
 
     def fits(self, python: Python) -> bool:
@@ -67,6 +85,7 @@ class Wheel:
 
 @functools.cache
 def fits(tags: frozenset[Tag], requires_python: str | None, python: Python) -> bool:
+    """Return whether `python` can install a file with these tags and this Requires-Python."""
     if tags and not any(tag in python.tag_ranks for tag in tags):
         return False
     try:
@@ -75,13 +94,19 @@ def fits(tags: frozenset[Tag], requires_python: str | None, python: Python) -> b
         return True
 
 
-# By text: 3.0 equals 3.0.0, but each project keeps its own spelling.
-_version = functools.cache(Version)
+def best_file(files: Iterable[Wheel], python: Python) -> Wheel | None:
+    """Return the one of a version's files that an installer would take. A local file beats a remote one."""
+
+    def preference(file: Wheel) -> tuple[object, ...]:
+        tag_rank = min((python.tag_ranks[tag] for tag in file.tags if tag in python.tag_ranks), default=0)
+        return (file.is_wheel, file.source == "folder", not file.yanked, -tag_rank, file.build_tag)
+
+    return max((file for file in files if file.fits(python)), key=preference, default=None)
 
 
 @functools.cache
 def nightly_date(version: Version) -> date | None:
-    """The date in `2.9.0.dev20250706` or `2025.2.21`; None for a release."""
+    """Return the date in a version such as `2.9.0.dev20250706` or `2025.2.21`, or None for a release."""
     with contextlib.suppress(ValueError, OverflowError):
         if version.dev is not None and len(digits := str(version.dev)) >= 8 and digits.startswith("20"):
             return date.fromisoformat(digits[:8])
@@ -91,26 +116,21 @@ def nightly_date(version: Version) -> date | None:
 
 
 @functools.cache
-def _platforms() -> frozenset[str]:
+def _supported_platforms() -> frozenset[str]:
     return frozenset([*platform_tags(), "any"])
 
 
 @functools.cache
 def platform_key() -> str:
-    return hashlib.sha256(" ".join(sorted(_platforms())).encode()).hexdigest()
+    """Return a cache key that is equal on machines for which `for_this_platform` gives the same answers."""
+    return hashlib.sha256(" ".join(sorted(_supported_platforms())).encode()).hexdigest()
 
 
 def for_this_platform(filename: str) -> bool:
-    return not filename.endswith(".whl") or not _platforms().isdisjoint(filename[:-4].rpartition("-")[2].split("."))
-
-
-@functools.lru_cache(4096)
-def _parse_stem(stem: str) -> tuple[str, Version, tuple[()] | tuple[int, str]]:
-    """Stems and tags each repeat all over a page."""
-    return parse_wheel_filename(f"{stem}-py3-none-any.whl")[:3]
-
-
-_parse_tag = functools.lru_cache(1024)(parse_tag)
+    if not filename.endswith(".whl"):
+        return True
+    platforms = filename.removesuffix(".whl").rpartition("-")[2].split(".")
+    return not _supported_platforms().isdisjoint(platforms)
 
 
 def parse_file(
@@ -126,18 +146,11 @@ def parse_file(
     size: int | None = None,
     sha256: str | None = None,
 ) -> Wheel | None:
-    """None for a file of another project or platform, or with a name that is no distribution's."""
-    build_tag: tuple[()] | tuple[int, str] = ()
-    tags: frozenset[Tag] = frozenset()
-    name: str
+    """Return None if the file is for another project or platform, or is neither a wheel nor an sdist."""
+    if not for_this_platform(filename):
+        return None
     try:
-        if not filename.endswith(".whl"):
-            name, version = parse_sdist_filename(filename)
-        elif not for_this_platform(filename):
-            return None
-        else:
-            stem, *tag = filename[:-4].rsplit("-", 3)
-            (name, version, build_tag), tags = _parse_stem(stem), _parse_tag("-".join(tag))
+        name, version, build_tag, tags = _parse_filename(filename)
     except ValueError:
         return None
     if name != project:
@@ -145,24 +158,27 @@ def parse_file(
     if version.local and VARIANT.fullmatch(version.local):
         variant = version.local
     elif version.local and source == "pytorch" and VARIANT.match(version.local):
-        return None  # such as +cpu.cxx11.abi, which pairs with nothing else
-    listed = (_moment(uploaded), yanked, requires_python, has_metadata, size, sha256)
-    return Wheel(name, version, filename, url, source, tags, build_tag, variant, *listed)
+        return None  # A special build such as +cpu.cxx11.abi has no matching builds of other packages.
+    details = (_parse_upload_time(uploaded), yanked, requires_python, has_metadata, size, sha256)
+    return Wheel(name, version, filename, url, source, tags, build_tag, variant, *details)
 
 
-def _moment(text: str | None) -> datetime | None:
+def _parse_filename(filename: str) -> tuple[str, Version, BuildTag, frozenset[Tag]]:
+    if not filename.endswith(".whl"):
+        return *parse_sdist_filename(filename), (), frozenset()
+    stem, *tag_parts = filename.removesuffix(".whl").rsplit("-", 3)
+    return *_parse_stem(stem), _parse_tag("-".join(tag_parts))
+
+
+@functools.lru_cache(4096)
+def _parse_stem(stem: str) -> tuple[str, Version, BuildTag]:
+    """Parse the part of a wheel's name before its tags."""
+    return parse_wheel_filename(f"{stem}-py3-none-any.whl")[:3]
+
+
+def _parse_upload_time(text: str | None) -> datetime | None:
     try:
-        moment = datetime.fromisoformat(text or "")
+        uploaded = datetime.fromisoformat(text or "")
     except ValueError:
         return None
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-def best_file(files: Iterable[Wheel], python: Python) -> Wheel | None:
-    """Among one version's files, the one an installer would take; a local file beats a remote one."""
-
-    def merit(file: Wheel) -> tuple[object, ...]:
-        rank = min((python.tag_ranks[tag] for tag in file.tags if tag in python.tag_ranks), default=0)
-        return (bool(file.tags), file.source == "folder", not file.yanked, -rank, file.build_tag)
-
-    return max((file for file in files if file.fits(python)), key=merit, default=None)
+    return uploaded.astimezone(UTC) if uploaded.tzinfo else uploaded.replace(tzinfo=UTC)
