@@ -1,1 +1,1 @@
-"""A package's git history, and how its commits relate to its wheels."""
+"""Reads a package's git history, and relates its commits to its wheels."""

@@ -1,4 +1,4 @@
-"""A package's git history: a cached partial clone, or the user's own, which is only read."""
+"""Reads a package's git history, from a partial clone in the cache or from the user's clone, which is never changed."""
 
 import contextlib
 import hashlib
@@ -13,26 +13,28 @@ from bisectbot.system.files import temporary_folder
 from bisectbot.system.locks import locked
 from bisectbot.text import plain, quote
 
-os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # A missing git must cost the commit, not the answer.
+# Otherwise importing GitPython fails if git is not installed, and the answer about builds would be lost too.
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
 import git
 
-_QUIET = {
+_REMOTE_ENVIRONMENT = {
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_HTTP_LOW_SPEED_LIMIT": "1000",
     "GIT_HTTP_LOW_SPEED_TIME": "60",
     "LC_ALL": "C",
 }
-_READ_ONLY = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
-_FETCH = ("--quiet", "--filter=blob:none", "--no-tags", "--no-auto-gc", "origin")
+_READ_ONLY_ENVIRONMENT = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
+_FETCH_ARGUMENTS = ("--quiet", "--filter=blob:none", "--no-tags", "--no-auto-gc", "origin")
+_CLONED_REFS = ("+HEAD:refs/heads/main", "+refs/heads/nightly*:refs/heads/nightly*", "+refs/tags/*:refs/tags/*")
 # pytorch/pytorch has a tag for every run of its CI.
-_REFS = ("+HEAD:refs/heads/main", "+refs/heads/nightly*:refs/heads/nightly*", "+refs/tags/*:refs/tags/*")
-_NOT_REFS = ("^refs/tags/ciflow/*", "^refs/tags/trunk/*", "^refs/tags/viable/*")
+_EXCLUDED_REFS = ("^refs/tags/ciflow/*", "^refs/tags/trunk/*", "^refs/tags/viable/*")
 _FULL_HASH = re.compile(r"[0-9a-f]{40}")
-_FORMAT = "%x1e%H%x1f%P%x1f%ct%x1f%s%x1f%b%x1f"
+# \x1e starts a commit and \x1f ends a field: hash, parents, time, subject and body. The changed files follow.
+_LOG_FORMAT = "%x1e%H%x1f%P%x1f%ct%x1f%s%x1f%b%x1f"
 
 
 class NoCommit(Exception):
-    """Why the answer stays at the level of builds."""
+    """The history cannot be used, so the answer names only builds. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -43,16 +45,19 @@ class Commit:
     subject: str
     body: str
     files: tuple[str, ...]
-    """Changed against the first parent."""
+    """The files that differ from the first parent."""
 
     @property
     def pull_request(self) -> int | None:
-        in_subject = re.search(r"\(#(\d+)\)$|^Merge pull request #(\d+)", self.subject)
-        found = in_subject or re.search(r"Pull Request resolved: \S+/pull/(\d+)", self.body)
-        return int(found[found.lastindex or 1]) if found else None
+        if in_subject := re.search(r"\(#(\d+)\)$|^Merge pull request #(\d+)", self.subject):
+            return int(in_subject[1] or in_subject[2])
+        in_body = re.search(r"Pull Request resolved: \S+/pull/(\d+)", self.body)
+        return int(in_body[1]) if in_body else None
 
 
 class History:
+    """Queries on one repository. A partial clone downloads file contents only when a method needs them."""
+
     def __init__(self, repo: git.Repo, may_fetch: bool = False) -> None:
         self._repo = repo
         self.may_fetch = may_fetch
@@ -61,122 +66,110 @@ class History:
             raise NoCommit("the repository has no commits")
 
     def resolve(self, name: str) -> str | None:
+        """Return the full hash of a commit that is already in the clone."""
         with contextlib.suppress(git.GitCommandError):
             return str(self._repo.git.rev_parse("--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"))
         return None
 
     def branch(self, name: str) -> str | None:
-        """The newest copy of a branch: in a user's clone, a remote's may be ahead of the local one."""
+        """Return the newest tip of a branch. In a user's clone, a remote's copy may be ahead of the local one."""
         refs = (f"refs/heads/{name}", f"refs/remotes/*/{name}")
-        return (
-            str(self._repo.git.for_each_ref("--sort=-committerdate", "--count=1", "--format=%(objectname)", *refs))
-            or None
-        )
+        tip = self._repo.git.for_each_ref("--sort=-committerdate", "--count=1", "--format=%(objectname)", *refs)
+        return str(tip) or None
 
     def find_ref(self, ref: str) -> str | None:
-        """A commit, branch or tag, with any `~N` after it. A cached clone holds few branches, so it asks the remote."""
-        name, steps = re.split(r"(?=[~^]|$)", ref, maxsplit=1)
-        name = {"HEAD": "main"}.get(name, name.removeprefix("origin/")) if self.may_fetch else name
-        if self.may_fetch and not self.resolve(f"refs/tags/{name}"):
-            if not _FULL_HASH.fullmatch(name):
-                self._fetch(f"refs/heads/{name.removeprefix('refs/heads/')}")
-            elif not self.resolve(name):
-                self._fetch(name)
-        if not (start := self.resolve(name)):
-            start = self.branch(name)
-        return self.resolve(start + steps) if start else None
+        """Resolve a commit, branch or tag, with any `~N` after it. A cached clone fetches what it does not have."""
+        name, ancestry_suffix = re.split(r"(?=[~^]|$)", ref, maxsplit=1)
+        if self.may_fetch:
+            name = "main" if name == "HEAD" else name.removeprefix("origin/")
+            if not self.resolve(f"refs/tags/{name}"):
+                if not _FULL_HASH.fullmatch(name):
+                    self._fetch(f"refs/heads/{name.removeprefix('refs/heads/')}")
+                elif not self.resolve(name):
+                    self._fetch(name)
+        start = self.resolve(name) or self.branch(name)
+        return self.resolve(start + ancestry_suffix) if start else None
 
     def find_pull_request(self, number: int) -> str | None:
-        """Its head, by GitHub's name for it or by the names that people fetch it to."""
+        """Return a pull request's head, from GitHub's ref or from the branch names that people usually fetch it to."""
+        ref = f"refs/pull/{number}/head"
         if self.may_fetch:
-            self._fetch(f"refs/pull/{number}/head")
-        names = (f"refs/pull/{number}/head", f"pull/{number}/head", f"pr/{number}")
-        return self.resolve(names[0]) or next(filter(None, map(self.branch, names[1:])), None)
+            self._fetch(ref)
+        return self.resolve(ref) or self.branch(f"pull/{number}/head") or self.branch(f"pr/{number}")
 
     def _fetch(self, name: str) -> None:
-        """A ref that the remote no longer has is forgotten here too."""
-        refspec = f"+{name}:{name}" if name.startswith("refs/") else name
+        """Fetch a ref or a commit. A ref that the remote no longer has is deleted from the clone too."""
+        is_ref = name.startswith("refs/")
         try:
             with locked(Path(self._repo.git_dir).with_suffix(".lock")):
-                self._repo.git.fetch(*_FETCH, refspec)
+                self._repo.git.fetch(*_FETCH_ARGUMENTS, f"+{name}:{name}" if is_ref else name)
         except git.GitCommandError as error:
             if not re.search("couldn't find remote ref|not our ref|unadvertised object", str(error.stderr)):
                 raise
-            if name.startswith("refs/") and name != "refs/heads/main":
+            if is_ref and name != "refs/heads/main":
                 self._repo.git.update_ref("-d", name)
 
-    def contains(self, tip: str | None, sha: str) -> bool:
-        return tip is not None and self.merge_base(sha, tip) == sha
-
-    def new_words(self, sha: str, later: str, paths: Sequence[str]) -> set[str]:
-        """Those on the lines that `later` adds to these files, and on none that it removes. It needs the content."""
-        marks = ("--output-indicator-new=>", "--output-indicator-old=<")
+    def merge_base(self, first: str, second: str) -> str | None:
         with contextlib.suppress(git.GitCommandError):
-            diff = self._repo.git.diff("-U0", "--no-ext-diff", *marks, sha, later, "--", *paths)
-            added, removed = (" ".join(re.findall(f"(?m)^{mark}(.*)", diff)) for mark in "><")
-            return set(re.findall(r"\w+", added)) - set(re.findall(r"\w+", removed))
-        return set()
-
-    def import_lines(self, sha: str, paths: Sequence[str]) -> str:
-        return str(self._repo.git.grep("-hIE", "import", sha, "--", *paths, with_exceptions=False))
-
-    def commits_apart(self, sha: str, other: str) -> int:
-        return int(self._repo.git.rev_list("--count", f"{sha}...{other}", "--"))
-
-    def changed_files(self, sha: str, other: str) -> list[str]:
-        """No content is fetched for this."""
-        names = self._repo.git.diff_tree("-r", "-z", "--name-only", "--no-renames", sha, other)
-        return list(filter(None, names.split("\0")))
-
-    def merge_base(self, one: str, other: str) -> str | None:
-        with contextlib.suppress(git.GitCommandError):
-            return str(self._repo.git.merge_base(one, other))
+            return str(self._repo.git.merge_base(first, second))
         return None
 
+    def contains(self, tip: str | None, sha: str) -> bool:
+        """Return whether `sha` is `tip` or one of its ancestors."""
+        return tip is not None and self.merge_base(sha, tip) == sha
+
+    def commits_apart(self, first: str, second: str) -> int:
+        return int(self._repo.git.rev_list("--count", f"{first}...{second}", "--"))
+
     def log(self, *selection: str, files: bool = True) -> list[Commit]:
-        """Along first parents, oldest first."""
-        listing = ["--name-only", "--no-renames", "--diff-merges=first-parent"] if files else []
+        """Return the commits that `git log --first-parent` selects, oldest first. Without `files` it is faster."""
+        file_options = ["--name-only", "--no-renames", "--diff-merges=first-parent"] if files else []
         text = self._repo.git(c=["core.quotePath=false", "log.showSignature=false"]).log(
-            "--first-parent", f"--format={_FORMAT}", *listing, *selection, "--"
+            "--first-parent", f"--format={_LOG_FORMAT}", *file_options, *selection, "--"
         )
         commits = []
         for entry in reversed(text.split("\x1e")[1:]):
             if len(fields := entry.split("\x1f")) == 6:
-                sha, parents, seconds, subject, body, names = fields
-                time = datetime.fromtimestamp(int(seconds), UTC)
-                commits.append(
-                    Commit(sha, tuple(parents.split()), time, subject, body, tuple(filter(None, names.split("\n"))))
-                )
+                sha, parents, timestamp, subject, body, names = fields
+                time = datetime.fromtimestamp(int(timestamp), UTC)
+                paths = tuple(filter(None, names.split("\n")))
+                commits.append(Commit(sha, tuple(parents.split()), time, subject, body, paths))
         return commits
 
+    def commit(self, sha: str, files: bool = True) -> Commit:
+        return self.log("-1", sha, files=files)[0]
+
     def after(self, start: str, end: str) -> list[Commit]:
-        """The first parents of `end` that descend from `start`. Others lack its changes, and can't be compared."""
+        """Return the first parents of `end` that descend from `start`. Others lack its changes and don't compare."""
         descendants = set(self._repo.git.rev_list("--ancestry-path", f"{start}..{end}", "--").split())
         return [commit for commit in self.log(f"{start}..{end}") if commit.sha in descendants]
 
-    def merged_by(self, commit: Commit) -> list[Commit]:
-        return [one for tip in commit.parents[1:] for one in self.log(f"{commit.parents[0]}..{tip}", files=False)]
+    def merged_by(self, merge: Commit) -> list[Commit]:
+        """Return the commits that a merge brought in."""
+        return [commit for tip in merge.parents[1:] for commit in self.log(f"{merge.parents[0]}..{tip}", files=False)]
 
-    def commit(self, sha: str) -> Commit:
-        return self.log("-1", sha)[0]
-
-    def entries(self, sha: str, parent: str) -> list[str]:
-        """The names of the files and folders in `parent`, which is empty or ends with a slash."""
-        paths = self._repo.git.ls_tree("-z", "--name-only", sha, "--", parent or ".").split("\0")
-        return [path.removeprefix(parent) for path in paths if path]
+    def entries(self, sha: str, folder: str) -> list[str]:
+        """Return the names of the files and folders in `folder`, which is empty or ends with a slash."""
+        paths = self._repo.git.ls_tree("-z", "--name-only", sha, "--", folder or ".").split("\0")
+        return [path.removeprefix(folder) for path in paths if path]
 
     def files(self, sha: str, paths: Sequence[str] = ()) -> dict[str, str]:
-        """Each regular file's blob, by path. No content is fetched for this."""
-        entries = (entry.partition("\t") for entry in self._repo.git.ls_tree("-r", "-z", sha, "--", *paths).split("\0"))
-        return {
-            path: facts.split()[2]
-            for facts, _, path in entries
-            if facts.startswith("100") and ".." not in path.split("/")
-        }
+        """Return the blob hash of each regular file, by path. This downloads no contents."""
+        blobs = {}
+        for entry in self._repo.git.ls_tree("-r", "-z", sha, "--", *paths).split("\0"):
+            mode_type_and_hash, _, path = entry.partition("\t")
+            if mode_type_and_hash.startswith("100") and ".." not in path.split("/"):
+                blobs[path] = mode_type_and_hash.split()[2]
+        return blobs
 
-    def prefetch(self, one: str, other: str, paths: Sequence[str]) -> None:
-        """A diff makes a partial clone fetch the changed files in one request, rather than one each."""
-        self._repo.git.diff("--shortstat", "--no-renames", "--no-ext-diff", one, other, "--", *paths)
+    def changed_files(self, first: str, second: str) -> list[str]:
+        """Return the paths that differ between two commits. This downloads no contents."""
+        paths = self._repo.git.diff_tree("-r", "-z", "--name-only", "--no-renames", first, second)
+        return list(filter(None, paths.split("\0")))
+
+    def prefetch(self, first: str, second: str, paths: Sequence[str]) -> None:
+        """Download the files that differ between two commits. A diff does that in one request, not one per file."""
+        self._repo.git.diff("--shortstat", "--no-renames", "--no-ext-diff", first, second, "--", *paths)
 
     def read(self, blob: str) -> bytes:
         try:
@@ -184,56 +177,75 @@ class History:
         except ValueError:
             raise NoCommit("the repository lacks the content of some files") from None
 
+    def new_words(self, earlier: str, later: str, paths: Sequence[str]) -> set[str]:
+        """Return the words that are on the lines that `later` adds to these files, and on none that it removes."""
+        indicators = ("--output-indicator-new=>", "--output-indicator-old=<")
+        try:
+            diff = self._repo.git.diff("-U0", "--no-ext-diff", *indicators, earlier, later, "--", *paths)
+        except git.GitCommandError:
+            return set()
+
+        def words_on_lines(indicator: str) -> set[str]:
+            return set(re.findall(r"\w+", " ".join(re.findall(f"(?m)^{indicator}(.*)", diff))))
+
+        return words_on_lines(">") - words_on_lines("<")
+
+    def import_lines(self, sha: str, paths: Sequence[str]) -> str:
+        """Return every line of these files that contains `import`."""
+        return str(self._repo.git.grep("-hIE", "import", sha, "--", *paths, with_exceptions=False))
+
 
 @contextlib.contextmanager
 def open_history(where: str, cache: Path, offline: bool) -> Iterator[History]:
+    """Open the repository at a URL or an absolute path. Git's errors within the `with` block become `NoCommit`."""
+    is_local = Path(where).is_absolute()
+    may_fetch = not is_local and (not offline or where.startswith("file:"))
     try:
-        with _local(Path(where)) if Path(where).is_absolute() else _cached(where, cache, offline) as repo:
-            yield History(repo, may_fetch=not Path(where).is_absolute() and (not offline or where.startswith("file:")))
+        with _open_read_only(Path(where)) if is_local else _open_cached_clone(where, cache, may_fetch) as repo:
+            yield History(repo, may_fetch)
     except git.GitCommandNotFound:
         raise NoCommit("git is not installed") from None
     except (git.InvalidGitRepositoryError, git.NoSuchPathError):
         raise NoCommit(f"{quote(where)} is not a git repository") from None
     except git.GitCommandError as error:
-        said = re.findall(r"(?:fatal|error): (.+)", str(error.stderr))
-        raise NoCommit(f"git cannot read {quote(where)}: {quote(said[0] if said else str(error.stderr))}") from None
+        message = re.search(r"(?:fatal|error): (.+)", stderr := str(error.stderr))
+        raise NoCommit(f"git cannot read {quote(where)}: {quote(message[1] if message else stderr)}") from None
 
 
-def _remote_variables() -> dict[str, str]:
-    bundle = os.environ.get("GIT_SSL_CAINFO") or os.environ.get("SSL_CERT_FILE")  # git ignores the second.
-    return _QUIET | ({"GIT_SSL_CAINFO": bundle} if bundle else {})
-
-
-def _local(path: Path) -> git.Repo:
+def _open_read_only(path: Path) -> git.Repo:
     repo = git.Repo(path, expand_vars=False)
-    repo.git.update_environment(GIT_DIR=str(repo.git_dir), **_READ_ONLY)
+    repo.git.update_environment(GIT_DIR=str(repo.git_dir), **_READ_ONLY_ENVIRONMENT)
     return repo
 
 
-def _cached(url: str, cache: Path, offline: bool) -> git.Repo:
+def _open_cached_clone(url: str, cache: Path, may_fetch: bool) -> git.Repo:
     folder = cache / "git" / hashlib.sha256(plain(url).encode()).hexdigest()[:16]
-    offline = offline and not url.startswith("file:")
-    if offline and not folder.exists():
-        raise NoCommit(f"--offline forbids cloning {quote(url)}; --repo can name a local clone")
-    if offline:
-        return _local(folder)
-    with temporary_folder(folder.parent) as work, locked(folder.with_suffix(".lock")):
-        # A first clone is made aside, so that one cut short is never mistaken for the whole.
-        target = folder if folder.exists() else work / "clone"
+    if not may_fetch:
+        if not folder.exists():
+            raise NoCommit(f"--offline forbids cloning {quote(url)}; --repo can name a local clone")
+        return _open_read_only(folder)
+    with temporary_folder(folder.parent) as scratch, locked(folder.with_suffix(".lock")):
+        # The first clone is made in a temporary folder, so that an interrupted one is never taken for a whole one.
+        target = folder if folder.exists() else scratch / "clone"
         with git.Repo.init(target, bare=True, expand_vars=False) as repo:
-            for stale in target.rglob("*.lock"):
-                stale.unlink()
-            repo.git.update_environment(**_remote_variables())
+            for stale_lock in target.rglob("*.lock"):
+                stale_lock.unlink()
+            repo.git.update_environment(**_remote_environment())
             repo.git.config("remote.origin.url", url)
-            repo.git.fetch(*_FETCH, *_REFS, *_NOT_REFS)
+            repo.git.fetch(*_FETCH_ARGUMENTS, *_CLONED_REFS, *_EXCLUDED_REFS)
         target.rename(folder)
     repo = git.Repo(folder, expand_vars=False)
-    repo.git.update_environment(**_remote_variables())
+    repo.git.update_environment(**_remote_environment())
     return repo
+
+
+def _remote_environment() -> dict[str, str]:
+    certificates = os.environ.get("GIT_SSL_CAINFO") or os.environ.get("SSL_CERT_FILE")  # git ignores SSL_CERT_FILE.
+    return _REMOTE_ENVIRONMENT | ({"GIT_SSL_CAINFO": certificates} if certificates else {})
 
 
 def web_address(repository: str | None) -> str | None:
-    """Where a repository's commits can be browsed, if that can be told."""
+    """Return the web page of a repository on GitHub, or None for any other repository."""
     match = re.fullmatch(
         r"(?:https://|git@|ssh://git@)(github\.com)[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?", plain(repository or "")
     )

@@ -1,4 +1,4 @@
-"""What commit messages and file lists say: reverts, cherry-picks, and which commits touch a traceback."""
+"""Recognises reverts and cherry-picks by their messages, and ranks commits by whether they touch a traceback."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -8,42 +8,52 @@ from bisectbot.git.history import Commit, History
 
 
 def revert_of(landed: Sequence[Commit], later: Sequence[Commit], history: History) -> Commit | None:
-    """The last of `later` that says that it undoes one of `landed`, or that merges a commit which says so."""
+    """Return the last of `later` that reverts one of `landed`, or that merges such a revert."""
+    for candidate in reversed(later):
+        for commit in (candidate, *history.merged_by(candidate)):
+            if any(_reverts(commit, original) for original in landed):
+                return candidate
+    return None
 
-    def undoes(other: Commit) -> bool:
-        return any(_reverts(one, commit) for one in (other, *history.merged_by(other)) for commit in landed)
 
-    return next(filter(undoes, reversed(later)), None)
-
-
-def _reverts(other: Commit, commit: Commit) -> bool:
-    if any(map(commit.sha.startswith, re.findall(r"reverts commit ([0-9a-f]{7,40})", other.body))):
+def _reverts(commit: Commit, original: Commit) -> bool:
+    reverted_hashes = re.findall(r"reverts commit ([0-9a-f]{7,40})", commit.body)
+    if original.sha.startswith(tuple(reverted_hashes)):
         return True
-    number = commit.pull_request and re.search(rf"#{commit.pull_request}\b", other.subject)
-    return bool(re.search(r"(?i)revert|back out", other.subject) and (number or _title(commit) in other.subject))
+    if not re.search(r"(?i)revert|back out", commit.subject):
+        return False
+    names_pull_request = original.pull_request and re.search(rf"#{original.pull_request}\b", commit.subject)
+    return bool(names_pull_request) or _title(original) in commit.subject
 
 
 def original_of(commit: Commit, history: History) -> Commit | None:
-    """For a commit on a release branch, the one on main that it copies."""
+    """For a cherry-pick on a release branch, return the commit on main that it was picked from."""
     if (fork := history.merge_base(commit.sha, history.main)) in (commit.sha, None):
         return None
     trailer = re.search(r"cherry picked from commit ([0-9a-f]{7,40})", commit.body)
     if trailer and (sha := history.resolve(trailer[1])):
         return history.commit(sha)
-    alike = (one for one in history.log(f"{fork}..{history.main}", files=False) if _title(one) == _title(commit))
-    same_files = (one for one in (history.commit(one.sha) for one in alike) if set(one.files) & set(commit.files))
-    return next(same_files, None)
+    for on_main in history.log(f"{fork}..{history.main}", files=False):
+        if _title(on_main) == _title(commit):
+            original = history.commit(on_main.sha)
+            if set(original.files) & set(commit.files):
+                return original
+    return None
 
 
 def _title(commit: Commit) -> str:
+    """Return the subject without a leading "[cherry-pick]" or a trailing "(#123)"."""
     return re.sub(r"(?i)^\W*cherry.?pick\W*|(\s*\(#\d+\))+$", "", commit.subject)
 
 
 def by_traceback(commits: Sequence[Commit], traceback: Collection[str]) -> list[Commit]:
-    def touches(commit: Commit) -> bool:
-        return any(
-            path.endswith(name) or PurePosixPath(path).name == name for path in commit.files for name in traceback
-        )
+    """Put the commits that change a file in `traceback` first, and those that change only CI settings last."""
 
-    # Changes to CI scripts can change a build too, but seldom do.
-    return sorted(commits, key=lambda commit: (not touches(commit), all(path.startswith(".") for path in commit.files)))
+    def in_traceback(path: str) -> bool:
+        return any(path.endswith(name) or PurePosixPath(path).name == name for name in traceback)
+
+    def rank(commit: Commit) -> tuple[bool, bool]:
+        changes_only_ci = all(path.startswith(".") for path in commit.files)
+        return not any(map(in_traceback, commit.files)), changes_only_ci
+
+    return sorted(commits, key=rank)

@@ -1,9 +1,9 @@
-"""The commits that a build may have been made from, going by its version and date."""
+"""Lists the commits that a wheel may have been built from, going by its version and date but not by its files."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 
 from packaging.version import Version
@@ -12,18 +12,23 @@ from bisectbot.git.history import History
 from bisectbot.index.wheel import nightly_date
 from bisectbot.stacks import Stack
 
-_NIGHTLY = re.compile(r"(\d{4}-\d\d-\d\d) nightly release \(([0-9a-f]{40})\)")
-_COMMITS_COMPARED = 400
+# PyTorch's projects copy main to the `nightly` branch each night, in a commit with this subject.
+_NIGHTLY_SUBJECT = re.compile(r"(?P<day>\d{4}-\d\d-\d\d) nightly release \((?P<source>[0-9a-f]{40})\)")
+_COMMITS_BEFORE_A_NIGHTLY = 100
+_COMMITS_BEFORE_A_RELEASE = 400
 
 
 @dataclass(frozen=True)
 class WheelCommit:
+    """The commit that a wheel was built from."""
+
     commit: str
     how: str
+    """The end of the sentence "The wheel was matched by ..."."""
     guessed: bool = False
-    """By date and content, which cannot tell apart commits that change nothing shipped."""
+    """Whether it was found by date and content, which cannot tell apart commits that change no shipped file."""
     matches: bool = True
-    """False if no commit has the wheel's Python files, and this one merely comes nearest."""
+    """False if no commit has the wheel's Python files, and this one is only the closest."""
 
 
 @dataclass
@@ -33,20 +38,22 @@ class WheelCommits:
 
     @cached_property
     def nights(self) -> dict[date, str]:
-        """The commit on main that each night's commit on the `nightly` branch copied."""
-        commits = self.history.log(branch, files=False) if (branch := self.history.branch("nightly")) else []
-        matches = filter(None, (_NIGHTLY.match(commit.subject) for commit in commits))
-        return {date.fromisoformat(match[1]): match[2] for match in matches}
+        """For each day on the `nightly` branch, the commit on main that was copied."""
+        branch = self.history.branch("nightly")
+        commits = self.history.log(branch, files=False) if branch else []
+        subjects = filter(None, (_NIGHTLY_SUBJECT.match(commit.subject) for commit in commits))
+        return {date.fromisoformat(subject["day"]): subject["source"] for subject in subjects}
 
     def named(self, version: Version, recorded: str | None = None) -> Iterator[WheelCommit]:
-        """By the hash that the wheel records, by the nightly branch, and by tag."""
+        """Yield the commits named by the hash `recorded` in the wheel, by the nightly branch, and by a release tag."""
         history = self.history
         if recorded and (sha := history.resolve(recorded)):
-            copied = _NIGHTLY.match(history.log("-1", sha, files=False)[0].subject)
-            if source := history.resolve(copied[2]) if copied else sha:
+            nightly = _NIGHTLY_SUBJECT.match(history.commit(sha, files=False).subject)
+            source = history.resolve(nightly["source"]) if nightly else sha
+            if source:
                 yield WheelCommit(source, "the hash that it records")
-        if night := nightly_date(version):
-            if night in self.nights and (sha := history.resolve(self.nights[night])):
+        if day := nightly_date(version):
+            if day in self.nights and (sha := history.resolve(self.nights[day])):
                 yield WheelCommit(sha, "the nightly branch")
             return
         for tag in (f"v{version.public}", version.public, f"v{version.public}.0"):
@@ -54,22 +61,24 @@ class WheelCommits:
                 yield WheelCommit(sha, f"the tag {tag}")
 
     def by_date(self, version: Version, built: datetime | None) -> list[str]:
-        """Main's commits from the last before the build backwards, then the few just after it."""
-        moment, main = self._moment(version, built), self.history.main
-        depth = _COMMITS_COMPARED // 4 if nightly_date(version) else _COMMITS_COMPARED
-        before = self.history.log(f"-{depth}", f"--until={moment.isoformat()}", main, files=False)
-        span = (f"--since={moment.isoformat()}", f"--until={(moment + timedelta(days=1)).isoformat()}")
-        return [commit.sha for commit in (*before[::-1], *self.history.log(*span, main, files=False))]
+        """Return main's commits from before the build, newest first, and then those of the day after it."""
+        build_time, main = self._build_time(version, built), self.history.main
+        limit = _COMMITS_BEFORE_A_NIGHTLY if nightly_date(version) else _COMMITS_BEFORE_A_RELEASE
+        start, end = build_time.isoformat(), (build_time + timedelta(days=1)).isoformat()
+        before = self.history.log(f"-{limit}", f"--until={start}", main, files=False)
+        after = self.history.log(f"--since={start}", f"--until={end}", main, files=False)
+        return [commit.sha for commit in (*reversed(before), *after)]
 
     def likeliest(self, version: Version, built: datetime | None) -> str | None:
-        """Without looking into the wheel. None if the build is older than the history."""
-        if source := next(self.named(version), None):
-            return source.commit
-        until = f"--until={self._moment(version, built).isoformat()}"
-        return next((commit.sha for commit in self.history.log("-1", until, self.history.main, files=False)), None)
+        """Return the best guess that needs no look into the wheel, or None if the build is older than the history."""
+        if named := next(self.named(version), None):
+            return named.commit
+        until = self._build_time(version, built).isoformat()
+        last_before = self.history.log("-1", f"--until={until}", self.history.main, files=False)
+        return last_before[0].sha if last_before else None
 
-    def _moment(self, version: Version, built: datetime | None) -> datetime:
-        night = nightly_date(version)
-        if night and (self.stack.nightly_at or not built):
-            return datetime.combine(night, self.stack.nightly_at or datetime.max.time().replace(microsecond=0), UTC)
+    def _build_time(self, version: Version, built: datetime | None) -> datetime:
+        day = nightly_date(version)
+        if day and (self.stack.nightly_at or not built):
+            return datetime.combine(day, self.stack.nightly_at or time(23, 59, 59), UTC)
         return built or datetime.now(UTC)
