@@ -1,1 +1,1 @@
-"""The timeline of a package's builds, the points on it, and which wheels to install for each build."""
+"""Orders a package's builds, finds the build that a point names, and chooses the wheels to install for it."""

@@ -1,4 +1,4 @@
-"""From the way a user names a build to the build."""
+"""Parses points, which are the values of --good, --bad and --at, and finds the build for a version or a date."""
 
 import re
 from collections.abc import Sequence
@@ -12,29 +12,32 @@ from bisectbot.errors import InputError
 from bisectbot.index.wheel import VARIANT, nightly_date
 from bisectbot.text import listing
 
-_FORMS = (
+_POINT_FORMS = (
     "a release (2.7.0), a date (2025-07-06), a nightly's version, a source or NGC version (2.3.0a0+git4aa1f99), "
     "a commit hash, `git:REF`, `pr:N`, `nightly`, `latest` or `rc`"
 )
 _DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)|(20\d\d)(\d\d)(\d\d)", re.ASCII)
 _HASH = re.compile(r"(?:git|g)?([0-9a-f]{7,40})")
-_REF = re.compile(r"(?!.*(\.\.|//|/\.|[./]($|[~^])|\.lock\b))\w[\w./+@#=,-]{0,200}([~^]\d{0,6}){0,9}")
-_NGC = re.compile(r"(?:^|[._-])nv(\d\d)\.(0?[1-9]|1[0-2])(?!\d)")
-_NOT_A_HASH = re.compile(r"d?20\d\d[01]\d[0-3]\d+")  # Build tools also put the date there.
+# A valid ref name that git cannot take for an option or a range, and then any steps such as `~3`.
+_GIT_REF = re.compile(r"(?!.*(\.\.|//|/\.|[./]($|[~^])|\.lock\b))\w[\w./+@#=,-]{0,200}([~^]\d{0,6}){0,9}")
+_NGC_MONTH = re.compile(r"(?:^|[._-])nv(?P<year>\d\d)\.(?P<month>0?[1-9]|1[0-2])(?!\d)")
+_BUILD_DATE = re.compile(r"d?20\d\d[01]\d[0-3]\d+")  # In a local version, `d20250101` is a date and not a hash.
 
 
 @dataclass(frozen=True)
 class Point:
+    """The way in which a user names a build or a commit."""
+
     text: str
     version: Version | None = None
     day: date | None = None
-    """Set when a neighbouring build may stand in."""
+    """Set if the point is a date, so that a neighbouring build may be used when that day has none."""
     commit: str | None = None
-    """The hash, alone or from a version's local part."""
+    """A commit hash, given alone or in a version's local part."""
     month: date | None = None
     """The first day of an NGC container's month."""
     from_source: bool = False
-    """`version` is how a checkout names itself, and says only which release it was heading for."""
+    """Whether `version` is that of a source build, such as `2.3.0a0`, which says only which release came next."""
     ref: str | None = None
     """From `git:REF`."""
     pull_request: int | None = None
@@ -42,12 +45,12 @@ class Point:
 
     @property
     def is_git_ref(self) -> bool:
-        """Its very source is run, laid over a wheel."""
+        """Whether the commit itself is run, laid over a wheel."""
         return self.ref is not None or self.pull_request is not None
 
     @property
     def approximate(self) -> bool:
-        """It names source, so the nearest build stands in unless one was made from that very source."""
+        """Whether it names source, so that the nearest build is used unless one was made from exactly that source."""
         return self.from_source or self.commit is not None
 
     @property
@@ -62,26 +65,32 @@ RC = Point("rc")
 
 @dataclass(frozen=True)
 class Located:
+    """The index of a point's build, and a note for the user if that is not exactly what the point names."""
+
     index: int
     note: str | None = None
 
 
 def parse_point(text: str) -> Point:
-    """Reads no index. `20250706` is a date; `1234a56` is a version if there is such a build, and else a hash."""
+    """Parse a point without reading any index.
+
+    `20250706` is a date. `1234a56` is both a version and a hash, and means the version if there is such a build.
+    """
     lowered = text.strip().lower()
     if lowered in ("nightly", "latest", "rc"):
         return Point(lowered)
     if lowered.startswith("git:"):
-        if not _REF.fullmatch(ref := text.strip()[4:].strip()):
+        ref = text.strip()[len("git:") :].strip()
+        if not _GIT_REF.fullmatch(ref):
             raise InputError(f"The point {text!r} needs a commit, branch or tag after `git:`, as in git:main.")
         return Point(f"git:{ref}", ref=ref)
     if lowered.startswith("pr:"):
-        if not (number := re.fullmatch(r" ?#?([1-9][0-9]{0,8})", lowered[3:])):
+        if not (number := re.fullmatch(r"pr: ?#?([1-9][0-9]{0,8})", lowered)):
             raise InputError(f"The point {text!r} needs a pull request's number after `pr:`, as in pr:4120.")
         return Point(f"pr:{number[1]}", pull_request=int(number[1]))
-    if parts := _DATE.fullmatch(lowered):
+    if date_parts := _DATE.fullmatch(lowered):
         try:
-            return Point(text, day=date(*map(int, filter(None, parts.groups()))))
+            return Point(text, day=date(*map(int, filter(None, date_parts.groups()))))
         except ValueError as error:
             raise InputError(f"The point {text!r} is not a date: {error}.") from None
     try:
@@ -91,98 +100,124 @@ def parse_point(text: str) -> Point:
     if commit := _HASH.fullmatch(lowered):
         return Point(text, version, commit=commit[1])
     if version is None:
-        raise InputError(f"Unknown point {text!r}. A point is {_FORMS}.")
-    if night := nightly_date(version):
-        return Point(text, version, None if version.dev else night)
-    local = lowered.partition("+")[2]  # As written: a Version drops the zeros that a hash may begin with.
-    ngc = _NGC.search(local)
-    month = date(2000 + int(ngc[1]), int(ngc[2]), 1) if ngc else None
-    recorded = hash_in(local[: ngc.start()] if ngc else local)
-    from_source = bool(recorded or month) or local.startswith("git") or version.pre == ("a", 0) or version.dev == 0
-    return Point(text, version, None, recorded, month, from_source)
+        raise InputError(f"Unknown point {text!r}. A point is {_POINT_FORMS}.")
+    return _version_point(text, version)
+
+
+def _version_point(text: str, version: Version) -> Point:
+    if day := nightly_date(version):
+        # `2025.2.21` may be meant as a date, but `2.9.0.dev20250706` names exactly one build.
+        return Point(text, version, day=None if version.dev else day)
+    local = text.strip().lower().partition("+")[2]  # `version.local` drops the zeros that a hash may begin with.
+    ngc = _NGC_MONTH.search(local)
+    month = date(2000 + int(ngc["year"]), int(ngc["month"]), 1) if ngc else None
+    commit = hash_in(local[: ngc.start()] if ngc else local)
+    from_source = bool(commit or month) or local.startswith("git") or version.pre == ("a", 0) or version.dev == 0
+    return Point(text, version, commit=commit, month=month, from_source=from_source)
 
 
 def hash_in(local: str) -> str | None:
-    """The commit in a version's local part, such as `cu128.git4aa1f99`."""
-    found = (_HASH.fullmatch(part) for part in re.split(r"[._-]", local) if not _NOT_A_HASH.fullmatch(part))
-    return next((match[1] for match in found if match), None)
+    """Return the commit hash in a version's local part, such as `cu128.git4aa1f99`."""
+    for part in re.split(r"[._-]", local):
+        if not _BUILD_DATE.fullmatch(part) and (commit := _HASH.fullmatch(part)):
+            return commit[1]
+    return None
 
 
 def in_order(first: Point | int, second: Point | int, builds: Sequence[Build], lead: str) -> bool:
-    """Each is a point, or the number of a build."""
-    return _rough_place(first, builds, lead) < _rough_place(second, builds, lead)
+    """Return whether `first` is earlier than `second`. Each is a point or the index of a build."""
+
+    def position(point: Point | int) -> tuple[float, date]:
+        if isinstance(point, int):
+            return point, date.min
+        if point.day and _index_of_version(point, builds) is None:
+            # A date lies between two builds. Two dates between the same builds are compared directly.
+            earlier = [index for index, build in enumerate(builds) if build.day and build.day < point.day]
+            return max(earlier, default=-1) + 0.5, point.day
+        return locate(point, builds, lead, earlier=True).index, date.min
+
+    return position(first) < position(second)
 
 
 def locate(point: Point, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
-    """For a version, a date or the newest; `rc` and an approximate point take more than the list of builds."""
-    if (exact := _exact(point, builds)) is not None:
-        return Located(exact)
+    """Find the build for a version, a date, `nightly`, `latest` or `NEWEST`. Other points need more than `builds`.
+
+    `earlier` says in which direction a date without a build moves.
+    """
+    if (index := _index_of_version(point, builds)) is not None:
+        return Located(index)
     if point.day:
-        return _by_date(point.day, builds, lead, earlier)
+        return _locate_date(point.day, builds, lead, earlier)
     if point.version:
-        return _by_series(point, point.version, builds, lead)
+        return _locate_series(point.text, point.version, builds, lead)
+    return _locate_newest(point.text, builds, lead)
+
+
+def _index_of_version(point: Point, builds: Sequence[Build]) -> int | None:
+    if not point.version:
+        return None
+    version = Version(point.version.public)
+    day = nightly_date(version)
+    for index, build in enumerate(builds):
+        # The days are compared first, because that is much faster than comparing versions.
+        if (not day or build.day == day) and build.version == version and build.published:
+            return index
+    return None
+
+
+def _locate_newest(keyword: str, builds: Sequence[Build], lead: str) -> Located:
     listed = [index for index, build in enumerate(builds) if not build.unlisted]
     if not listed:
         raise InputError(f"Every build of {lead} is yanked or a pre-release. Name one by its version.")
-    nightlies = [index for index in listed if builds[index].nightly]
-    releases = [index for index in listed if not builds[index].nightly]
-    if point.text == "nightly" and not nightlies:
+    if keyword == "nightly":
+        if nightlies := [index for index in listed if builds[index].nightly]:
+            return Located(nightlies[-1])
         raise InputError(
-            f"No nightly of {lead} is listed where bisectbot may look, and a release never stands in for "
-            f"one. The newest release, `latest`, is {builds[listed[-1]].version}."
+            f"No nightly of {lead} is listed where bisectbot may look, and `nightly` never means a release. "
+            f"The newest release, `latest`, is {builds[listed[-1]].version}."
         )
-    return Located({"nightly": nightlies, "latest": releases or listed}.get(point.text, listed)[-1])
+    if keyword == "latest" and (releases := [index for index in listed if not builds[index].nightly]):
+        return Located(releases[-1])
+    return Located(listed[-1])
 
 
-def _exact(point: Point, builds: Sequence[Build]) -> int | None:
-    if not point.version:
-        return None
-    public = Version(point.version.public)
-    night = nightly_date(public)  # Days compare much faster than versions.
-    same_day = (index for index, build in enumerate(builds) if not night or build.day == night)
-    return next((index for index in same_day if builds[index].version == public and builds[index].published), None)
-
-
-def _rough_place(point: Point | int, builds: Sequence[Build], lead: str) -> tuple[float, date]:
-    if isinstance(point, int):
-        return point, date.min
-    if point.day and _exact(point, builds) is None:
-        before = [index for index, build in enumerate(builds) if build.day and build.day < point.day]
-        return max(before, default=-1) + 0.5, point.day
-    return locate(point, builds, lead, earlier=True).index, date.min
-
-
-def _by_date(day: date, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
-    dated = [(build.day, index) for index, build in enumerate(builds) if build.day and not build.unlisted]
-    if not dated:
+def _locate_date(day: date, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
+    day_of = {index: build.day for index, build in enumerate(builds) if build.day and not build.unlisted}
+    if not day_of:
         raise InputError(f"No build of {lead} has a known date, so {day} names none. Give a version.")
-    if nightlies := [index for its, index in dated if its == day and builds[index].nightly]:
+    if nightlies := [index for index in day_of if day_of[index] == day and builds[index].nightly]:
         return Located(nightlies[0] if earlier else nightlies[-1])
-    outward = [(its, index) for its, index in dated if (its <= day if earlier else its >= day)]
-    if not outward and not earlier and day <= datetime.now(UTC).date():
-        outward = [max(dated)]  # Today's build may not be out yet.
-    if not outward:
-        edge, (its, index) = ("oldest", min(dated)) if earlier else ("newest", max(dated))
-        raise InputError(f"{lead} has no build for {day}. The {edge} is {builds[index].version} ({its}).")
-    its, index = min(outward, key=lambda pair: (abs(pair[0] - day), not builds[pair[1]].nightly, pair[1]))
-    build = builds[index]
-    kind = "the nearest" if build.nightly else "the nearest release"
-    return Located(index, f"{lead} has no nightly for {day}: moved to {kind}, {build.version} ({its}).")
+
+    by_day = sorted(day_of, key=lambda index: day_of[index])
+    on_that_side = [index for index in by_day if (day_of[index] <= day if earlier else day_of[index] >= day)]
+    if not on_that_side and not earlier and day <= datetime.now(UTC).date():
+        on_that_side = by_day[-1:]  # Today's build may not be out yet.
+    if not on_that_side:
+        end_name, end = ("oldest", by_day[0]) if earlier else ("newest", by_day[-1])
+        raise InputError(f"{lead} has no build for {day}. The {end_name} is {builds[end].version} ({day_of[end]}).")
+    nearest = min(on_that_side, key=lambda index: (abs(day_of[index] - day), not builds[index].nightly, index))
+    build = builds[nearest]
+    description = "the nearest" if build.nightly else "the nearest release"
+    return Located(nearest, f"{lead} has no nightly for {day}: moved to {description}, {build.version} ({build.day}).")
 
 
-def _by_series(point: Point, version: Version, builds: Sequence[Build], lead: str) -> Located:
-    listed = [(index, build) for index, build in enumerate(builds) if not build.unlisted]
+def _locate_series(text: str, version: Version, builds: Sequence[Build], lead: str) -> Located:
+    """`2.7` means the first release of that series if there is no 2.7.0. Any other missing version is an error."""
     if len(version.release) == 2 and not version.is_prerelease:
-        for index, build in listed:
-            if not build.nightly and build.version.release[:2] == version.release:
+        for index, build in enumerate(builds):
+            if not build.unlisted and not build.nightly and build.version.release[:2] == version.release:
                 return Located(index, f"{lead} has no {version}.0: moved to {build.version}.")
-    night = nightly_date(version)
-    if night and (dated := [build for _, build in listed if build.nightly]):
-        near = sorted(dated, key=lambda build: abs((build.day or night) - night))[:3]
-    else:
-        kin = [build for _, build in listed if not build.nightly] or [build for _, build in listed]
-        near = [build for build in kin if build.version < version][-2:]
-        near += [build for build in kin if build.version > version][:2]
-    names = [str(one) for one in sorted(build.version for build in near)]
-    nearest = f" The nearest are {listing(names)}." if names else ""
-    raise InputError(f"Unknown point {point.text!r}: {lead} has no such build for this platform.{nearest}")
+    nearest = _nearest_versions(version, [build for build in builds if not build.unlisted])
+    hint = f" The nearest are {listing(map(str, nearest))}." if nearest else ""
+    raise InputError(f"Unknown point {text!r}: {lead} has no such build for this platform.{hint}")
+
+
+def _nearest_versions(wanted: Version, builds: Sequence[Build]) -> list[Version]:
+    day = nightly_date(wanted)
+    if day and (nightlies := [build for build in builds if build.nightly]):
+        by_distance = sorted(nightlies, key=lambda build: abs((build.day or day) - day))
+        return sorted(build.version for build in by_distance[:3])
+    versions = [build.version for build in builds if not build.nightly] or [build.version for build in builds]
+    lower = [version for version in versions if version < wanted]
+    higher = [version for version in versions if version > wanted]
+    return sorted([*lower[-2:], *higher[:2]])

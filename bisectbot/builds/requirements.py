@@ -1,8 +1,8 @@
-"""What a repro needs installed besides the lead package."""
+"""Works out which projects a repro needs besides the lead package, from its imports and stated requirements."""
 
 import contextlib
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
@@ -17,9 +17,9 @@ from bisectbot.stacks import TORCH, Stack, Stacks
 from bisectbot.system.pythons import Inherited
 from bisectbot.text import listing
 
-_MOST_LOOKED_UP = 100
-# Modules whose project has another name.
-_PROJECTS = {
+_MAX_IMPORTS_LOOKED_UP = 100
+# Well-known modules whose project has a different name.
+_PROJECT_OF_MODULE = {
     "PIL": "pillow",
     "attr": "attrs",
     "bs4": "beautifulsoup4",
@@ -45,6 +45,8 @@ _PROJECTS = {
 
 @dataclass(frozen=True)
 class Requirements:
+    """What a repro needs installed besides the lead package."""
+
     requirements: tuple[Requirement, ...]
     lead_extras: frozenset[str]
     inherited: Mapping[str, str]
@@ -53,15 +55,24 @@ class Requirements:
     """Imports for which no project was found."""
 
     def of(self, name: str) -> list[Requirement]:
-        return [wanted for wanted in self.requirements if wanted.name == name]
+        return [requirement for requirement in self.requirements if requirement.name == name]
 
     def supplies(self, name: str) -> bool:
-        """Whether the user has provided this package's files, so that there is nothing to choose."""
-        return name in self.inherited or any(wanted.url for wanted in self.of(name))
+        """Return whether the user provides this package, by URL or by --inherit, so that no version is chosen."""
+        return name in self.inherited or any(requirement.url for requirement in self.of(name))
 
 
-def is_held(wanted: Requirement) -> bool:
-    return bool(wanted.url) or any(part.operator in ("==", "===") for part in wanted.specifier)
+def is_held(requirement: Requirement) -> bool:
+    """Return whether a requirement pins one version or one URL."""
+    return bool(requirement.url) or any(part.operator in ("==", "===") for part in requirement.specifier)
+
+
+def satisfies(installed: str, requirement: Requirement) -> bool:
+    """Check an installed version against a requirement. A vendor's `2.5.0a0+nv24.9` also counts as 2.5.0."""
+    spellings = (installed, installed.partition("a0")[0])
+    with contextlib.suppress(ValueError):
+        return any(requirement.specifier.contains(version, prereleases=True) for version in spellings)
+    return True
 
 
 def resolve_requirements(
@@ -73,114 +84,142 @@ def resolve_requirements(
     metadata: Metadata,
     inherited: Inherited | None,
 ) -> Requirements:
-    """`stated` is from the header and `--with`."""
-    extras = frozenset(extra for wanted in stated if wanted.name == lead.lead for extra in wanted.extras)
-    requirements = [wanted for wanted in stated if wanted.name != lead.lead]
-    held = _inherited_versions(inherited, lead, requirements)
+    """Add a requirement for each import that those `stated` in the header and with --with do not provide.
 
-    names = {wanted.name for wanted in requirements} | held.keys() | {lead.lead}
-    unexplained = set(imports) - {module for name in names if name in stacks for module in stacks[name].imports}
-    unexplained -= set(lead.imports)
-    if lead.tensorrt:  # torch-tensorrt-rtx makes `import tensorrt` load TensorRT-RTX.
-        unexplained -= {family.name.replace("-", "_") for family in families(stacks) if family.name != lead.tensorrt}
+    `imports` says for each top-level module whether it is required, which it is not under `except ImportError`.
+    """
+    lead_extras = frozenset(extra for required in stated if required.name == lead.lead for extra in required.extras)
+    requirements = [requirement for requirement in stated if requirement.name != lead.lead]
+    inherited_versions = _inherited_versions(inherited, lead, requirements)
+    provided = {requirement.name for requirement in requirements} | inherited_versions.keys() | {lead.lead}
+
+    # torch and the lead's companions are installed even if their import is optional.
+    unresolved = set(imports) - _stack_modules(provided, lead, stacks)
     for stack in (stacks[name] for name in (TORCH, *lead.companions)):
-        if unexplained & set(stack.imports) and stack.lead not in names:
+        if unresolved & set(stack.imports) and stack.lead not in provided:
             requirements.append(Requirement(stack.lead))
-        unexplained -= set(stack.imports)
-    unexplained = {module for module in unexplained if imports[module] and _project(module) not in names}
-    unexplained -= inherited.modules if inherited else set()
-    for wanted in stated:
-        if unexplained and wanted.name not in stacks:
-            unexplained -= _provided_by(wanted, catalog, metadata)
+        unresolved -= set(stack.imports)
 
-    if len(unexplained) > _MOST_LOOKED_UP:
-        raise InputError(f"The script imports {len(unexplained)} modules that no requirement explains. Use --with.")
-    projects = {module: project_for(module, stacks) for module in sorted(unexplained)}
-    found = catalog.found(filter(None, projects.values()))
-    # A guess with no wheel at all would make every build untestable, and is most likely a namesake.
-    guesses = [name for name in found - stacks.keys() if not family_of(name, stacks) and not catalog.folders(name)]
-    found -= {name for name in guesses if not any(file.tags for file in catalog.pypi(name))}
-    requirements += [Requirement(project) for project in projects.values() if project and project in found]
-    unknown = [module for module, project in projects.items() if project not in found]
-    return Requirements(tuple(requirements), extras, held, tuple(unknown))
+    unresolved = {module for module in unresolved if imports[module] and _guess_project(module) not in provided}
+    if inherited:
+        unresolved -= inherited.modules
+    for requirement in stated:
+        if unresolved and requirement.name not in stacks:
+            unresolved -= _modules_provided_by(requirement, catalog, metadata)
 
-
-def check_held(needs: Requirements, stacks: Stacks, catalog: Catalog, with_candidates: bool) -> None:
-    """A pin that nothing satisfies would make every build untestable. A nightly may yet be found unlisted."""
-    channels: list[Channel] = ["release", "test"] if with_candidates else ["release"]
-    for wanted in filter(is_held, needs.requirements):
-        if needs.supplies(wanted.name) or wanted.marker or wanted.specifier.prereleases:
-            continue
-        name = wanted.name
-        stack = stacks.get(name)
-        files = catalog.files(stack, *channels) if stack else [*catalog.folders(name), *catalog.pypi(name)]
-        if family_of(name, stacks) or any(wanted.specifier.contains(file.version, True) for file in files):
-            continue
-        versions = [str(version) for version in sorted({file.public for file in files})[-3:]]
-        have = f" The newest versions are {listing(versions)}." if versions else ""
-        raise InputError(f"Nothing matches the requirement {wanted}.{have}")
-
-
-def project_for(module: str, stacks: Stacks) -> str | None:
-    """The project that most likely provides a top-level module."""
-    providers = [stack for stack in stacks.values() if module in stack.imports]
-    return min(providers, key=lambda stack: stack.priority is None).lead if providers else _project(module)
-
-
-def third_party_project(module: str, lead: Stack, stacks: Stacks, catalog: Catalog, metadata: Metadata) -> str | None:
-    """The project whose newest wheel has this module. Of the stacks, only a companion may be added to a build."""
-    if module in sys.stdlib_module_names and module not in _PROJECTS:
-        return None
-    project = project_for(module, stacks)
-    if project in stacks:
-        return project if project in lead.companions and module == stacks[project].imports[0] else None
-    if not project or project == lead.lead or family_of(project, stacks):
-        return None
-    wheels = [file for file in (*catalog.folders(project), *catalog.pypi(project)) if file.tags]
-    provides = module in _PROJECTS or (wheels and module in _provided_by(Requirement(project), catalog, metadata))
-    return project if provides else None
-
-
-def _project(module: str) -> str | None:
-    try:
-        return _PROJECTS.get(module) or canonicalize_name(module, validate=True)
-    except InvalidName:
-        return None
-
-
-def modules_of(sample: Wheel, metadata: Metadata) -> tuple[list[str], list[str]]:
-    """A project's own top-level modules, and the strays (`tests`, `utils`) that its wheel also ships."""
-    try:
-        modules = sorted(metadata.modules(sample))
-    except Untestable:
-        modules = [sample.name.removesuffix("-nightly").replace("-", "_")]
-    own = [one for one in modules if len(modules) == 1 or sample.name.startswith(_project(one) or " ")]
-    return own, [one for one in modules if one not in own]
-
-
-def _provided_by(wanted: Requirement, catalog: Catalog, metadata: Metadata) -> set[str]:
-    files = [file for file in (*catalog.folders(wanted.name), *catalog.pypi(wanted.name)) if file.tags]
-    with contextlib.suppress(Untestable):
-        if matching := [file for file in files if wanted.specifier.contains(file.version, prereleases=True)]:
-            return metadata.modules(max(matching, key=lambda file: file.version))
-    return {wanted.name.removesuffix("-nightly").replace("-", "_")}
+    projects = _look_up_projects(unresolved, stacks, catalog)
+    requirements += map(Requirement, projects.values())
+    return Requirements(
+        tuple(requirements), lead_extras, inherited_versions, tuple(sorted(unresolved - projects.keys()))
+    )
 
 
 def _inherited_versions(
     inherited: Inherited | None, lead: Stack, requirements: Sequence[Requirement]
 ) -> dict[str, str]:
-    """All but the lead, and what the user asks for in another version."""
+    """Return the inherited packages, without the lead and without those that are required in another version."""
     versions = dict(inherited.packages) if inherited else {}
     versions.pop(lead.lead, None)
-    for wanted in requirements:
-        if wanted.name in versions and (wanted.url or not satisfies(versions[wanted.name], wanted)):
-            del versions[wanted.name]
+    for requirement in requirements:
+        if requirement.name in versions and (requirement.url or not satisfies(versions[requirement.name], requirement)):
+            del versions[requirement.name]
     return versions
 
 
-def satisfies(installed: str, wanted: Requirement) -> bool:
-    """A vendor's `2.5.0a0+nv24.9` counts as the 2.5.0 that it was built towards."""
-    spellings = (installed, installed.partition("a0")[0])
-    with contextlib.suppress(ValueError):
-        return any(wanted.specifier.contains(one, prereleases=True) for one in spellings)
-    return True
+def _stack_modules(projects: Collection[str], lead: Stack, stacks: Stacks) -> set[str]:
+    """Return the modules that the lead and these projects provide, according to their stack files."""
+    modules = {module for name in projects if name in stacks for module in stacks[name].imports} | set(lead.imports)
+    if lead.tensorrt:  # torch-tensorrt-rtx makes `import tensorrt` load TensorRT-RTX.
+        modules |= {family.name.replace("-", "_") for family in families(stacks) if family.name != lead.tensorrt}
+    return modules
+
+
+def _look_up_projects(modules: Collection[str], stacks: Stacks, catalog: Catalog) -> dict[str, str]:
+    """Return the project of each module for which one can be installed."""
+    if len(modules) > _MAX_IMPORTS_LOOKED_UP:
+        raise InputError(f"The script imports {len(modules)} modules that no requirement provides. Use --with.")
+    guesses = {module: project for module in sorted(modules) if (project := _project_for(module, stacks))}
+    existing = catalog.existing(guesses.values())
+
+    def is_installable(project: str) -> bool:
+        if project in stacks or family_of(project, stacks) or catalog.folders(project):
+            return True
+        # A project without any wheel is probably unrelated, and requiring it would make every build untestable.
+        return any(file.is_wheel for file in catalog.pypi(project))
+
+    return {module: project for module, project in guesses.items() if project in existing and is_installable(project)}
+
+
+def check_held(requirements: Requirements, stacks: Stacks, catalog: Catalog, with_candidates: bool) -> None:
+    """Raise `InputError` for a pin that no file satisfies, because it would make every build untestable."""
+    channels: list[Channel] = ["release", "test"] if with_candidates else ["release"]
+    for pin in filter(is_held, requirements.requirements):
+        # A pinned nightly is not checked, because it may be unlisted and still be found.
+        if requirements.supplies(pin.name) or pin.marker or pin.specifier.prereleases:
+            continue
+        stack = stacks.get(pin.name)
+        files = catalog.files(stack, *channels) if stack else catalog.folders_and_pypi(pin.name)
+        if family_of(pin.name, stacks) or any(pin.specifier.contains(file.version, prereleases=True) for file in files):
+            continue
+        newest = [str(version) for version in sorted({file.public for file in files})[-3:]]
+        hint = f" The newest versions are {listing(newest)}." if newest else ""
+        raise InputError(f"Nothing matches the requirement {pin}.{hint}")
+
+
+def third_party_project(module: str, lead: Stack, stacks: Stacks, catalog: Catalog, metadata: Metadata) -> str | None:
+    """Return the project to install for a module that a run could not import.
+
+    Its newest wheel must contain the module. Of the projects with a stack file, only the lead's companions qualify.
+    """
+    if module in sys.stdlib_module_names and module not in _PROJECT_OF_MODULE:
+        return None
+    project = _project_for(module, stacks)
+    if project in stacks:
+        return project if project in lead.companions and module == stacks[project].imports[0] else None
+    if not project or project == lead.lead or family_of(project, stacks):
+        return None
+    has_wheels = any(file.is_wheel for file in catalog.folders_and_pypi(project))
+    if module in _PROJECT_OF_MODULE:
+        return project
+    return project if has_wheels and module in _modules_provided_by(Requirement(project), catalog, metadata) else None
+
+
+def modules_of(wheel: Wheel, metadata: Metadata) -> tuple[list[str], list[str]]:
+    """Return a wheel's main top-level modules, and any others that it ships, such as `tests` or `utils`."""
+    try:
+        modules = sorted(metadata.modules(wheel))
+    except Untestable:
+        modules = [_guess_module(wheel.name)]
+
+    def is_named_like_project(module: str) -> bool:
+        project = _guess_project(module)
+        return project is not None and wheel.name.startswith(project)
+
+    main = modules if len(modules) == 1 else list(filter(is_named_like_project, modules))
+    return main, [module for module in modules if module not in main]
+
+
+def _modules_provided_by(requirement: Requirement, catalog: Catalog, metadata: Metadata) -> set[str]:
+    wheels = [file for file in catalog.folders_and_pypi(requirement.name) if file.is_wheel]
+    matching = [wheel for wheel in wheels if requirement.specifier.contains(wheel.version, prereleases=True)]
+    if matching:
+        with contextlib.suppress(Untestable):
+            return metadata.modules(max(matching, key=lambda wheel: wheel.version))
+    return {_guess_module(requirement.name)}
+
+
+def _project_for(module: str, stacks: Stacks) -> str | None:
+    """Return the project that most likely provides a top-level module."""
+    providers = [stack for stack in stacks.values() if module in stack.imports]
+    return min(providers, key=lambda stack: stack.priority is None).lead if providers else _guess_project(module)
+
+
+def _guess_project(module: str) -> str | None:
+    try:
+        return _PROJECT_OF_MODULE.get(module) or canonicalize_name(module, validate=True)
+    except InvalidName:
+        return None
+
+
+def _guess_module(project: str) -> str:
+    return project.removesuffix("-nightly").replace("-", "_")

@@ -1,4 +1,9 @@
-"""The TensorRT for a build: a front end, bindings and libraries, at one version and for one CUDA major."""
+"""Chooses the TensorRT for a build.
+
+TensorRT is three projects, which must have one version and one CUDA major: a small front end that is published only as
+an sdist (`tensorrt-cu12`), its bindings (`tensorrt-cu12-bindings`) and its libraries (`tensorrt-cu12-libs`). The bare
+project, `tensorrt`, only depends on one of the front ends.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,18 +21,21 @@ from bisectbot.index.wheel import Wheel, best_file
 from bisectbot.stacks import Stacks
 from bisectbot.system.pythons import Python
 
+_DEFAULT_CUDA_MAJOR = 12
+_FilesByVersion = Mapping[Version, list[Wheel]]
+
 
 @dataclass(frozen=True)
 class Family:
-    """Standard TensorRT or TensorRT-RTX. Both publish NAME, NAME-cuNN, and the latter's -bindings and -libs."""
+    """The projects of standard TensorRT, or those of TensorRT-RTX."""
 
     name: str
+    """The bare project."""
     front_ends: frozenset[str]
-    """The projects whose sdist may be built. A build runs unconfined, and anyone may register tensorrt-cu99."""
+    """The projects whose sdists may be built. A build is not sandboxed, and anyone could register tensorrt-cu99."""
 
     def match(self, project: str) -> re.Match[str] | None:
-        """Group 1 is the CUDA major."""
-        return re.fullmatch(rf"{self.name}(?:-cu(\d{{1,9}}))?(?:-bindings|-libs)?", project)
+        return re.fullmatch(rf"{self.name}(?:-cu(?P<cuda_major>\d{{1,9}}))?(?:-bindings|-libs)?", project)
 
 
 def families(stacks: Stacks) -> list[Family]:
@@ -39,6 +47,7 @@ def families(stacks: Stacks) -> list[Family]:
 
 
 def family_of(project: str, stacks: Stacks) -> Family | None:
+    """Return the TensorRT family that a project belongs to, if any."""
     return next((family for family in families(stacks) if family.match(project)), None)
 
 
@@ -50,60 +59,72 @@ def choose_tensorrt(
     python: Python,
     catalog: Catalog,
 ) -> tuple[list[Wheel], list[str]]:
-    """The files to install, front end first, and the names of parts that cannot be had as wheels."""
-    named = [int(match[1]) for wanted in declared if (match := family.match(wanted.name)) and match[1]]
-    allowed = SpecifierSet(",".join(str(wanted.specifier) for wanted in declared))
-    front = _front_end(family, cuda_major or max(named, default=12), allowed, built, python, catalog)
-    files, lacking = [front], []
-    parts = (f"{front.name}-bindings", f"{front.name}-libs")
-    for part, offers in zip(parts, map(by_version, catalog.anywhere(parts)), strict=True):
-        same_release = _same_release(offers, front.public)
-        found = best_file(same_release, python)
-        if found and found.tags:  # The -libs sdist is a stub that downloads gigabytes as it builds.
-            files.append(found)
-        elif same_release or any(wanted.name == part for wanted in declared):
-            lacking.append(part)
-    # Torch-TensorRT reads this distribution's version. It is installed without the CUDA major that it depends on.
-    if front.name != family.name and any(wanted.name == family.name for wanted in declared):
-        (bare,) = map(by_version, catalog.anywhere([family.name]))
-        files += filter(None, [_installable(family, _same_release(bare, front.public), python)])
-    return files, lacking
+    """Return the files to install, front end first, and the names of the parts that have no wheel."""
+    declared_names = {requirement.name for requirement in declared}
+    if not cuda_major:
+        matches = filter(None, map(family.match, declared_names))
+        majors = (int(match["cuda_major"]) for match in matches if match["cuda_major"])
+        cuda_major = max(majors, default=_DEFAULT_CUDA_MAJOR)
+    allowed = SpecifierSet(",".join(str(requirement.specifier) for requirement in declared))
+    front_end = _choose_front_end(family, cuda_major, allowed, built, python, catalog)
+
+    files, missing = [front_end], []
+    parts = (f"{front_end.name}-bindings", f"{front_end.name}-libs")
+    for part, part_files in zip(parts, catalog.nvidia_projects(parts), strict=True):
+        same_release = _files_of_release(by_version(part_files), front_end.public)
+        file = best_file(same_release, python)
+        if file and file.is_wheel:  # The -libs sdist is a stub that downloads gigabytes while it builds.
+            files.append(file)
+        elif same_release or part in declared_names:
+            missing.append(part)
+    # Torch-TensorRT reads the bare project's version. It is installed without the front end that it depends on.
+    if front_end.name != family.name and family.name in declared_names:
+        bare_files = _files_of_release(_versions_of(family.name, catalog), front_end.public)
+        if bare := _installable_file(family, bare_files, python):
+            files.append(bare)
+    return files, missing
 
 
-def _front_end(
+def _choose_front_end(
     family: Family, cuda_major: int, allowed: SpecifierSet, built: datetime | None, python: Python, catalog: Catalog
 ) -> Wheel:
     def choose(project: str) -> Wheel | None:
-        (offers,) = map(by_version, catalog.anywhere([project]))
-        version = _version(offers, allowed, built)
-        return _installable(family, offers[version], python) if version else None
+        versions = _versions_of(project, catalog)
+        version = _choose_version(versions, allowed, built)
+        return _installable_file(family, versions[version], python) if version else None
 
-    wanted = f"{family.name}-cu{cuda_major}"
-    if front := choose(wanted):
-        return front
-    # Old versions have only the bare project. In later ones it picks a CUDA major of its own, whatever torch uses.
+    name = f"{family.name}-cu{cuda_major}"
+    if front_end := choose(name):
+        return front_end
+    # Old versions have only the bare project. In later ones it must not be used, because it may pick another CUDA
+    # major than torch's.
     if bare := choose(family.name):
-        by_cuda = catalog.anywhere(sorted(family.front_ends - {family.name}))
-        if not any(file.version.release == bare.version.release for files in by_cuda for file in files):
+        per_cuda_projects = catalog.nvidia_projects(sorted(family.front_ends - {family.name}))
+        if not any(file.version.release == bare.version.release for files in per_cuda_projects for file in files):
             return bare
-    raise Untestable(f"no {wanted} matches `{allowed}`")
+    raise Untestable(f"no {name} matches `{allowed}`")
 
 
-def _installable(family: Family, files: Sequence[Wheel], python: Python) -> Wheel | None:
-    return best_file([file for file in files if file.tags or file.name in family.front_ends], python)
-
-
-def _same_release(offers: Mapping[Version, list[Wheel]], version: Version) -> list[Wheel]:
-    """A front end's post-release may have been published without new parts."""
-    versions = [other for other in offers if other.release == version.release and other <= version]
-    return offers[max(versions)] if versions else []
-
-
-def _version(offers: Mapping[Version, list[Wheel]], allowed: SpecifierSet, built: datetime | None) -> Version | None:
-    versions = sorted(allowed.filter(version for version, files in offers.items() if not files[0].yanked))
-    if not versions:
+def _choose_version(versions: _FilesByVersion, allowed: SpecifierSet, built: datetime | None) -> Version | None:
+    """Return the last post-release of the newest allowed version that existed at `built`."""
+    matching = sorted(allowed.filter(version for version, files in versions.items() if not files[0].yanked))
+    if not matching:
         return None
-    existed = [version for version in versions if not built or (first_upload(offers[version]) or built) <= built]
-    base = existed[-1] if existed else versions[0]
-    # Post-releases mend packaging alone, and some of the originals no longer install.
-    return max(version for version in versions if version.release == base.release)
+    existed = [version for version in matching if not built or (first_upload(versions[version]) or built) <= built]
+    chosen = existed[-1] if existed else matching[0]
+    # Post-releases change only the packaging, and some of the original releases no longer install.
+    return max(version for version in matching if version.release == chosen.release)
+
+
+def _versions_of(project: str, catalog: Catalog) -> _FilesByVersion:
+    return by_version(catalog.nvidia_projects([project])[0])
+
+
+def _files_of_release(versions: _FilesByVersion, wanted: Version) -> list[Wheel]:
+    """Return the files of `wanted` or of an earlier post-release. A front end's may be published without new parts."""
+    matching = [version for version in versions if version.release == wanted.release and version <= wanted]
+    return versions[max(matching)] if matching else []
+
+
+def _installable_file(family: Family, files: Sequence[Wheel], python: Python) -> Wheel | None:
+    return best_file([file for file in files if file.is_wheel or file.name in family.front_ends], python)

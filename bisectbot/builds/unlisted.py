@@ -1,7 +1,8 @@
-"""Nightlies that PyTorch's index no longer lists, but that may still answer at their URL."""
+"""Finds nightlies that PyTorch's index no longer lists but still serves, by guessing their file names."""
 
 import platform
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
 from itertools import pairwise
@@ -9,9 +10,7 @@ from urllib.parse import quote
 
 from packaging.specifiers import SpecifierSet
 
-from bisectbot.builds import nightly_names
-from bisectbot.builds.build import Build, order_builds
-from bisectbot.builds.nightly_names import Series
+from bisectbot.builds.build import Build, Series, order_builds, series_of
 from bisectbot.index import http
 from bisectbot.index.catalog import Catalog
 from bisectbot.index.wheel import Wheel, best_file, nightly_date, parse_file
@@ -20,148 +19,242 @@ from bisectbot.system import cuda
 from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Python
 
-_LONGEST_GAP = timedelta(days=14)
-_VARIANTS_TRIED = 3
-_LAST_BUMP = 16  # days after a cut on which the old number has been seen
-_TRITONS = ("triton", "pytorch-triton")
+_MAX_LISTING_GAP = timedelta(days=14)
+_MIN_LISTED_DAYS = 30
+_MAX_VARIANTS_TRIED = 3
+_TRITON_PROJECTS = ("triton", "pytorch-triton")
+# A package may keep its version number for weeks after its branch is cut, or take the next one before the cut.
+_LATE_VERSION_BUMP = timedelta(days=45)
+_EARLY_VERSION_BUMP = timedelta(days=30)
+# The last nightlies with a series' number are looked for from 16 days after its cut back to 3 days before it.
+_LAST_NIGHTLY_AFTER_CUT = timedelta(days=16)
+_LAST_NIGHTLY_SEARCH_DAYS = 20
+# Between these days, nightlies moved from the platform tag `linux` to `manylinux_2_28`.
+_FIRST_MANYLINUX_DAY = date(2024, 11, 1)
+_LAST_PLAIN_LINUX_DAY = date(2025, 6, 15)
 
 
 def listed_since(days: Sequence[date]) -> date | None:
-    """Where the listing's window begins. A retired variant's stale page may show older nightlies."""
+    """Return the first day of the index's window of listed nightlies.
+
+    The stale page of a retired CUDA variant may list older ones, so the window starts after the last long gap.
+    """
     ordered = sorted(set(days))
-    starts = [later for earlier, later in pairwise(ordered) if later - earlier > _LONGEST_GAP]
-    recent = [start for start in starts if sum(day >= start for day in ordered) >= 30]
-    return recent[-1] if recent else next(iter(ordered), None)
+    after_gaps = [later for earlier, later in pairwise(ordered) if later - earlier > _MAX_LISTING_GAP]
+    starts = [start for start in after_gaps if sum(day >= start for day in ordered) >= _MIN_LISTED_DAYS]
+    return starts[-1] if starts else min(ordered, default=None)
 
 
 class UnlistedNightlies:
+    """Asks the index for nightlies by URL. A URL that was seen before is tried before any guess."""
+
     def __init__(self, catalog: Catalog, stacks: Stacks, index_url: str) -> None:
         self._catalog = catalog
         self._stacks = stacks
-        self._root = f"{index_url}/nightly"
-        self._served = Memo(_ask)
+        self._nightly_url = f"{index_url}/nightly"
+        self._if_served = Memo(_if_served)
         self._releases = Memo(self._list_releases)
 
     def of_day(
         self, stack: Stack, day: date, python: Python, preference: cuda.Preference, series: Series | None = None
     ) -> list[Wheel]:
-        """That day's wheels, in the few variants that are likeliest and most wanted."""
-        known = self._known(stack.lead)
-        neighbours = [
-            *(wheel for wheel in known if wheel.day and abs(wheel.day - day) <= _LONGEST_GAP),
-            *self._releases_beside(stack, day),
-        ]
-        offered = {wheel.variant for wheel in neighbours if wheel.variant}
-        ranked = preference.order({*offered, *cuda.nightly_variants(day)} - ({"cpu"} - offered))
-        variants = sorted(ranked, key=lambda one: one not in offered and one != preference.variant)[:_VARIANTS_TRIED]
-        for variant in variants:
-            if wheel := self._find(stack, day, variant, python, [series] if series else None):
-                others = (self._sibling(wheel, other) for other in variants[variants.index(variant) + 1 :])
-                return [wheel, *filter(None, others)]
+        """Return the lead package's wheels of one day, in the few variants that are most likely and most preferred."""
+        seen = self._catalog.seen.wheels(stack.lead)
+        neighbours = [wheel for wheel in seen if wheel.day and abs(wheel.day - day) <= _MAX_LISTING_GAP]
+        neighbours += self._adjacent_releases(stack, day)
+        nearby_variants = {wheel.variant for wheel in neighbours if wheel.variant}
+        possible = nearby_variants | set(cuda.nightly_variants(day))
+        likely = nearby_variants | {preference.variant}
+        variants = sorted(preference.order(possible), key=lambda variant: variant not in likely)[:_MAX_VARIANTS_TRIED]
+        for index, variant in enumerate(variants):
+            if wheel := self._find(stack.lead, day, variant, python, [series] if series else None):
+                in_other_variants = (self._in_variant(wheel, later) for later in variants[index + 1 :])
+                return [wheel, *filter(None, in_other_variants)]
         return []
 
     def around(self, stack: Stack, day: date, variant: str, python: Python, allowed: SpecifierSet) -> list[Wheel]:
-        """A partner's unlisted nightlies from about `day`; for a range that lags, the last that it admits."""
-        listed = self._catalog.pytorch(stack.lead, "nightly", variant)
-        since = listed_since([wheel.day for wheel in listed if wheel.day]) or date.max
-        if not self._catalog.vendors or (day - timedelta(days=2) >= since and _admits(allowed, listed)):
+        """Return the unlisted nightlies of torch or a companion that are `allowed` and from around `day`.
+
+        If `allowed` ends before that day's series, return the last two nightlies of the newest series that it allows.
+        """
+        name = stack.lead
+        listed = self._catalog.pytorch(name, "nightly", variant)
+        first_listed_day = listed_since([wheel.day for wheel in listed if wheel.day]) or date.max
+        any_listed_allowed = any(allowed.contains(wheel.version, prereleases=True) for wheel in listed)
+        if not self._catalog.vendors or (day - timedelta(days=2) >= first_listed_day and any_listed_allowed):
             return []
 
-        def on(night: date, among: Sequence[Series]) -> Wheel | None:
-            admitted = [one for one in among if allowed.contains(_version(one, night), prereleases=True)]
-            return self._find(stack, night, variant, python, admitted) if night < since and admitted else None
+        def is_allowed(series: Series, nightly_day: date) -> bool:
+            return allowed.contains(_nightly_version(series, nightly_day), prereleases=True)
 
-        builds, known = self._releases(stack.lead), self._known(stack.lead)
-        nights = [day + timedelta(days) for days in (0, -1, 1, -2)]
-        found = [wheel for night in nights if (wheel := on(night, nightly_names.likely_series(night, builds, known)))]
-        if found:
+        def find(nightly_day: date, guesses: Sequence[Series]) -> list[Wheel]:
+            guesses = [series for series in guesses if is_allowed(series, nightly_day)]
+            if nightly_day >= first_listed_day or not guesses:
+                return []
+            wheel = self._find(name, nightly_day, variant, python, guesses)
+            return [wheel] if wheel else []
+
+        releases, seen = self._releases(name), self._catalog.seen.wheels(name)
+        found: list[Wheel] = []
+        for offset in (0, -1, 1, -2):
+            nearby_day = day + timedelta(offset)
+            found += find(nearby_day, _likely_series(nearby_day, releases, seen))
+        if found or any(is_allowed(series, day) for series in _likely_series(day, releases, ())[:1]):
             return found
-        cuts = {nightly_names.series(build): build.day for build in builds if build.day and build.day < day}
-        admitted = [one for one in cuts if allowed.contains(_version(one, cuts[one]), prereleases=True)]
-        coming = nightly_names.likely_series(day, builds, ())[:1]
-        if admitted and not any(allowed.contains(_version(one, day), prereleases=True) for one in coming):
-            last = min(day, cuts[max(admitted)] + timedelta(_LAST_BUMP))
-            for night in (last - timedelta(days) for days in range(_LAST_BUMP + 4)):
-                found += filter(None, [on(night, [max(admitted)])])
+
+        cuts = {series_of(build.version): build.day for build in releases if build.day and build.day < day}
+        if last_series := max((series for series, cut in cuts.items() if is_allowed(series, cut)), default=None):
+            last_day = min(day, cuts[last_series] + _LAST_NIGHTLY_AFTER_CUT)
+            for days_back in range(_LAST_NIGHTLY_SEARCH_DAYS):
+                found += find(last_day - timedelta(days_back), [last_series])
                 if len(found) == 2:
                     break
         return found
 
-    def pinned(self, name: str, version: str, variant: str, python: Python) -> Wheel | None:
-        """An unlisted triton, whose version torch's pin gives in full."""
-        if name not in _TRITONS:
+    def pinned_triton(self, name: str, version: str, variant: str, python: Python) -> Wheel | None:
+        """Return an unlisted triton. torch's pin gives its whole version, so only the tags are guessed."""
+        if name not in _TRITON_PROJECTS:
             return None
-        listed = [wheel for other in _TRITONS for wheel in self._catalog.pytorch(other, "nightly", variant)]
-        machine, interpreter = platform.machine(), nightly_names.interpreter_tag(python)
-        usual = [
-            f"{interpreter}-{one}" for one in (f"manylinux_2_27_{machine}.manylinux_2_28_{machine}", f"linux_{machine}")
-        ]
+        listed = [wheel for project in _TRITON_PROJECTS for wheel in self._catalog.pytorch(project, "nightly", variant)]
+        machine = platform.machine()
+        platforms = (f"manylinux_2_27_{machine}.manylinux_2_28_{machine}", f"linux_{machine}")
+        usual_tags = [f"{_interpreter_tag(python)}-{platform_tag}" for platform_tag in platforms]
+        tags = dict.fromkeys([*_tags_for_python(listed, python), *usual_tags])
         stem = f"{name.replace('-', '_')}-{version}"
-        remembered = [wheel for wheel in self._known(name) if wheel.filename.startswith(f"{stem}-")]
-        tags = dict.fromkeys([*nightly_names.tags_like(listed, python), *usual])
-        return self._first([*remembered, *(_guess(name, self._root, f"{stem}-{tag}.whl") for tag in tags)], python)
+        seen = [wheel for wheel in self._catalog.seen.wheels(name) if wheel.filename.startswith(f"{stem}-")]
+        guesses = [_wheel_at(name, self._nightly_url, f"{stem}-{tag}.whl") for tag in tags]
+        return self._first_served([*seen, *guesses], python)
 
-    def _find(
-        self, stack: Stack, day: date, variant: str, python: Python, among: Sequence[Series] | None
-    ) -> Wheel | None:
-        name, known = stack.lead, self._known(stack.lead)
-        remembered = [
+    def _find(self, name: str, day: date, variant: str, python: Python, among: Sequence[Series] | None) -> Wheel | None:
+        """Find one nightly in one variant. Its series is one of `among`, or is guessed if that is None."""
+        seen = self._catalog.seen.wheels(name)
+        seen_that_day = [
             wheel
-            for wheel in known
-            if (wheel.day, wheel.variant) == (day, variant) and (not among or nightly_names.series(wheel) in among)
+            for wheel in seen
+            if (wheel.day, wheel.variant) == (day, variant)
+            and (not among or series_of(wheel.version) in among)
+            and wheel.fits(python)
         ]
-        if fitting := [wheel for wheel in remembered if wheel.fits(python)]:
-            return self._first(fitting, python)
-        builds = self._releases(name)
-        by_build = ([one for one in build.wheels if one.source == "pytorch"] or build.wheels for build in builds)
-        releases = [wheel for wheels in by_build if (wheel := best_file(wheels, python))]
+        if seen_that_day:
+            return self._first_served(seen_that_day, python)
+        releases = self._releases(name)
+        tags = _likely_tags(day, python, seen, releases)
+        filenames = [
+            f"{name.replace('-', '_')}-{_nightly_version(series, day)}+{variant}-{tag}.whl"
+            for series in among or _likely_series(day, releases, seen)
+            for tag in tags
+        ]
+        guesses = [_wheel_at(name, f"{self._nightly_url}/{variant}", filename) for filename in filenames]
+        return self._first_served(guesses, python)
 
-        def candidates() -> Iterator[Wheel | None]:
-            for series in among or nightly_names.likely_series(day, builds, known):
-                for tag in nightly_names.likely_tags(day, python, known, releases):
-                    filename = f"{name.replace('-', '_')}-{_version(series, day)}+{variant}-{tag}.whl"
-                    yield _guess(name, f"{self._root}/{variant}", filename)
-
-        return self._first(list(candidates()), python)
-
-    def _sibling(self, wheel: Wheel, variant: str) -> Wheel | None:
+    def _in_variant(self, wheel: Wheel, variant: str) -> Wheel | None:
         filename = wheel.filename.replace(f"+{wheel.variant}-", f"+{variant}-")
-        return self._first([_guess(wheel.name, f"{self._root}/{variant}", filename)], None)
+        return self._first_served([_wheel_at(wheel.name, f"{self._nightly_url}/{variant}", filename)], None)
 
-    def _first(self, candidates: Sequence[Wheel | None], python: Python | None) -> Wheel | None:
-        for wheel in candidates:
-            if wheel and (not python or wheel.fits(python)) and (served := self._served(wheel)):
-                self._catalog.seen.remember(wheel.name, [served])
-                return served
+    def _first_served(self, guesses: Sequence[Wheel | None], python: Python | None) -> Wheel | None:
+        for guess in guesses:
+            if guess and (not python or guess.fits(python)) and (wheel := self._if_served(guess)):
+                self._catalog.seen.remember(wheel.name, [wheel])
+                return wheel
         return None
-
-    def _known(self, name: str) -> list[Wheel]:
-        return self._catalog.seen.wheels(name)
 
     def _list_releases(self, name: str) -> list[Build]:
         stack = self._stacks[name]
-        files = [wheel for wheel in self._catalog.files(stack, "release") if not nightly_date(wheel.version)]
-        return [build for build in order_builds(files, stack) if not build.unlisted]
+        wheels = [wheel for wheel in self._catalog.files(stack, "release") if not nightly_date(wheel.version)]
+        return [build for build in order_builds(wheels, stack) if not build.unlisted]
 
-    def _releases_beside(self, stack: Stack, day: date) -> list[Wheel]:
-        builds = self._releases(stack.lead)
-        earlier = [build for build in builds if build.day and build.day < day]
-        return [wheel for build in (*earlier[-1:], *builds[len(earlier) :][:1]) for wheel in build.wheels]
-
-
-def _admits(allowed: SpecifierSet, wheels: Sequence[Wheel]) -> bool:
-    return any(allowed.contains(wheel.version, prereleases=True) for wheel in wheels)
+    def _adjacent_releases(self, stack: Stack, day: date) -> list[Wheel]:
+        """Return the wheels of the last release that was cut before `day`, and of the next release."""
+        releases = self._releases(stack.lead)
+        earlier = [build for build in releases if build.day and build.day < day]
+        later = releases[len(earlier) :]
+        return [wheel for build in (*earlier[-1:], *later[:1]) for wheel in build.wheels]
 
 
-def _version(series: Series, day: date) -> str:
+def _if_served(wheel: Wheel) -> Wheel | None:
+    """Return the wheel, with its upload time, if the index serves it."""
+    headers = http.file_headers(wheel.url)
+    return replace(wheel, uploaded=wheel.uploaded or headers.modified) if headers else None
+
+
+def _wheel_at(name: str, folder_url: str, filename: str) -> Wheel | None:
+    return parse_file(name, filename, f"{folder_url}/{quote(filename)}", "pytorch")
+
+
+def _nightly_version(series: Series, day: date) -> str:
     return f"{series[0]}.{series[1]}.0.dev{day:%Y%m%d}"
 
 
-def _guess(name: str, folder: str, filename: str) -> Wheel | None:
-    return parse_file(name, filename, f"{folder}/{quote(filename)}", "pytorch")
+def _likely_series(day: date, releases: Sequence[Build], seen: Sequence[Wheel]) -> list[Series]:
+    """Guess the `X.Y` in a day's `X.Y.0.devDATE` from the nearest nightlies and the branch cuts, likeliest first."""
+    neighbours = _nearest_on_each_side(day, seen)
+    neighbour_series = [series_of(wheel.version) for wheel in neighbours]
+    if len(neighbours) == 2 and neighbour_series[0] == neighbour_series[1]:
+        return neighbour_series[:1]
+
+    close = (wheel for wheel in neighbours if wheel.day and abs(wheel.day - day) <= _EARLY_VERSION_BUMP)
+    guesses = [series_of(wheel.version) for wheel in close]
+    cuts = {series_of(build.version): build.day for build in reversed(releases) if build.day and not build.nightly}
+    previous = max((series for series, cut in cuts.items() if cut < day), default=None)
+    upcoming = min((series for series, cut in cuts.items() if cut >= day), default=None)
+    if upcoming:
+        guesses.append(upcoming)
+    elif previous:
+        guesses.append((previous[0], previous[1] + 1))
+    if previous and day - cuts[previous] <= _LATE_VERSION_BUMP:
+        guesses.append(previous)
+    if upcoming and cuts[upcoming] - day <= _EARLY_VERSION_BUMP:
+        guesses.append((upcoming[0], upcoming[1] + 1))
+    return list(dict.fromkeys(guesses)) or neighbour_series
 
 
-def _ask(wheel: Wheel) -> Wheel | None:
-    """The wheel if it is served, with the upload time that a listing would give."""
-    served = http.served(wheel.url)
-    return replace(wheel, uploaded=wheel.uploaded or served.modified) if served else None
+def _likely_tags(day: date, python: Python, seen: Sequence[Wheel], releases: Sequence[Build]) -> list[str]:
+    """Guess the `python-abi-platform` part of a nightly's file name, likeliest first."""
+    neighbours = _nearest_on_each_side(day, seen)
+    neighbour_tags = _tags_for_python(neighbours, python)
+    if len(neighbours) == 2 and len(neighbour_tags) == 1:
+        return neighbour_tags
+
+    release_wheels = []
+    for build in releases:
+        on_pytorch_index = [wheel for wheel in build.wheels if wheel.source == "pytorch"]
+        if wheel := best_file(on_pytorch_index or build.wheels, python):
+            release_wheels.append(wheel)
+    nearest_releases = _nearest_on_each_side(day, release_wheels)
+    release_tags = _tags_for_python((wheel for wheel in nearest_releases if wheel.source == "pytorch"), python)
+
+    # A release on PyPI has another platform tag than the nightlies, but the same Python and ABI tags (`cp39-abi3`).
+    interpreters = [tag.rpartition("-")[0] for tag in _tags_for_python(nearest_releases, python)]
+    platforms = []
+    if day >= _FIRST_MANYLINUX_DAY:
+        platforms.append(f"manylinux_2_28_{platform.machine()}")
+    if day <= _LAST_PLAIN_LINUX_DAY:
+        platforms.append(f"linux_{platform.machine()}")
+    usual_tags = [
+        f"{interpreter}-{platform_tag}"
+        for interpreter in interpreters or [_interpreter_tag(python)]
+        for platform_tag in platforms
+    ]
+    return list(dict.fromkeys([*neighbour_tags, *release_tags, *usual_tags]))
+
+
+def _tags_for_python(wheels: Iterable[Wheel], python: Python) -> list[str]:
+    """Return the tags that these wheels would have if they were built for `python`."""
+    tags = ("-".join(wheel.filename.removesuffix(".whl").split("-")[-3:]) for wheel in wheels)
+    return list(dict.fromkeys(re.sub(r"^cp3\d+-cp3\d+t?", _interpreter_tag(python), tag) for tag in tags))
+
+
+def _interpreter_tag(python: Python) -> str:
+    name = f"cp{python.version[0]}{python.version[1]}"
+    return f"{name}-{name}{python.abi}"
+
+
+def _nearest_on_each_side(day: date, wheels: Sequence[Wheel]) -> list[Wheel]:
+    """Return the nearest wheel up to `day` and the nearest after it, the nearer one first."""
+
+    def distance(wheel: Wheel) -> timedelta:
+        return abs((wheel.day or day) - day)
+
+    earlier = [wheel for wheel in wheels if wheel.day and wheel.day <= day]
+    later = [wheel for wheel in wheels if wheel.day and wheel.day > day]
+    return sorted((min(side, key=distance) for side in (earlier, later) if side), key=distance)
