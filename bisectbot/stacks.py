@@ -121,7 +121,7 @@ def _parse_stack(table: dict[str, Any]) -> Stack:
     return stack
 
 
-def _parse_value(key: str, value: Any) -> object:
+def _parse_value(key: str, value: Any) -> Any:
     if key not in _KEY_TYPES:
         raise ValueError(f"unknown key {key!r}; the keys are {', '.join(_KEY_TYPES)}")
     try:
