@@ -1,4 +1,4 @@
-"""The torch-tensorrt-rtx stack, whose TensorRT is whole on PyPI."""
+"""The torch-tensorrt-rtx stack, whose TensorRT can be installed from PyPI alone."""
 
 import sys
 
@@ -9,6 +9,8 @@ from bisectbot.commands.check import run_check
 from tests.world.pytorch import PLATFORM, RELEASES
 from tests.world.wheels import Dist, module
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rtx(pytorch_index):
@@ -17,11 +19,11 @@ def rtx(pytorch_index):
         pytorch_index.add(
             "/simple", Dist("tensorrt-rtx", version, {}, [f"tensorrt_rtx_cu13=={version}"], uploaded, sdist=True)
         )
-        for front in ("tensorrt-rtx-cu12", "tensorrt-rtx-cu13"):
-            parts = [module(f"{front}-{part}", version, uploaded=uploaded) for part in ("bindings", "libs")]
+        for front_end in ("tensorrt-rtx-cu12", "tensorrt-rtx-cu13"):
+            parts = [module(f"{front_end}-{part}", version, uploaded=uploaded) for part in ("bindings", "libs")]
             files = {"tensorrt_rtx/__init__.py": f"VERSION = {version!r}\n"}
             requires = [f"{part.name}=={version}" for part in parts]
-            pytorch_index.add("/simple", Dist(front, version, files, requires, uploaded, sdist=True), *parts)
+            pytorch_index.add("/simple", Dist(front_end, version, files, requires, uploaded, sdist=True), *parts)
     for version, cuda in (("2.8.0", "12.8"), ("2.9.0", "13.0")):
         files = {
             "torch_tensorrt/__init__.py": "import sys, torch, tensorrt_rtx\nsys.modules['tensorrt'] = tensorrt_rtx\n",
@@ -32,8 +34,8 @@ def rtx(pytorch_index):
     return pytorch_index
 
 
-def check(workspace, index, **given):
-    options = {"python": sys.executable, "steady": True, "pypi_only": True, **index.options, **given}
+def check(workspace, index, **overrides):
+    options = {"python": sys.executable, "steady": True, "pypi_only": True, **index.options, **overrides}
     return run_check(str(workspace.script("import torch_tensorrt")), ["2.8.0"], options, lambda _: None)
 
 
@@ -52,7 +54,7 @@ def test_a_bisection_on_pypi_alone_pairs_by_cuda_major_and_blames_tensorrt_rtx(w
     assert all(path.startswith("/simple/") for path in rtx.requests)
 
 
-def test_a_requirement_chooses_the_stack_and_a_dependency_never_brings_the_other(workspace, rtx):
+def test_a_requirement_selects_the_rtx_stack_and_the_standard_one_is_never_installed_with_it(workspace, rtx):
     rtx.add("/simple", module("plugin", "1.0", requires=["torch-tensorrt"], uploaded="2025-01-01T00:00:00Z"))
     report = check(workspace, rtx, with_=["torch-tensorrt-rtx", "plugin"])
     assert (report.package, report.points[0].outcome) == ("torch-tensorrt-rtx", "pass")
@@ -61,11 +63,11 @@ def test_a_requirement_chooses_the_stack_and_a_dependency_never_brings_the_other
         check(workspace, rtx, package="torch-tensorrt-rtx", with_=["torch-tensorrt"])
 
 
-def test_where_standard_tensorrt_cannot_be_had_the_message_names_this_stack(workspace, rtx):
+def test_the_rtx_stack_is_suggested_when_standard_tensorrt_is_unavailable(workspace, rtx):
     assert "`--package torch-tensorrt-rtx` needs only PyPI" in check(workspace, rtx).points[0].detail
 
 
-def test_the_stack_file_says_which_front_ends_may_be_built(workspace, rtx):
+def test_a_front_end_that_the_stack_file_does_not_list_is_not_built(workspace, rtx):
     stack = 'lead = "torch-tensorrt-rtx"\nimports = ["torch_tensorrt"]\ntensorrt = "tensorrt-rtx"\n'
     workspace.script(stack, "envs/rtx.toml")
     checked = check(workspace, rtx, package="torch-tensorrt-rtx", envs=workspace.root / "envs").points[0]
