@@ -1,74 +1,80 @@
-"""What `bisectbot cache` shows and does."""
+"""Measures and prunes the cache, for `bisectbot cache`."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from bisectbot.environments import cache_contents
-from bisectbot.environments.cache_limit import CacheLimit, default_limit, free_disk, in_bytes
+from bisectbot.environments.cache_limit import CacheLimit, default_limit, format_size, free_disk
 from bisectbot.errors import InputError
 from bisectbot.text import count
 
-_NAMES = {cache_contents.CLONES: "git clones", cache_contents.OLD_UV: "uv's old cache", "pages": "index pages"}
+_LABELS = {cache_contents.CLONES: "git clones", cache_contents.PAGES: "index pages"}
+_REPORTED_FOLDERS = (*cache_contents.EVICTABLE_FOLDERS, "uv")
+"""`uv` is always empty. It is reported because scripts may read that field of the JSON."""
 
 
 @dataclass(frozen=True)
-class Part:
+class FolderUsage:
     items: int
     bytes: int
 
 
 @dataclass(frozen=True)
-class Usage:
+class CacheUsage:
+    """These are the fields of `cache info --json`. Sizes are in bytes."""
+
     folder: str
     bytes: int
-    """All that counts against the limit."""
+    """The size of all that counts against the limit."""
     in_use: int
     limit: int
     limit_given: bool
     free: int
-    parts: dict[str, Part]
+    parts: dict[str, FolderUsage]
     kept: int
-    """Run logs and remembered URLs, which are never evicted."""
+    """The size of the run logs and remembered URLs, which are never evicted."""
     jobs: int
 
     @property
     def lines(self) -> list[str]:
-        limit = in_bytes(self.limit) + ("" if self.limit_given else " (the default limit)")
-        rows = [
-            f"  {_NAMES.get(kind, kind):<15}{in_bytes(part.bytes):>10}  {count(part.items, 'item')}"
-            for kind, part in self.parts.items()
-            if part.items
-        ]
-        busy = [f"{in_bytes(self.in_use)} is in use by {count(self.jobs, 'running job')}."] if self.jobs else []
-        return [
-            f"{self.folder} holds {in_bytes(self.bytes)} of {limit}. The disk has {in_bytes(self.free)} free.",
-            *rows,
-            f"Run logs and remembered URLs take another {in_bytes(self.kept)}, and are never evicted.",
-            *busy,
-        ]
+        limit = format_size(self.limit) + ("" if self.limit_given else " (the default limit)")
+        free = format_size(self.free)
+        lines = [f"{self.folder} holds {format_size(self.bytes)} of {limit}. The disk has {free} free."]
+        for name, part in self.parts.items():
+            if part.items:
+                label = _LABELS.get(name, name)
+                lines.append(f"  {label:<15}{format_size(part.bytes):>10}  {count(part.items, 'item')}")
+        lines.append(f"Run logs and remembered URLs take another {format_size(self.kept)}, and are never evicted.")
+        if self.jobs:
+            lines.append(f"{format_size(self.in_use)} is in use by {count(self.jobs, 'running job')}.")
+        return lines
 
 
-def usage(root: Path, limit: int | None) -> Usage:
+def measure_cache(root: Path, limit: int | None) -> CacheUsage:
     if root.exists() and not root.is_dir():
         raise InputError(f"--cache-dir: {root} is not a folder.")
     items, free = cache_contents.evictable(root), free_disk(root)
-    held = sum(item.size for item in items)
-    sizes = {kind: [item.size for item in items if item.kind == kind] for kind in cache_contents.KINDS}
-    return Usage(
+    cache_size = sum(item.size for item in items)
+    parts = {}
+    for name in _REPORTED_FOLDERS:
+        sizes = [item.size for item in items if item.kind == name]
+        parts[name] = FolderUsage(len(sizes), sum(sizes))
+    return CacheUsage(
         folder=str(root),
-        bytes=held,
+        bytes=cache_size,
         in_use=sum(item.size for item in items if cache_contents.in_use(item)),
-        limit=limit or default_limit(free, held),
+        limit=limit or default_limit(free, cache_size),
         limit_given=limit is not None,
         free=free,
-        parts={kind: Part(len(found), sum(found)) for kind, found in sizes.items()},
-        kept=sum(cache_contents.size_of(root / name) for name in cache_contents.KEPT),
-        jobs=len(cache_contents.live_jobs(root)),
+        parts=parts,
+        kept=sum(cache_contents.disk_size(root / name) for name in cache_contents.PERMANENT_FOLDERS),
+        jobs=len(cache_contents.running_jobs(root)),
     )
 
 
-def prune(root: Path, limit: int | None, everything: bool) -> int:
-    """Returns the bytes that were evicted."""
-    before = usage(root, limit).bytes
+def prune_cache(root: Path, limit: int | None, everything: bool) -> int:
+    """Evict down to the limit, or evict everything that is not in use. Returns how many bytes were evicted."""
+    before = measure_cache(root, limit).bytes
     cache_contents.clear_leftovers(root)
-    return max(before - CacheLimit(root, limit).trim(everything), 0)
+    after = CacheLimit(root, limit).trim(everything)
+    return max(before - after, 0)

@@ -1,7 +1,12 @@
-"""Bytecode shared by content. Only the base interpreter writes it, from sources whose hash it has checked."""
+"""Compiles the modules that runs import, in the background, and links the bytecode into every venv with that source.
+
+Bytecode is stored by the hash of its source. Only the base interpreter writes it, after checking that hash, so neither
+a wheel nor a repro can plant bytecode for another run.
+"""
 
 import contextlib
 import json
+import math
 import os
 import re
 import subprocess
@@ -10,156 +15,184 @@ import threading
 import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from bisectbot.environments import bytecode_compiler, file_stamps
+from bisectbot.environments import bytecode_compiler
 from bisectbot.environments.background import BackgroundTasks
 from bisectbot.environments.cache_contents import BYTECODE
 from bisectbot.environments.cache_limit import CacheLimit
-from bisectbot.environments.file_stamps import FileStamp
+from bisectbot.environments.file_stamps import FileStamp, stamp_of
 from bisectbot.environments.venv_tree import VenvTree
 from bisectbot.errors import MachineError
 from bisectbot.system.files import make_public
 from bisectbot.system.process import Cancelled, bare_environment, run_tree
 
 FORMAT = 1
-_BATCH, _BATCH_SECONDS = 200, 120
-_Job = tuple[str, int, str]
-"""A source's digest, its date, and where to read it."""
+_BATCH_SIZE = 200
+_BATCH_SECONDS = 120
+_MAX_WORKERS = 4
+_BLOCK_BYTES = 4096
 
 
-class Bytecode:
-    def __init__(self, root: Path, work: Path, interpreter: Path, crew: BackgroundTasks, budget: CacheLimit) -> None:
-        self._work, self._crew, self._budget = work, crew, budget
+class _Source(NamedTuple):
+    """A file to compile, as `bytecode_compiler` reads it."""
+
+    digest: str
+    mtime: int
+    location: str
+
+
+class BytecodeCache:
+    """The bytecode for one interpreter. Source paths are relative to a venv's root."""
+
+    def __init__(self, cache: Path, work: Path, interpreter: Path, tasks: BackgroundTasks, limit: CacheLimit) -> None:
+        self._work, self._tasks, self._limit = work, tasks, limit
         self._command = [str(interpreter), "-I", "-S", bytecode_compiler.__file__]
         self._env = bare_environment()
-        answer = subprocess.run(self._command, env=self._env, capture_output=True, text=True, check=False).stdout
-        if not (match := re.fullmatch(r"([\w-]+) ([0-9a-f]+)\n", answer)):
+        output = subprocess.run(self._command, env=self._env, capture_output=True, text=True, check=False).stdout
+        if not (match := re.fullmatch(r"([\w-]+) ([0-9a-f]+)\n", output)):
             raise MachineError(f"{interpreter} does not start.")
-        self.cache_tag = match[1]
-        self._folder = root / BYTECODE / f"{FORMAT}-{match[1]}-{match[2]}"
-        self._known = {name[:-4] for name in (os.listdir(self._folder) if self._folder.is_dir() else ())}  # noqa: PTH208
-        self._imported: dict[str, None] = {}
-        """Paths that some run has imported, in order."""
+        self.cache_tag, magic_number = match[1], match[2]
+        self._folder = cache / BYTECODE / f"{FORMAT}-{self.cache_tag}-{magic_number}"
+        names = os.listdir(self._folder) if self._folder.is_dir() else []  # noqa: PTH208
+        self._stored_digests = {name.removesuffix(".pyc") for name in names}
+        self._failed_digests: set[str] = set()
+        self._imported_paths: dict[str, None] = {}
+        """The paths that some run has imported, in the order of import."""
+        self._pending_paths: dict[str, set[str]] = {}
+        """For each digest that is queued or being compiled, the paths that have this source."""
         self._trees: weakref.WeakValueDictionary[Path, VenvTree] = weakref.WeakValueDictionary()
-        self._awaited: dict[str, set[str]] = {}
-        """The paths of each digest that is queued or being compiled."""
-        self._tried: set[str] = set()
-        self._queue: list[_Job] = []
+        self._queue: list[_Source] = []
         self._workers = 0
         self._changed = threading.Condition()
 
-    def furnish(self, tree: VenvTree, new: set[str]) -> None:
-        """Give a tree's new files the bytecode that there is, and start on those that other builds imported."""
+    def populate(self, tree: VenvTree, new_paths: set[str]) -> None:
+        """Link the stored bytecode for a venv's new files, and start compiling those that other builds imported."""
         with tree.mutex:
-            sources = [path for path in new if path.endswith(".py") and tree.files[path][0] in self._known]
-            placed = [path for path in sources if self._place(tree, path)]
+            sources = [path for path in new_paths if path.endswith(".py")]
+            stored = [path for path in sources if tree.files[path].digest in self._stored_digests]
+            linked = [path for path in stored if self._link_into(tree, path)]
         with self._changed:
             self._trees[tree.root] = tree
-            self._imported |= dict.fromkeys(placed)
-            likely = [path for path in self._imported if path in new]
-        self.learn(tree, likely)
+            self._imported_paths |= dict.fromkeys(linked)
+            likely_imports = [path for path in self._imported_paths if path in new_paths]
+        self.compile_imported(tree, likely_imports)
 
-    def learn(self, tree: VenvTree, paths: Iterable[str]) -> None:
+    def compile_imported(self, tree: VenvTree, paths: Iterable[str]) -> None:
+        """Record that a run imports these files, and queue those without bytecode ahead of all others."""
         with tree.mutex:
-            sources = [path for path in paths if path.endswith(".py") and path in tree.files]
-            lacking = [path for path in sources if not tree.has_bytecode(path) and not self._place(tree, path)]
-            jobs = [(path, tree.files[path], tree.source_of(path)) for path in lacking]
+            imported = [path for path in paths if path.endswith(".py") and path in tree.files]
+            uncompiled = {}
+            for path in imported:
+                if not tree.has_bytecode(path) and not self._link_into(tree, path):
+                    stamp = tree.files[path]
+                    uncompiled[path] = _Source(stamp.digest, stamp.mtime, tree.source_of(path))
         with self._changed:
-            self._imported |= dict.fromkeys(sources)
-            self._enqueue(jobs, first=True)
+            self._imported_paths |= dict.fromkeys(imported)
+            self._enqueue(uncompiled, urgent=True)
 
-    def prepare(self, folder: Path, files: Mapping[str, FileStamp]) -> None:
-        """Start on a wheel that is in no venv yet."""
+    def precompile(self, folder: Path, files: Mapping[str, FileStamp]) -> None:
+        """Start compiling a wheel that is in no venv yet. Only the files that other builds imported are compiled."""
         with self._changed:
-            likely = [path for path in self._imported if path in files and files[path][0] not in self._known]
-            self._enqueue([(path, files[path], f"{folder}/{path}") for path in likely], first=False)
+            uncompiled = {}
+            for path in self._imported_paths:
+                if (stamp := files.get(path)) and stamp.digest not in self._stored_digests:
+                    uncompiled[path] = _Source(stamp.digest, stamp.mtime, f"{folder}/{path}")
+            self._enqueue(uncompiled, urgent=False)
 
     def wait(self) -> None:
+        """Wait until the queue is empty and all its bytecode is linked."""
         with self._changed:
             self._changed.wait_for(lambda: not self._workers)
 
-    def _enqueue(self, sources: list[tuple[str, FileStamp, str]], first: bool) -> None:
-        jobs: dict[str, _Job] = {}
-        waiting = {job[0] for job in self._queue} if sources else set()
-        for path, (digest, _, date, _), where in sources:
-            if digest not in self._tried and (digest not in self._awaited or digest in waiting):
-                jobs[digest] = digest, date, where
-            if digest not in self._tried:
-                self._awaited.setdefault(digest, set()).add(path)
-        if jobs:
-            others = [job for job in self._queue if job[0] not in jobs]
-            self._queue = [*jobs.values(), *others] if first else [*others, *jobs.values()]
-        # One core is left to the repro.
-        wanted = min(max(len(os.sched_getaffinity(0)) - 1, 1), 4, -(-len(self._queue) // _BATCH))
-        while self._workers < wanted:
+    def _enqueue(self, sources: Mapping[str, _Source], urgent: bool) -> None:
+        """The caller holds `_changed`. A source that is already queued moves to its new place in the queue."""
+        queued = {source.digest for source in self._queue} if sources else set()
+        added: dict[str, _Source] = {}
+        for path, source in sources.items():
+            if source.digest in self._failed_digests:
+                continue
+            if source.digest not in self._pending_paths or source.digest in queued:
+                added[source.digest] = source
+            self._pending_paths.setdefault(source.digest, set()).add(path)
+        if added:
+            rest = [source for source in self._queue if source.digest not in added]
+            self._queue = [*added.values(), *rest] if urgent else [*rest, *added.values()]
+        spare_cores = max(len(os.sched_getaffinity(0)) - 1, 1)  # One core is left for the repro.
+        batches = math.ceil(len(self._queue) / _BATCH_SIZE)
+        while self._workers < min(spare_cores, batches, _MAX_WORKERS):
             self._workers += 1
-            self._crew.start(self._drain, humble=True)
+            self._tasks.start(self._run_worker, low_priority=True)
 
-    def _drain(self) -> None:
+    def _run_worker(self) -> None:
         while True:
             with self._changed:
-                batch, self._queue = self._queue[:_BATCH], self._queue[_BATCH:]
-                if not batch or self._crew.closing.is_set():
+                batch, self._queue = self._queue[:_BATCH_SIZE], self._queue[_BATCH_SIZE:]
+                if not batch or self._tasks.closing.is_set():
                     self._workers -= 1
                     self._changed.notify_all()
                     return
-            left = {job[0]: job for job in batch}
-            # Bytecode only saves time. Whatever went wrong will meet the next install, which reports it.
-            with contextlib.suppress(OSError, MachineError, Cancelled), self._crew.working():
-                self._budget.spend(self._compile(left))
+            remaining = {source.digest: source for source in batch}
+            # Bytecode only saves time. The next install will meet the same problem, and will report it.
+            with contextlib.suppress(OSError, MachineError, Cancelled), self._tasks.heavy_work():
+                self._limit.record_write(self._compile_batch(remaining))
             with self._changed:
-                if left:  # The first of them may be what stopped the compiler.
-                    self._tried |= left.keys() if len(left) == len(batch) else {next(iter(left))}
-                    self._queue += [job for digest, job in left.items() if digest not in self._tried]
+                if len(remaining) == len(batch):  # The compiler did nothing, so a retry would not help.
+                    self._failed_digests.update(remaining)
+                elif remaining:  # The first of them may be what stopped the compiler. The others get another try.
+                    self._failed_digests.add(next(iter(remaining)))
+                self._queue += [source for digest, source in remaining.items() if digest not in self._failed_digests]
 
-    def _compile(self, left: dict[str, _Job]) -> int:
-        """Returns the bytes written. Each job is taken from `left` once it has been tried."""
+    def _compile_batch(self, remaining: dict[str, _Source]) -> int:
+        """Returns the bytes written. Each source is removed from `remaining` once the compiler has tried it."""
         make_public(self._folder)
-        written, unfinished = 0, b""
+        written, partial_line = 0, b""
 
-        def sink(chunk: bytes) -> None:
-            nonlocal written, unfinished
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            for digest in (line.decode(errors="replace") for line in lines):
-                if job := left.pop(digest, None):
-                    written += self._publish(job, Path(out, f"{digest}.pyc"))
+        def on_output(chunk: bytes) -> None:
+            nonlocal written, partial_line
+            *lines, partial_line = (partial_line + chunk).split(b"\n")
+            for line in lines:
+                digest = line.decode(errors="replace")
+                if source := remaining.pop(digest, None):
+                    written += self._publish(source, Path(output_folder, f"{digest}.pyc"))
 
-        with tempfile.TemporaryDirectory(prefix="compile-", dir=self._work) as out:
-            Path(out, "jobs").write_text(json.dumps(list(left.values())))
+        with tempfile.TemporaryDirectory(prefix="compile-", dir=self._work) as output_folder:
+            Path(output_folder, "jobs").write_text(json.dumps(list(remaining.values())))
             command = [*self._command, "jobs", "."]
-            run_tree(command, Path(out), self._env, sink, _BATCH_SECONDS, stop=self._crew.closing)
+            run_tree(command, Path(output_folder), self._env, on_output, _BATCH_SECONDS, stop=self._tasks.closing)
         return written
 
-    def _publish(self, job: _Job, file: Path) -> int:
-        digest, size = job[0], 0
-        with contextlib.suppress(OSError), file.open("rb") as compiled:
-            file_stamps.apply(
-                file_stamps.stamp_of(digest, size := os.fstat(compiled.fileno()).st_size), compiled.fileno()
-            )
-            file.rename(self._folder / file.name)
-            self._known.add(digest)
+    def _publish(self, source: _Source, compiled: Path) -> int:
+        """Move a compiled file into the cache, and link it into the venvs that need it. Returns its size on disk."""
+        digest, size = source.digest, 0
+        with contextlib.suppress(OSError), compiled.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            stamp_of(digest, size).apply(file.fileno())
+            compiled.rename(self._folder / compiled.name)
+            self._stored_digests.add(digest)
         with self._changed:
-            paths, trees = self._awaited.pop(digest, ()), list(self._trees.values())
-            if not size and Path(job[2]).exists():
-                self._tried.add(digest)
-        for tree in trees if size else ():
+            paths, trees = self._pending_paths.pop(digest, ()), list(self._trees.values())
+            if not size:
+                if Path(source.location).exists():  # A source that was removed meanwhile may be tried again.
+                    self._failed_digests.add(digest)
+                return 0
+        for tree in trees:
             with tree.mutex:
                 for path in paths:
-                    if path in tree.files and tree.files[path][0] == digest and not tree.has_bytecode(path):
-                        self._place(tree, path)
-        return size and size + 4096
+                    if path in tree.files and tree.files[path].digest == digest and not tree.has_bytecode(path):
+                        self._link_into(tree, path)
+        return size + _BLOCK_BYTES
 
-    def _place(self, tree: VenvTree, path: str) -> bool:
-        digest = tree.files[path][0]
+    def _link_into(self, tree: VenvTree, path: str) -> bool:
+        """Link the stored bytecode for a source. Returns False if there is none. Damaged bytecode is deleted."""
+        digest = tree.files[path].digest
         file = f"{self._folder}/{digest}.pyc"
-        try:
+        with contextlib.suppress(OSError):
             status = os.stat(file)  # noqa: PTH116 (pathlib doubles the time)
-            mark = file_stamps.stamp_of(digest, status.st_size)
-            if (status[8], status[0]) == mark[2:]:
-                tree.add_bytecode(path, file, mark)
+            stamp = stamp_of(digest, status.st_size)
+            if stamp.matches(status):
+                tree.add_bytecode(path, file, stamp)
                 return True
             Path(file).unlink()
-        except OSError:
-            pass
-        self._known.discard(digest)
+        self._stored_digests.discard(digest)
         return False

@@ -1,7 +1,7 @@
-"""A program that compiles sources for the base interpreter which runs it. It executes none of them.
+"""A standalone program that compiles sources to bytecode, without executing them. A venv's base interpreter runs it.
 
-With no arguments it prints its cache tag and magic number. With JOBS OUT, it compiles each [digest, date, path] in
-the file JOBS to OUT/digest.pyc, and prints the digest whether or not that worked.
+With no arguments, it prints the interpreter's cache tag and magic number. With the arguments JOBS and OUT, it compiles
+each [digest, mtime, path] in the JSON file JOBS to OUT/digest.pyc, and prints the digest whether or not that worked.
 """
 
 from __future__ import annotations
@@ -9,10 +9,11 @@ from __future__ import annotations
 import sys
 from importlib.util import MAGIC_NUMBER
 
-_MEMORY = 2 << 30
+_MEMORY_LIMIT = 2 << 30
 
 
-def _compile_all(jobs: str, out: str) -> None:
+def _compile_all(jobs_file: str, output_folder: str) -> None:
+    # These are imported here so that printing the cache tag, which every job waits for, is quick.
     import contextlib
     import hashlib
     import json
@@ -22,18 +23,19 @@ def _compile_all(jobs: str, out: str) -> None:
     import warnings
     from pathlib import Path
 
-    with contextlib.suppress(ValueError):  # The limit is lower already.
-        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
-    for digest, date, path in json.loads(Path(jobs).read_text()):
+    with contextlib.suppress(ValueError):  # The limit may be lower already.
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_LIMIT, _MEMORY_LIMIT))
+    draft = Path(output_folder, "part")
+    for digest, mtime, path in json.loads(Path(jobs_file).read_text()):
         with contextlib.suppress(Exception), warnings.catch_warnings():
             # Bytecode would hide a warning from every run but the first, and the warning may be the bug.
             warnings.simplefilter("error")
             source = Path(path).read_bytes()
             if hashlib.sha256(source).hexdigest().startswith(digest):
                 code = compile(source, "<bytecode>", "exec", dont_inherit=True, optimize=0)
-                header = MAGIC_NUMBER + struct.pack("<III", 0, date, len(source))
-                Path(out, "part").write_bytes(header + marshal.dumps(code))
-                Path(out, "part").rename(Path(out, f"{digest}.pyc"))
+                header = MAGIC_NUMBER + struct.pack("<III", 0, mtime, len(source))
+                draft.write_bytes(header + marshal.dumps(code))
+                draft.rename(Path(output_folder, f"{digest}.pyc"))
         print(digest, flush=True)
 
 

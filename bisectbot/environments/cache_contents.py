@@ -1,188 +1,213 @@
-"""What is in the cache. The folder may be shared with a user's files, so only bisectbot's own names are listed."""
+"""Lists and evicts what is in the cache.
+
+The cache folder may also hold a user's own files, so only names that bisectbot would have chosen are listed.
+"""
 
 import contextlib
-import json
 import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-from platformdirs import user_cache_path
+import msgspec
 
 from bisectbot.system.files import TRASH, remove_atomically, remove_tree
 from bisectbot.system.locks import lock_exclusive, locked
 
-WHEELS, BYTECODE, RESOLUTIONS, VENVS, CLONES, OLD_UV = "wheels", "bytecode", "resolutions", "venvs", "git", "uv"
-KINDS = (WHEELS, BYTECODE, RESOLUTIONS, "pages", "metadata", CLONES, OLD_UV)
-KEPT = ("runs", "seen")
-LABEL = "entry.json"
-"""In each wheel's folder, with its size."""
-_WHEEL = re.compile(r".+-[0-9a-f]{24}")
-_DIGEST = re.compile(r"\.?[0-9a-f]{16,}([.-].*)?")
-_CLAIM = re.compile(rf"\.{_WHEEL.pattern}\.claim")
-_OURS = ".bisectbot"
+WHEELS = "wheels"
+BYTECODE = "bytecode"
+RESOLUTIONS = "resolutions"
+PAGES = "pages"
+METADATA = "metadata"
+CLONES = "git"
+VENVS = "venvs"
+EVICTABLE_FOLDERS = (WHEELS, BYTECODE, RESOLUTIONS, PAGES, METADATA, CLONES)
+PERMANENT_FOLDERS = ("runs", "seen")
+ENTRY_FILE = "entry.json"
+"""The file in each wheel's folder that describes the wheel and gives its size."""
+
+_WHEEL_NAME = re.compile(r".+-[0-9a-f]{24}")
+_CLAIM_NAME = re.compile(rf"\.{_WHEEL_NAME.pattern}\.claim")
+_CLONE_NAME = re.compile(r"[0-9a-f]{16}")
+_HASHED_NAME = re.compile(r"\.?[0-9a-f]{16,}([.-].*)?")
 
 
 @dataclass(frozen=True, slots=True)
-class Item:
+class CacheItem:
+    """A file or folder that is evicted as a whole."""
+
     kind: str
+    """Which of the `EVICTABLE_FOLDERS` it is in."""
     path: str
     size: int
-    used: float
-    guard: str | None = None
-    """What is locked while it is in use. None for a file that may go at any time."""
+    last_used: float
+    lock_path: str | None = None
+    """The path that is locked while the item is in use. It is None for a file that may be deleted at any time."""
 
 
-def evictable(root: Path) -> list[Item]:
-    """In the order of eviction."""
-    files = [item for kind in (BYTECODE, RESOLUTIONS, "pages", "metadata") for item in _files(kind, root / kind)]
-    return sorted([*_old_uv(root), *_wheels(root), *_clones(root), *files], key=lambda item: item.used)
+class DownloadSize(NamedTuple):
+    """How many bytes a download will take once it is unpacked."""
+
+    least: int
+    likely: int
 
 
-def evict(item: Item) -> bool:
-    """False if it is in use, or is not this user's to delete."""
+class _EntrySize(msgspec.Struct):
+    size: int
+
+
+def evictable(root: Path) -> list[CacheItem]:
+    """All that counts against the cache's limit, with the least recently used first."""
+    items = [*_wheels(root), *_clones(root)]
+    for kind in (BYTECODE, RESOLUTIONS, PAGES, METADATA):
+        items += _hashed_files(kind, root / kind)
+    return sorted(items, key=lambda item: item.last_used)
+
+
+def evict(item: CacheItem) -> bool:
+    """Returns False if the item is in use, or if this user may not delete it."""
     with contextlib.suppress(OSError):
-        if item.guard is None:
+        if item.lock_path is None:
             Path(item.path).unlink(missing_ok=True)
             return True
-        if hold := lock_exclusive(Path(item.guard)):
-            with hold:
-                if item.kind != CLONES or not _fetched_by_a_live_job(item):
+        if lock := lock_exclusive(Path(item.lock_path)):
+            with lock:
+                if not _is_clone_of_running_job(item):
                     remove_atomically(Path(item.path))
         return not Path(item.path).exists()
     return False
 
 
-def in_use(item: Item) -> bool:
-    return bool(item.guard and _is_locked(Path(item.guard))) or (item.kind == CLONES and _fetched_by_a_live_job(item))
+def in_use(item: CacheItem) -> bool:
+    if item.lock_path is None:
+        return False
+    return _is_locked(Path(item.lock_path)) or _is_clone_of_running_job(item)
 
 
-def claim_file(entry: Path) -> Path:
-    """Locked while the wheel is downloaded. It holds the least and the likely size."""
-    return entry.with_name(f".{entry.name}.claim")
+def claim_file(wheel_folder: Path) -> Path:
+    """The file that is locked while this wheel is downloaded. It holds the two numbers of a `DownloadSize`."""
+    return wheel_folder.with_name(f".{wheel_folder.name}.claim")
 
 
-def promised(root: Path) -> tuple[int, int]:
-    """The least and the likely bytes that running downloads will add."""
-    least = likely = 0
-    for found in _list(root / WHEELS):
-        if _CLAIM.fullmatch(found.name) and _is_locked(path := Path(found)):
+def reserved_by_downloads(root: Path) -> DownloadSize:
+    """What the running downloads of all jobs will add to the cache."""
+    total_least = total_likely = 0
+    for entry in _scan(root / WHEELS):
+        if _CLAIM_NAME.fullmatch(entry.name) and _is_locked(Path(entry)):
             with contextlib.suppress(OSError, ValueError):
-                low, high = map(int, path.read_text().split())
-                least, likely = least + low, likely + high
-    return least, likely
+                least, likely = map(int, Path(entry).read_text().split())
+                total_least += least
+                total_likely += likely
+    return DownloadSize(total_least, total_likely)
 
 
-def live_jobs(root: Path) -> list[Path]:
+def running_jobs(root: Path) -> list[Path]:
+    """The lock file of each job that is using the cache. Its mtime is the time when the job started."""
     return [owner for owner in (root / VENVS).glob("bisectbot*-*/.owner") if _is_locked(owner)]
 
 
 def clear_leftovers(root: Path) -> None:
-    """Remove what killed jobs left. It needs no free space."""
-    prefix = f"bisectbot{os.getuid()}-"
+    """Remove what killed jobs left behind. This works even when the disk is full."""
     for parent in (root / VENVS, root / CLONES):
-        if (gate := parent / f".{prefix}folders").exists():
-            with locked(gate):
-                for folder in parent.glob(f"{prefix}????????"):
-                    if not _is_locked(folder / ".owner"):
-                        remove_tree(folder)
-    for found in (one for folder in (root, root / WHEELS, root / CLONES) for one in _list(folder)):
-        if found.name.startswith(TRASH):
-            remove_tree(Path(found))
-        elif _CLAIM.fullmatch(found.name):
+        _remove_abandoned_folders(parent)
+    for entry in (*_scan(root / WHEELS), *_scan(root / CLONES)):
+        if entry.name.startswith(TRASH):
+            remove_tree(Path(entry))
+        elif _CLAIM_NAME.fullmatch(entry.name):
             with contextlib.suppress(OSError):
-                if hold := lock_exclusive(Path(found)):
-                    with hold:
-                        Path(found).unlink()
+                if lock := lock_exclusive(Path(entry)):
+                    with lock:
+                        Path(entry).unlink()
 
 
-def mark_old_uv(root: Path) -> None:
-    """Tell version 0.1's uv cache from anyone else's, while its traces are still the only ones here."""
-    if _is_from_version_0_1(root):
-        with contextlib.suppress(OSError):
-            (root / OLD_UV / _OURS).touch()
-
-
-def size_of(folder: Path) -> int:
+def disk_size(folder: Path) -> int:
     total, pending = 0, [str(folder)]
     while pending:
-        for found in _list(pending.pop()):
+        for entry in _scan(pending.pop()):
             with contextlib.suppress(OSError):
-                total += found.stat(follow_symlinks=False).st_blocks * 512
-                pending += [found.path] if found.is_dir(follow_symlinks=False) else []
+                total += entry.stat(follow_symlinks=False).st_blocks * 512
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
     return total
 
 
-def _is_from_version_0_1(root: Path) -> bool:
-    users = {user_cache_path("uv").resolve(), Path(os.environ.get("UV_CACHE_DIR") or "/").resolve()}
-    return (
-        (root / OLD_UV / "CACHEDIR.TAG").exists()
-        and any((root / VENVS).glob(".bisectbot*-folders"))
-        and not (root / RESOLUTIONS).exists()
-        and (root / OLD_UV).resolve() not in users
-    )
+def _remove_abandoned_folders(parent: Path) -> None:
+    """Remove the folders that `temporary_folder` made for this user's jobs, where the job is no longer running."""
+    prefix = f"bisectbot{os.getuid()}-"
+    parent_lock = parent / f".{prefix}folders"
+    if parent_lock.exists():
+        with locked(parent_lock):
+            for folder in parent.glob(f"{prefix}????????"):
+                if not _is_locked(folder / ".owner"):
+                    remove_tree(folder)
 
 
-def _old_uv(root: Path) -> Iterator[Item]:
-    folder = root / OLD_UV
-    if not folder.is_symlink() and ((folder / _OURS).exists() or _is_from_version_0_1(root)):
-        guard = folder / ".lock"  # uv holds it while it runs.
-        yield Item(OLD_UV, str(folder), size_of(folder), 0, str(guard if guard.exists() else folder))
-
-
-def _wheels(root: Path) -> Iterator[Item]:
-    for found in _list(root / WHEELS):
-        if _WHEEL.fullmatch(found.name) and found.is_dir(follow_symlinks=False):
+def _wheels(root: Path) -> Iterator[CacheItem]:
+    for entry in _scan(root / WHEELS):
+        if _WHEEL_NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False):
             with contextlib.suppress(OSError):
-                try:
-                    size = int(json.loads(Path(found, LABEL).read_bytes())["size"])
-                except (ValueError, KeyError, TypeError):
-                    size = size_of(Path(found))
-                yield Item(WHEELS, found.path, size, found.stat().st_mtime, found.path)
+                yield CacheItem(WHEELS, entry.path, _wheel_size(Path(entry)), entry.stat().st_mtime, entry.path)
 
 
-def _clones(root: Path) -> Iterator[Item]:
-    for found in _list(root / CLONES):
-        if re.fullmatch(r"[0-9a-f]{16}", found.name) and (lock := Path(f"{found.path}.lock")).exists():
-            with contextlib.suppress(OSError):  # Each use rewrites the clone's config, and so dates its folder.
-                yield Item(CLONES, found.path, size_of(Path(found)), found.stat().st_mtime, str(lock))
-
-
-def _fetched_by_a_live_job(clone: Item) -> bool:
-    """A clone is locked only while it is updated, but is read until its job ends."""
+def _wheel_size(folder: Path) -> int:
     try:
-        used = Path(clone.path).stat().st_mtime
-        return any(owner.stat().st_mtime <= used for owner in live_jobs(Path(clone.path).parent.parent))
+        return msgspec.json.decode((folder / ENTRY_FILE).read_bytes(), type=_EntrySize).size
+    except (msgspec.DecodeError, ValueError):
+        return disk_size(folder)
+
+
+def _clones(root: Path) -> Iterator[CacheItem]:
+    for entry in _scan(root / CLONES):
+        lock_path = f"{entry.path}.lock"
+        if _CLONE_NAME.fullmatch(entry.name) and Path(lock_path).exists():
+            with contextlib.suppress(OSError):
+                # Each use rewrites the clone's config file, which updates the folder's mtime.
+                yield CacheItem(CLONES, entry.path, disk_size(Path(entry)), entry.stat().st_mtime, lock_path)
+
+
+def _is_clone_of_running_job(item: CacheItem) -> bool:
+    """Whether this is a git clone that was updated after some running job started.
+
+    A clone is locked only while it is updated, but the job goes on reading it until the job ends.
+    """
+    if item.kind != CLONES:
+        return False
+    clone = Path(item.path)
+    try:
+        updated = clone.stat().st_mtime
+        return any(job.stat().st_mtime <= updated for job in running_jobs(clone.parent.parent))
     except OSError:
         return True
 
 
-def _files(kind: str, folder: Path | str) -> Iterator[Item]:
-    for found in _list(folder):
-        if found.is_dir(follow_symlinks=False):
-            yield from _files(kind, found.path)
-        elif _DIGEST.fullmatch(found.name):
+def _hashed_files(kind: str, folder: Path | str) -> Iterator[CacheItem]:
+    for entry in _scan(folder):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _hashed_files(kind, entry.path)
+        elif _HASHED_NAME.fullmatch(entry.name):
             try:
-                status = found.stat(follow_symlinks=False)
+                status = entry.stat(follow_symlinks=False)
             except OSError:
                 continue
-            # Bytecode's mtime is its seal. Linking it into a venv sets its ctime.
-            used = status.st_ctime if kind == BYTECODE else status.st_mtime
-            yield Item(kind, found.path, status.st_blocks * 512, used)
+            # The mtime of bytecode is part of its `FileStamp`, but linking it into a venv updates its ctime.
+            last_used = status.st_ctime if kind == BYTECODE else status.st_mtime
+            yield CacheItem(kind, entry.path, status.st_blocks * 512, last_used)
 
 
 def _is_locked(path: Path) -> bool:
     try:
-        hold = lock_exclusive(path)
-    except OSError:  # another user's
+        lock = lock_exclusive(path)
+    except OSError:  # It belongs to another user, who may be using it.
         return True
-    if hold:
-        hold.release()
-    return hold is None and path.exists()
+    if lock is None:
+        return path.exists()
+    lock.release()
+    return False
 
 
-def _list(folder: Path | str) -> list[os.DirEntry[str]]:
+def _scan(folder: Path | str) -> list[os.DirEntry[str]]:
     try:
         return list(os.scandir(folder))
     except OSError:

@@ -1,9 +1,9 @@
-"""Getting a lock's wheels into the store, side by side. Each is downloaded once, however many want it."""
+"""Downloads an environment's wheels into the store in parallel. Threads that need the same wheel share one download."""
 
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,135 +14,159 @@ from bisectbot.environments.wheel_store import LockedWheel, WheelStore
 from bisectbot.errors import MachineError
 from bisectbot.system.locks import FileLock
 
-_AT_ONCE, _AHEAD_AT_ONCE = 8, 3
+_MAX_RUNNING = 8
+_MAX_RUNNING_FOR_PREFETCH = 3
 _POLL_SECONDS = 0.05
+_CANCEL_SECONDS = 10
 
 
 @dataclass
 class _Download:
     pin: Pin
     folder: Path
-    skeleton: VenvTemplate
-    wanted_by: int = 0
+    template: VenvTemplate
+    waiters: int = 0
     urgent: bool = False
+    """Whether a venv is waiting for it, and not only a prefetch."""
     started: bool = False
-    ended: bool = False
+    finished: bool = False
     stop: threading.Event = field(default_factory=threading.Event)
-    news: str = ""
-    hold: FileLock | None = None
+    status: str = ""
+    """The latest text to show as progress."""
+    lock: FileLock | None = None
+    """This keeps the wheel from being evicted before the waiters have locked it themselves."""
     error: Exception | None = None
 
 
 class Downloads:
-    def __init__(self, store: WheelStore, crew: BackgroundTasks) -> None:
-        self._store, self._crew = store, crew
-        self._all: dict[Path, _Download] = {}
+    def __init__(self, store: WheelStore, tasks: BackgroundTasks) -> None:
+        self._store, self._tasks = store, tasks
+        self._wanted: dict[Path, _Download] = {}
+        """The unfinished downloads that some thread is waiting for, by their folder in the store."""
         self._running = 0
+        """This also counts cancelled downloads, until they have stopped."""
         self._changed = threading.Condition()
 
     @contextlib.contextmanager
-    def holding(
+    def locked_wheels(
         self,
-        pins: dict[Path, Pin],
-        skeleton: VenvTemplate,
-        say: Callable[[str], None],
-        unwanted: Callable[[], bool] | None = None,
+        pins: Mapping[Path, Pin],
+        template: VenvTemplate,
+        on_status: Callable[[str], None],
+        is_cancelled: Callable[[], bool] | None = None,
     ) -> Iterator[tuple[list[LockedWheel], bool]]:
-        """The entries, and whether any is new. They are released unless the block takes them out of the list.
+        """Yield the wheels in the order of `pins`, and whether any of them had to be downloaded.
 
-        With `unwanted`, the downloads give way to others.
+        `pins` are keyed by their folder in the store. The wheels that are still in the list are released when the block
+        ends, so a caller keeps them by removing them from it. Passing `is_cancelled` marks the call as a prefetch,
+        whose downloads have a lower priority.
         """
-        found: dict[Path, LockedWheel] = {}
-        ordered: list[LockedWheel] = []
+        by_folder: dict[Path, LockedWheel] = {}
+        wheels: list[LockedWheel] = []
         try:
-            found |= {folder: held for folder in pins if (held := self._store.hold(folder))}
-            if missing := {folder: pin for folder, pin in pins.items() if folder not in found}:
-                with self._wanting(missing, skeleton, urgent=unwanted is None) as downloads:
-                    self._await(downloads, say, unwanted or (lambda: False))
+            for folder in pins:
+                if wheel := self._store.lock_wheel(folder):
+                    by_folder[folder] = wheel
+            missing = {folder: pin for folder, pin in pins.items() if folder not in by_folder}
+            if missing:
+                with self._request(missing, template, urgent=is_cancelled is None) as downloads:
+                    self._wait_for(downloads, on_status, is_cancelled or (lambda: False))
                     for folder in missing:
-                        if (held := self._store.hold(folder)) is None:
-                            raise MachineError(f"Something deleted or damaged {folder} as soon as it was made.")
-                        found[folder] = held
-            ordered = [found.pop(folder) for folder in pins]
-            yield ordered, bool(missing)
+                        if (wheel := self._store.lock_wheel(folder)) is None:
+                            raise MachineError(f"Something deleted or damaged {folder} as soon as it was downloaded.")
+                        by_folder[folder] = wheel
+            wheels = [by_folder.pop(folder) for folder in pins]
+            yield wheels, bool(missing)
         finally:
-            for held in (*found.values(), *ordered):
-                held.release()
+            for wheel in (*by_folder.values(), *wheels):
+                wheel.release()
 
-    def stop(self) -> None:
+    def cancel_all(self) -> None:
         with self._changed:
-            for download in self._all.values():
+            for download in self._wanted.values():
                 download.stop.set()
 
-    def wait_for_stopped(self) -> None:
-        """Until abandoned downloads have given up their room."""
+    def wait_for_cancelled(self) -> None:
+        """Wait until cancelled downloads have stopped, which frees the room that they reserved."""
+
+        def only_wanted_are_running() -> bool:
+            return self._running <= sum(download.started for download in self._wanted.values())
+
         with self._changed:
-            self._changed.wait_for(lambda: self._running <= sum(one.started for one in self._all.values()), 10)
+            self._changed.wait_for(only_wanted_are_running, _CANCEL_SECONDS)
 
     @contextlib.contextmanager
-    def _wanting(self, pins: dict[Path, Pin], skeleton: VenvTemplate, urgent: bool) -> Iterator[list[_Download]]:
+    def _request(self, pins: Mapping[Path, Pin], template: VenvTemplate, urgent: bool) -> Iterator[list[_Download]]:
+        """Join or queue a download for each pin. A download is cancelled when its last waiter leaves."""
         with self._changed:
-            if self._crew.closing.is_set():
+            if self._tasks.closing.is_set():
                 raise Stopped
-            downloads = [self._all.setdefault(folder, _Download(pin, folder, skeleton)) for folder, pin in pins.items()]
-            for download in downloads:
-                download.wanted_by += 1
+            downloads = []
+            for folder, pin in pins.items():
+                download = self._wanted.setdefault(folder, _Download(pin, folder, template))
+                download.waiters += 1
                 download.urgent |= urgent
+                downloads.append(download)
         try:
             yield downloads
         finally:
             with self._changed:
                 for download in downloads:
-                    download.wanted_by -= 1
-                    if not download.wanted_by:
+                    download.waiters -= 1
+                    if not download.waiters:
                         download.stop.set()
                         self._forget(download)
-                        if download.hold:
-                            download.hold.release()
+                        if download.lock:
+                            download.lock.release()
 
-    def _await(self, downloads: list[_Download], say: Callable[[str], None], unwanted: Callable[[], bool]) -> None:
-        said = {""}
+    def _wait_for(
+        self, downloads: list[_Download], on_status: Callable[[str], None], is_cancelled: Callable[[], bool]
+    ) -> None:
+        reported: set[str] = set()
         while True:
             with self._changed:
-                self._start_more()  # From here, as a thread inherits the priority of the one that starts it.
-                if not all(one.ended for one in downloads):
+                # Waiters start the downloads, because a thread inherits the priority of the thread that starts it.
+                self._start_queued()
+                if not all(download.finished for download in downloads):
                     self._changed.wait(_POLL_SECONDS)
-                done = all(one.ended for one in downloads)
+                all_finished = all(download.finished for download in downloads)
             for download in downloads:
-                if (news := download.news) not in said:
-                    said.add(news)
-                    say(news)
+                if (status := download.status) and status not in reported:
+                    reported.add(status)
+                    on_status(status)
                 if download.error:
                     raise download.error
-            if done:
+            if all_finished:
                 return
-            if unwanted() or self._crew.closing.is_set():
+            if is_cancelled() or self._tasks.closing.is_set():
                 raise Stopped
 
-    def _start_more(self) -> None:
-        for download in sorted(self._all.values(), key=lambda one: not one.urgent):
-            if not download.started and self._running < (_AT_ONCE if download.urgent else _AHEAD_AT_ONCE):
+    def _start_queued(self) -> None:
+        urgent_first = sorted(self._wanted.values(), key=lambda download: not download.urgent)
+        for download in urgent_first:
+            max_running = _MAX_RUNNING if download.urgent else _MAX_RUNNING_FOR_PREFETCH
+            if not download.started and self._running < max_running:
                 download.started = True
                 self._running += 1
-                self._crew.start(functools.partial(self._run, download), humble=not download.urgent)
+                self._tasks.start(functools.partial(self._run, download), low_priority=not download.urgent)
 
     def _run(self, download: _Download) -> None:
-        def tell(news: str) -> None:
-            download.news = news
+        def set_status(status: str) -> None:
+            download.status = status
 
-        hold = error = None
+        lock = error = None
         try:
-            hold = self._store.download(download.pin, download.folder, download.skeleton, download.stop, tell)
-        except Exception as caught:  # Those who wait for it raise it.
+            lock = self._store.download(download.pin, download.folder, download.template, download.stop, set_status)
+        except Exception as caught:  # The threads that wait for the download raise it.
             error = caught
         with self._changed:
-            download.hold, download.error, download.ended = hold, error, True
+            download.lock, download.error, download.finished = lock, error, True
             self._forget(download)
-            if hold and not download.wanted_by:
-                hold.release()
+            if lock and not download.waiters:
+                lock.release()
             self._running -= 1
             self._changed.notify_all()
 
     def _forget(self, download: _Download) -> None:
-        if self._all.get(download.folder) is download:
-            del self._all[download.folder]
+        if self._wanted.get(download.folder) is download:  # A new download may have replaced a cancelled one.
+            del self._wanted[download.folder]

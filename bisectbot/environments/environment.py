@@ -1,4 +1,4 @@
-"""An environment, resolved down to exact versions."""
+"""Describes an environment: a Python, exact versions of its packages, and any commits' files laid over them."""
 
 import hashlib
 import json
@@ -10,12 +10,14 @@ from bisectbot.system.pythons import Python
 
 @dataclass(frozen=True)
 class Pin:
+    """One exact version of a package. Without a URL, it comes from PyPI or a `--find-links` folder."""
+
     name: str
     version: str
     url: str | None = None
     sdist: bool = False
     stamp: str = ""
-    """Changes when a file is replaced under the same name."""
+    """Text that changes when the file is replaced under the same name, such as its size and mtime."""
 
     @property
     def requirement(self) -> str:
@@ -24,13 +26,13 @@ class Pin:
 
 @dataclass(frozen=True)
 class Overlay:
-    """A commit's files, to lay over an installed wheel."""
+    """A commit's files, which replace those of an installed wheel."""
 
     package: str
     files: Mapping[str, str | None]
-    """By path from site-packages: the hash of the new content, or None to delete the file."""
+    """For each path relative to site-packages, the hash of the new content, or None to delete the file."""
     read: Callable[[str], bytes] = field(compare=False)
-    """The content for a hash."""
+    """Returns the content that has a given hash."""
 
 
 @dataclass(frozen=True)
@@ -38,36 +40,34 @@ class Environment:
     python: Python
     pins: Mapping[str, Pin]
     modules: tuple[str, ...]
-    """What must import, in this order, for the stack to count as loaded."""
+    """The modules that must import, in this order, for the environment to count as working."""
     notes: tuple[str, ...] = field(default=(), compare=False)
     overlays: tuple[Overlay, ...] = ()
     held: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """The inherited versions that count."""
+    """The versions of the packages that come from the `--inherit` interpreter."""
 
     @property
     def venv_key(self) -> str:
+        """Identifies the installed packages, ignoring overlays."""
         pins = sorted([pin.requirement, pin.version, pin.stamp] for pin in self.pins.values())
         return _digest([[str(self.python), self.python.request], pins, self.modules])
 
     @property
     def key(self) -> str:
-        """Overlays share a venv, but not their runs."""
+        """Identifies the environment in the run log. Unlike `venv_key`, it covers the overlays."""
         return _digest([self.venv_key, self.overlaid_files]) if self.overlays else self.venv_key
 
     @property
     def overlaid_files(self) -> dict[str, str | None]:
-        return {name: blob for overlay in self.overlays for name, blob in overlay.files.items()}
+        return {path: blob for overlay in self.overlays for path, blob in overlay.files.items()}
 
     def with_overlay(self, overlay: Overlay) -> "Environment":
-        """It takes the place of any other overlay of its package."""
-        others = [other for other in self.overlays if other.package != overlay.package]
-        return replace(self, overlays=(*others, overlay) if overlay.files else tuple(others))
+        """A copy in which this overlay replaces any earlier one for the same package."""
+        overlays = [existing for existing in self.overlays if existing.package != overlay.package]
+        if overlay.files:
+            overlays.append(overlay)
+        return replace(self, overlays=tuple(overlays))
 
 
 def _digest(parts: list[object]) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
-
-
-def wheels_only(except_for: list[str]) -> list[str]:
-    """Building an sdist runs its code and can take hours, so only the ones named are built."""
-    return ["--only-binary", ":all:", *(flag for name in except_for for flag in ("--no-binary", name))]

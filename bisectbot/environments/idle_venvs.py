@@ -1,4 +1,4 @@
-"""The venvs of a job: who has each, and which may be turned into another."""
+"""Tracks a job's venvs: which threads are using each, and which idle one to convert for the next environment."""
 
 import itertools
 import threading
@@ -18,19 +18,22 @@ class PooledVenv:
     python: Python
     tree: VenvTree
     key: Hashable = None
-    """None while it changes, and once it is spoiled."""
+    """Identifies the environment that the venv holds. It is None during a conversion, and once the venv is damaged."""
     venv: Venv | None = None
     wheels: list[LockedWheel] = field(default_factory=list)
-    """Held for as long as the tree links to them, since evicting them would free nothing."""
-    borrowers: list[int] = field(default_factory=list)
-    _checked: int | None = None
+    """These stay locked for as long as the tree links to them, since evicting them would free no space."""
+    users: list[int] = field(default_factory=list)
+    """The id of the thread behind each current use."""
+    _checked_at_token: int | None = None
 
-    def is_intact(self, quiet: int | None, new: Collection[str] = ()) -> bool:
-        """Looking at each of torch's files takes a while, so it is done only if someone could have written."""
-        unexposed, self._checked = quiet is not None and quiet == self._checked, quiet
-        return self.tree.has_intact(new) if unexposed else self.tree.is_intact()
+    def is_intact(self, write_token: int | None, new_paths: Collection[str] = ()) -> bool:
+        """Check every file if a run could have written to a venv since the last check, and otherwise only new ones."""
+        may_have_been_written = write_token is None or write_token != self._checked_at_token
+        self._checked_at_token = write_token
+        return self.tree.is_intact() if may_have_been_written else self.tree.files_are_intact(new_paths)
 
     def take_wheels(self, wheels: list[LockedWheel]) -> None:
+        """Release the previous wheels, and move these out of the caller's list so that they stay locked."""
         for wheel in self.wheels:
             wheel.release()
         self.wheels = wheels.copy()
@@ -42,67 +45,74 @@ class PooledVenv:
 
 
 class IdleVenvs:
-    """An idle venv is always reused, so there are no more than were ever on loan at once."""
+    """An idle venv is always preferred to a new one, so a job has no more venvs than it has ever used at once."""
 
-    def __init__(self, work: Path, crew: BackgroundTasks) -> None:
-        self._crew = crew
-        self._roots = (work / f"venv{number}" for number in itertools.count())
-        self._slots: list[PooledVenv] = []
+    def __init__(self, work: Path, tasks: BackgroundTasks) -> None:
+        self._tasks = tasks
+        self._new_roots = (work / f"venv{number}" for number in itertools.count())
+        self._venvs: list[PooledVenv] = []
+        """Both idle and busy venvs, with the most recently released last."""
         self._changed = threading.Condition()
 
-    def borrow(self, key: Hashable) -> PooledVenv | None:
+    def acquire_existing(self, key: Hashable) -> PooledVenv | None:
+        """The venv that has this key, even if other threads are using it."""
         with self._changed:
-            if slot := next((slot for slot in self._slots if slot.key == key), None):
-                slot.borrowers.append(threading.get_ident())
-            return slot
+            for pooled in self._venvs:
+                if pooled.key == key:
+                    pooled.users.append(threading.get_ident())
+                    return pooled
+        return None
 
-    def vacant(self, python: Python, cache_tag: str, wheels: Collection[Path]) -> PooledVenv:
-        """The idle venv that has the most of these wheels' files, or else an empty one."""
+    def acquire_to_convert(self, python: Python, cache_tag: str, wheel_folders: Collection[Path]) -> PooledVenv:
+        """The idle venv that already has the most files of these wheels, or else a new, empty one."""
 
-        def shared(slot: PooledVenv) -> int:
-            return sum(len(wheel.entry.files) for wheel in slot.wheels if wheel.folder in wheels)
+        def reusable_files(pooled: PooledVenv) -> int:
+            return sum(len(wheel.entry.files) for wheel in pooled.wheels if wheel.folder in wheel_folders)
 
         with self._changed:
-            idle = [slot for slot in self._slots if not slot.borrowers and slot.python == python]
-            if (slot := max(idle, key=shared, default=None)) is None:
-                self._slots.append(
-                    slot := PooledVenv(python, VenvTree(next(self._roots), cache_tag, self._crew.discard))
-                )
-            slot.key = None
-            slot.borrowers.append(threading.get_ident())
-            return slot
+            if idle := [pooled for pooled in self._venvs if not pooled.users and pooled.python == python]:
+                chosen = max(idle, key=reusable_files)  # A tie goes to the venv that has been idle longest.
+            else:
+                chosen = PooledVenv(python, VenvTree(next(self._new_roots), cache_tag, self._tasks.remove_later))
+                self._venvs.append(chosen)
+            chosen.key = None
+            chosen.users.append(threading.get_ident())
+            return chosen
 
-    def give_back(self, slot: PooledVenv) -> None:
+    def release(self, pooled: PooledVenv) -> None:
+        """End one use. A venv without a key is removed when its last user releases it."""
+        is_discarded = False
         with self._changed:
-            me = threading.get_ident()
-            slot.borrowers.remove(me if me in slot.borrowers else slot.borrowers[0])
-            if spoiled := slot.key is None and not slot.borrowers and slot in self._slots:
-                self._slots.remove(slot)
-            elif slot in self._slots:  # Among equals, `vacant` takes the one that has been idle longest.
-                self._slots.sort(key=lambda one: one is slot)
+            thread = threading.get_ident()
+            pooled.users.remove(thread if thread in pooled.users else pooled.users[0])
+            if pooled in self._venvs:
+                self._venvs.remove(pooled)
+                is_discarded = pooled.key is None and not pooled.users
+                if not is_discarded:
+                    self._venvs.append(pooled)
             self._changed.notify_all()
-        if spoiled:
-            slot.remove()
+        if is_discarded:
+            pooled.remove()
 
-    def holding(self, venv: Venv) -> PooledVenv | None:
+    def find(self, venv: Venv) -> PooledVenv | None:
         with self._changed:
-            return next((slot for slot in self._slots if slot.tree.root == venv.root), None)
+            return next((pooled for pooled in self._venvs if pooled.tree.root == venv.root), None)
 
-    def clear_idle(self) -> bool:
-        """Remove the idle venvs. If there are none, wait for another thread's. False if there is none to wait for."""
+    def remove_idle(self) -> bool:
+        """Remove the idle venvs, and return whether there were any. If all are busy, first wait for one to be idle."""
         with self._changed:
-            # Two threads that both hold a venv would wait for each other.
-            if not any(threading.get_ident() in slot.borrowers for slot in self._slots):
-                self._changed.wait_for(lambda: not self._slots or not all(slot.borrowers for slot in self._slots))
-            idle = [slot for slot in self._slots if not slot.borrowers]
-            self._slots = [slot for slot in self._slots if slot.borrowers]
-        for slot in idle:
-            slot.remove()
+            # A thread that is using a venv must not wait, or two such threads would wait for each other.
+            if not any(threading.get_ident() in pooled.users for pooled in self._venvs):
+                self._changed.wait_for(lambda: not self._venvs or any(not pooled.users for pooled in self._venvs))
+            idle = [pooled for pooled in self._venvs if not pooled.users]
+            self._venvs = [pooled for pooled in self._venvs if pooled.users]
+        for pooled in idle:
+            pooled.remove()
         return bool(idle)
 
     def close(self) -> None:
         with self._changed:
-            slots, self._slots = self._slots, []
+            venvs, self._venvs = self._venvs, []
             self._changed.notify_all()
-        for slot in slots:
-            slot.remove()
+        for pooled in venvs:
+            pooled.remove()

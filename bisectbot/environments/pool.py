@@ -1,4 +1,4 @@
-"""Venvs on loan."""
+"""A pool of reusable venvs. It downloads an environment's wheels, and links them into a venv for the caller to use."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bisectbot.environments import cache_contents
 from bisectbot.environments.background import BackgroundTasks
-from bisectbot.environments.bytecode import Bytecode
+from bisectbot.environments.bytecode import BytecodeCache
 from bisectbot.environments.cache_limit import CacheLimit, NoRoom
 from bisectbot.environments.downloads import Downloads
 from bisectbot.environments.environment import Environment, Pin
@@ -16,10 +16,10 @@ from bisectbot.environments.idle_venvs import IdleVenvs, PooledVenv
 from bisectbot.environments.resolution_cache import ResolutionCache
 from bisectbot.environments.store_entry import TREE
 from bisectbot.environments.uv import Uv
-from bisectbot.environments.venv import Venv, added_files, checked_requires, layout_of, recipe_of
+from bisectbot.environments.venv import Venv, checked_dependencies, commands_to_recreate, layout_of, site_overrides
 from bisectbot.environments.venv_template import make_template, site_of
 from bisectbot.environments.wheel_store import LockedWheel, WheelStore
-from bisectbot.environments.writable_use import exposing, quiet_since
+from bisectbot.environments.writable_use import writable_use, write_token
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.options import Options
 from bisectbot.progress import OnProgress
@@ -28,175 +28,186 @@ from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Inherited, Python
 from bisectbot.text import count
 
-_ATTEMPTS = 4
+_MAX_ASSEMBLY_ATTEMPTS = 4
 
 
 class VenvPool:
     """Any thread may call any method."""
 
     def __init__(
-        self, cache: Path, uv: Uv, options: Options, inherited: Inherited | None, extras: Mapping[str, str]
+        self, cache: Path, uv: Uv, options: Options, inherited: Inherited | None, extra_files: Mapping[str, str]
     ) -> None:
         self.uv = uv
-        self._cache, self._inherited, self._extras = cache, inherited, extras
-        self._exposure = cache / cache_contents.VENVS / ".exposed"
-        self._timed = bool(options.metric)
-        self._budget = CacheLimit(cache, options.cache_limit)
-        self._store = WheelStore(cache, uv, self._budget)
-        self._downloads = Downloads(self._store, uv.crew)
-        self._shelf = IdleVenvs(uv.work, uv.crew)
-        self._skeleton = Memo(functools.partial(make_template, uv))
-        self._bytecode = Memo(self._open_bytecode)
-        self._making: dict[Hashable, threading.Lock] = {}
-        self._reading = threading.Lock()
-        self._cramped = threading.Lock()
-        """Held by a loan that found no room. Fetches give way to it."""
-        self._fetching = BackgroundTasks()
-        self._settled = False
+        self._cache, self._inherited, self._extra_files = cache, inherited, extra_files
+        self._write_marker = cache / cache_contents.VENVS / ".exposed"
+        self._runs_are_timed = bool(options.metric)
+        self._limit = CacheLimit(cache, options.cache_limit)
+        self._limit_was_enforced = False
+        self._store = WheelStore(cache, uv, self._limit)
+        self._downloads = Downloads(self._store, uv.tasks)
+        self._prefetches = BackgroundTasks()
+        self._venvs = IdleVenvs(uv.work, uv.tasks)
+        self._template = Memo(functools.partial(make_template, uv))
+        self._bytecode = Memo(self._open_bytecode_cache)
+        self._creation_locks: Memo[Hashable, threading.Lock] = Memo()
+        """These make threads that need the same environment share one venv."""
+        self._overlay_lock = threading.Lock()
+        self._short_of_room = threading.Lock()
+        """A thread holds this while it makes room for its venv. Prefetches are cancelled meanwhile."""
 
     @contextlib.contextmanager
-    def acquire(self, lock: Environment, say: OnProgress, read_only: bool = False) -> Iterator[Venv]:
-        """The lock's venv with its overlay, unchanged until the block ends. Raises `Untestable`.
+    def acquire(self, environment: Environment, on_progress: OnProgress, read_only: bool = False) -> Iterator[Venv]:
+        """A venv for the environment, which the pool leaves alone until the block ends. Raises `Untestable`.
 
-        `read_only` promises that nothing in the block can change its files, which spares the next loan a check.
+        `read_only` promises that nothing in the block can write to the venv, so the next user need not check its files.
         """
-        key = (lock.key, *sorted(lock.held.items()))
-        with self._making.setdefault(key, threading.Lock()):
-            slot = self._reuse(key) or self._make_somehow(key, lock, say)
+        key = (environment.key, *sorted(environment.held.items()))
+        with self._creation_locks.get(key, threading.Lock):
+            pooled = self._reuse(key) or self._create_making_room(key, environment, on_progress)
         try:
-            assert slot.venv
-            with contextlib.nullcontext() if read_only else exposing(self._exposure):
-                yield slot.venv
+            assert pooled.venv
+            with contextlib.nullcontext() if read_only else writable_use(self._write_marker):
+                yield pooled.venv
         finally:
-            self._shelf.give_back(slot)
+            self._venvs.release(pooled)
 
-    def fetch(self, lock: Environment, unwanted: threading.Event) -> None:
-        """Download ahead of need. It gives up once `unwanted` is set, and leaves any error to `lend`."""
+    def fetch(self, environment: Environment, cancel: threading.Event) -> None:
+        """Prefetch the environment's wheels, until `cancel` is set. Errors are left for `acquire` to report."""
 
-        def giving_up() -> bool:
-            return unwanted.is_set() or self._cramped.locked()
+        def is_cancelled() -> bool:
+            return cancel.is_set() or self._short_of_room.locked()
 
-        with contextlib.suppress(Untestable, MachineError, OSError), self._fetching.busy():
-            if giving_up():
+        with contextlib.suppress(Untestable, MachineError, OSError), self._prefetches.tracked():
+            if is_cancelled():
                 return
-            skeleton = self._skeleton(lock.python)
-            with self._downloads.holding(self._places(lock), skeleton, lambda _: None, giving_up) as (wheels, new):
+            template, pins = self._template(environment.python), self._pins_by_folder(environment)
+            with self._downloads.locked_wheels(pins, template, lambda _: None, is_cancelled) as (wheels, downloaded):
                 for wheel in wheels:
-                    self._bytecode(lock.python).prepare(wheel.folder / TREE, wheel.entry.files)
-            if new:
-                self._budget.trim()
+                    self._bytecode(environment.python).precompile(wheel.folder / TREE, wheel.entry.files)
+            if downloaded:
+                self._limit.trim()
 
-    def has(self, lock: Environment) -> bool:
-        """Whether lending it would download nothing."""
+    def has(self, environment: Environment) -> bool:
+        """Whether all the environment's wheels are already in the store."""
         try:
-            return all(folder.is_dir() for folder in self._places(lock))
+            return all(folder.is_dir() for folder in self._pins_by_folder(environment))
         except (MachineError, OSError):
             return False
 
     def compile(self, venv: Venv, files: Collection[str], wait: bool = False) -> None:
-        """Hear which files, from site-packages, a run imported, best in that order. The list is the repro's word.
+        """Start compiling the files that a run imported, given in the order of import and relative to site-packages.
 
-        `wait` is for before a run whose time must not depend on how far the compiler has got.
+        The list comes from the repro's process, so any path that is not a source in the venv is ignored. Pass `wait`
+        before a run whose duration must not depend on how far the compiler has got.
         """
-        if slot := self._shelf.holding(venv):
-            site = site_of(slot.python)
-            self._bytecode(slot.python).learn(slot.tree, (f"{site}/{file}" for file in files))
-            if wait or self._timed:
-                self._bytecode(slot.python).wait()
+        if pooled := self._venvs.find(venv):
+            bytecode, site = self._bytecode(pooled.python), site_of(pooled.python)
+            bytecode.compile_imported(pooled.tree, (f"{site}/{file}" for file in files))
+            if wait or self._runs_are_timed:
+                bytecode.wait()
 
-    def recipe(self, lock: Environment, folder: str) -> list[str]:
-        return recipe_of(lock, folder, self._inherited, self.uv.index_flags)
+    def recipe(self, environment: Environment, folder: str) -> list[str]:
+        """Shell commands with which the user can make the same venv in `folder`."""
+        return commands_to_recreate(environment, folder, self._inherited, self.uv.source_flags_for_user)
 
     def close(self) -> None:
-        self.uv.crew.closing.set()
-        self._downloads.stop()
-        self.uv.crew.wait()
-        self._shelf.close()
+        self.uv.tasks.closing.set()
+        self._downloads.cancel_all()
+        self.uv.tasks.wait()
+        self._venvs.close()
         with contextlib.suppress(OSError):
-            self._budget.trim()
+            self._limit.trim()
 
     def _reuse(self, key: Hashable) -> PooledVenv | None:
-        if (slot := self._shelf.borrow(key)) and not slot.is_intact(quiet_since(self._exposure)):
-            slot.key = None
-            self._shelf.give_back(slot)
+        """An existing venv for this key, unless a run has changed its files."""
+        pooled = self._venvs.acquire_existing(key)
+        if pooled and not pooled.is_intact(write_token(self._write_marker)):
+            pooled.key = None
+            self._venvs.release(pooled)
             return None
-        return slot
+        return pooled
 
-    def _make_somehow(self, key: Hashable, lock: Environment, say: OnProgress) -> PooledVenv:
+    def _create_making_room(self, key: Hashable, environment: Environment, on_progress: OnProgress) -> PooledVenv:
+        """If the cache is too full, cancel prefetches, then remove idle venvs, and then try an optimistic download."""
         with contextlib.suppress(NoRoom):
-            return self._make(key, lock, say)
-        with self._cramped:
-            self._fetching.wait()
+            return self._create(key, environment, on_progress)
+        with self._short_of_room:
+            self._prefetches.wait()
             while True:
-                self._downloads.wait_for_stopped()
+                self._downloads.wait_for_cancelled()
                 with contextlib.suppress(NoRoom):
-                    return self._make(key, lock, say)
-                if not self._shelf.clear_idle():
+                    return self._create(key, environment, on_progress)
+                if not self._venvs.remove_idle():
                     break
-            self._downloads.wait_for_stopped()
-            self._budget.hopeful = True
+            self._downloads.wait_for_cancelled()
+            self._limit.optimistic = True
             try:
-                return self._make(key, lock, say)
+                return self._create(key, environment, on_progress)
             finally:
-                self._budget.hopeful = False
+                self._limit.optimistic = False
 
-    def _make(self, key: Hashable, lock: Environment, say: OnProgress) -> PooledVenv:
-        if lock.overlays:
-            say("overlay", count(len(lock.overlaid_files), "file"))
+    def _create(self, key: Hashable, environment: Environment, on_progress: OnProgress) -> PooledVenv:
+        if environment.overlays:
+            on_progress("overlay", count(len(environment.overlaid_files), "file"))
         else:
-            say("install", "")
-        with self._reading:  # One git process serves all overlays.
-            added = added_files(lock, self._inherited, self._extras)
-        skeleton, places = self._skeleton(lock.python), self._places(lock)
-        for _ in range(_ATTEMPTS):
-            with self._downloads.holding(places, skeleton, lambda what: say("download", what)) as (wheels, new):
-                if new or not self._settled:
-                    self._budget.settle(f"a venv of {count(len(wheels), 'package')}")
-                    self._settled = True
-                if slot := self._assemble(lock, dict(zip(places.values(), wheels, strict=True)), added):
-                    slot.take_wheels(wheels)
-                    slot.key = key
-                    return slot
+            on_progress("install", "")
+        with self._overlay_lock:  # All overlays read their files from one git process.
+            overrides = site_overrides(environment, self._inherited, self._extra_files)
+        template, pins = self._template(environment.python), self._pins_by_folder(environment)
+        on_status = functools.partial(on_progress, "download")
+        for _ in range(_MAX_ASSEMBLY_ATTEMPTS):
+            with self._downloads.locked_wheels(pins, template, on_status) as (wheels, downloaded):
+                if downloaded or not self._limit_was_enforced:
+                    self._limit.enforce(f"a venv of {count(len(wheels), 'package')}")
+                    self._limit_was_enforced = True
+                wheels_by_name = {pin.name: wheel for pin, wheel in zip(pins.values(), wheels, strict=True)}
+                if pooled := self._assemble(environment, wheels_by_name, overrides):
+                    pooled.take_wheels(wheels)
+                    pooled.key = key
+                    return pooled
         raise MachineError(f"Something keeps changing the files in {self._cache}. Try another --cache-dir.")
 
     def _assemble(
-        self, lock: Environment, wheels: Mapping[Pin, LockedWheel], added: Mapping[str, bytes | None]
+        self, environment: Environment, wheels: Mapping[str, LockedWheel], overrides: Mapping[str, bytes | None]
     ) -> PooledVenv | None:
-        """None if the venv or a wheel had been tampered with. What was is gone by then."""
-        entries = {pin.name: wheel.entry for pin, wheel in wheels.items()}
-        requires = checked_requires(lock, entries)
-        skeleton, bytecode = self._skeleton(lock.python), self._bytecode(lock.python)
-        with self.uv.crew.working(), contextlib.ExitStack() as failed:
-            slot = self._shelf.vacant(lock.python, bytecode.cache_tag, {wheel.folder for wheel in wheels.values()})
-            failed.callback(self._shelf.give_back, slot)
-            root = slot.tree.root
+        """Link the wheels into a venv. If that venv or a wheel turns out to be damaged, remove it and return None."""
+        entries = {name: wheel.entry for name, wheel in wheels.items()}
+        dependencies = checked_dependencies(environment, entries)
+        origins = {name: entries[name].origin for name in environment.pins}
+        template, bytecode = self._template(environment.python), self._bytecode(environment.python)
+        wheel_folders = {wheel.folder for wheel in wheels.values()}
+        with self.uv.tasks.heavy_work(), contextlib.ExitStack() as on_failure:
+            pooled = self._venvs.acquire_to_convert(environment.python, bytecode.cache_tag, wheel_folders)
+            on_failure.callback(self._venvs.release, pooled)
+            root = pooled.tree.root
+            # These errors mean that something added, removed or replaced a file in the venv or the store.
             with contextlib.suppress(FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError):
-                new = slot.tree.arrange(layout_of(root, skeleton, list(wheels.values()), added))
-                if slot.is_intact(quiet_since(self._exposure), new):
-                    bytecode.furnish(slot.tree, new)
-                    origins = {name: entries[name].origin for name in lock.pins}
-                    slot.venv = Venv(root, root / skeleton.site, requires, origins, skeleton.interpreter)
-                    failed.pop_all()
-                    return slot
+                new_paths = pooled.tree.arrange(layout_of(root, template, list(wheels.values()), overrides))
+                if pooled.is_intact(write_token(self._write_marker), new_paths):
+                    bytecode.populate(pooled.tree, new_paths)
+                    pooled.venv = Venv(root, root / template.site, dependencies, origins, template.interpreter)
+                    on_failure.pop_all()
+                    return pooled
             for wheel in wheels.values():
-                wheel.discard_if_damaged()
+                wheel.remove_if_damaged()
         return None
 
-    def _places(self, lock: Environment) -> dict[Path, Pin]:
-        pins = [lock.pins[name] for name in sorted(lock.pins)]
-        return dict(zip(self._store.places(pins, lock.python), pins, strict=True))
+    def _pins_by_folder(self, environment: Environment) -> dict[Path, Pin]:
+        """The pins are sorted by name, which decides the winner when two wheels have the same file."""
+        pins = [environment.pins[name] for name in sorted(environment.pins)]
+        return self._store.folders_for(pins, environment.python)
 
-    def _open_bytecode(self, python: Python) -> Bytecode:
-        return Bytecode(self._cache, self.uv.work, self._skeleton(python).interpreter, self.uv.crew, self._budget)
+    def _open_bytecode_cache(self, python: Python) -> BytecodeCache:
+        interpreter = self._template(python).interpreter
+        return BytecodeCache(self._cache, self.uv.work, interpreter, self.uv.tasks, self._limit)
 
 
 @contextlib.contextmanager
 def open_venv_pool(
-    options: Options, pypi_url: str | None, inherited: Inherited | None, extras: Mapping[str, str]
+    options: Options, pypi_url: str | None, inherited: Inherited | None, extra_files: Mapping[str, str]
 ) -> Iterator[VenvPool]:
-    """`extras` are files to add to each site-packages, by name."""
+    """`extra_files` gives the name and text of files to add to every venv's site-packages."""
     cache = cache_root(options.cache_dir).resolve()
-    cache_contents.mark_old_uv(cache)
     cache_contents.clear_leftovers(cache)
     for name in (cache_contents.RESOLUTIONS, cache_contents.VENVS):
         make_public(cache / name)
@@ -204,5 +215,5 @@ def open_venv_pool(
         (work / "private").mkdir(0o700)  # uv's cache may hold a mirror's password.
         resolutions = ResolutionCache(cache / cache_contents.RESOLUTIONS, pypi_url, options.find_links)
         uv = Uv(work / "private" / "uv", work, pypi_url, options.find_links, BackgroundTasks(), resolutions)
-        with contextlib.closing(VenvPool(cache, uv, options, inherited, extras)) as stock:
-            yield stock
+        with contextlib.closing(VenvPool(cache, uv, options, inherited, extra_files)) as pool:
+            yield pool

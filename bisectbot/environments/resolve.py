@@ -1,7 +1,10 @@
-"""From a pairing to a lock. What is not in the stack resolves as of the build's day."""
+"""Resolves a pairing of wheels into a complete environment.
+
+Packages outside the stack resolve as of the day of the build, so that numpy 2 does not break torch 2.1.
+"""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, time
 from pathlib import Path
@@ -14,169 +17,243 @@ from bisectbot.builds.pairing import Pairer, Pairing
 from bisectbot.builds.private_pins import with_private_pins
 from bisectbot.builds.requirements import is_held, third_party_project
 from bisectbot.builds.tensorrt import family_of
-from bisectbot.environments.environment import Environment, Pin, wheels_only
-from bisectbot.environments.uv import Uv, UvRefused
+from bisectbot.environments.environment import Environment, Pin
+from bisectbot.environments.uv import Uv, UvRefused, wheels_only_flags
 from bisectbot.errors import Untestable
 from bisectbot.index.wheel import Wheel
 from bisectbot.stacks import TORCH, same_import_name, stack_for
+from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Python
 from bisectbot.text import listing
 
-_HINTED = re.compile(r"^hint: [^`\n]*`([a-z0-9-]+)`|for `([a-z0-9-]+)`", re.MULTILINE)
-_MAX_EXEMPTIONS = 6
+_PACKAGE_IN_HINT = re.compile(r"^hint: [^`\n]*`([a-z0-9-]+)`|for `([a-z0-9-]+)`", re.MULTILINE)
+_MAX_DATED_ATTEMPTS = 6
+_UNDATED_NOTE = (
+    "The dependencies of some builds could not be resolved as of the build's date, so today's versions were used. "
+    "This happens when an index gives no upload times."
+)
 
 
-@dataclass
+@dataclass(frozen=True)
+class _ResolveRequest:
+    """The input to `uv pip compile`."""
+
+    python: Python
+    requirements: Sequence[str]
+    excluded: Sequence[str]
+    """Packages to leave out, even if another package depends on them."""
+    sdists: Sequence[str] = ()
+    """The only packages that may be built from source."""
+    stamps: Mapping[str, str] = field(default_factory=dict)
+    constraints: Sequence[str] = ()
+
+
 class Resolver:
-    uv: Uv
-    pairer: Pairer
-    _listed: dict[str, bool] = field(default_factory=dict)
+    def __init__(self, uv: Uv, pairer: Pairer) -> None:
+        self._uv, self._pairer = uv, pairer
+        self._is_listed: Memo[str, bool] = Memo(pairer.catalog.has)
 
     def lock(self, pairing: Pairing) -> Environment:
+        """Resolve the pairing's wheels together with the repro's requirements. Raises `Untestable`."""
         if pairing.obstacle:
             raise Untestable(pairing.obstacle)
-        wheels = with_private_pins(pairing, self.pairer)
-        chosen = {wheel.name: _pin(wheel) for wheel in wheels}
-        needs, stacks = self.pairer.needs, self.pairer.stacks
-        present = [stack_for(stacks, name) for name in dict.fromkeys([*chosen, *needs.inherited]) if name in stacks]
-        undeclared = sorted({name for stack in present for name in stack.undeclared if self._is_listed(name)})
-        # Beside tensorrt-cu12, bare `tensorrt` is installed but not resolved: it may depend on tensorrt-cu13.
-        bare = {family.name for name in chosen if (family := family_of(name, stacks)) and f"{family.name}-cu" in name}
-        lines = [self._line(pin, pairing) for pin in chosen.values() if pin.name not in bare]
-        lines += [str(one) for one in needs.requirements if one.name not in chosen]
-        request = _Request(self.uv, pairing.python, [*lines, *undeclared], [*needs.inherited, *pairing.replaced])
-        request.sdists = [name for name, pin in chosen.items() if pin.sdist]
-        request.stamps = {name: pin.stamp for name, pin in chosen.items()}
-        request.excluded += [*sorted(bare), *same_import_name(stacks, pairing.lead.name)]
+        requirements, stacks = self._pairer.needs, self._pairer.stacks
+        chosen = {wheel.name: _pin_for_wheel(wheel) for wheel in with_private_pins(pairing, self._pairer)}
+        bare_tensorrt = self._bare_tensorrt_names(chosen)
+        lines = [self._requirement_line(pin, pairing) for pin in chosen.values() if pin.name not in bare_tensorrt]
+        lines += [str(requirement) for requirement in requirements.requirements if requirement.name not in chosen]
+        lines += self._undeclared_dependencies([*chosen, *requirements.inherited])
+        excluded = [*requirements.inherited, *pairing.replaced, *sorted(bare_tensorrt)]
+        excluded += same_import_name(stacks, pairing.lead.name)
+        request = _ResolveRequest(
+            pairing.python,
+            lines,
+            excluded,
+            sdists=[name for name, pin in chosen.items() if pin.sdist],
+            stamps={name: pin.stamp for name, pin in chosen.items()},
+        )
+        exempt = {*chosen, *self._held_with_dependencies(pairing.python)}
+        resolved, notes = self._resolve_as_of_build(request, pairing, exempt)
+        pins = self._pins(resolved, chosen) | {name: chosen[name] for name in bare_tensorrt & chosen.keys()}
+        modules = self._modules_to_import(pins, chosen)
+        return Environment(pairing.python, pins, modules, tuple(notes), held=requirements.inherited)
 
-        resolved, notes = self._as_of(request, pairing, {*chosen, *self._held_closure(pairing.python)})
-        pins = {one.name: chosen.get(one.name) or self._loose_pin(one) for one in resolved}
-        pins |= {name: chosen[name] for name in bare & chosen.keys()}
-        torch = [TORCH] if TORCH in pins or (TORCH in needs.inherited and self.pairer.stack.index != "pypi") else []
-        companions = [
-            one for name in self.pairer.stack.companions if name in chosen for one in stacks[name].imports[:1]
-        ]
-        modules = dict.fromkeys([*torch, *self.pairer.stack.imports[:1], *companions])
-        return Environment(pairing.python, pins, tuple(modules), tuple(notes), held=needs.inherited)
-
-    def provider_of(self, module: str, lock: Environment) -> str | None:
-        """The third-party project that has this module, unless the lock holds that already."""
-        pairer = self.pairer
+    def provider_of(self, module: str, environment: Environment) -> str | None:
+        """The third-party project that provides this module, or None if the environment already has that project."""
+        pairer = self._pairer
         project = third_party_project(module, pairer.stack, pairer.stacks, pairer.catalog, pairer.metadata)
-        return None if project in lock.pins or project in lock.held else project
+        return None if project in environment.pins or project in environment.held else project
 
-    def with_project(self, lock: Environment, pairing: Pairing, project: str) -> Environment:
-        """One more project and what it needs, as of the build's day. Nothing that the lock has may move."""
-        stacks = self.pairer.stacks
-        chosen = {project: _pin(self.pairer.companion_for(pairing, project))} if project in stacks else {}
-        lines = [self._line(pin, pairing) for pin in chosen.values()] or [project]
-        paired = [name for name, pin in lock.pins.items() if pin.url or pin.sdist or name in stacks]
-        excluded = [*paired, *lock.held, *same_import_name(stacks, pairing.lead.name)]
-        request = _Request(self.uv, lock.python, lines, excluded)
-        request.constraints = [pin.requirement for name, pin in lock.pins.items() if name not in paired]
-        request.stamps = {name: pin.stamp for name, pin in chosen.items()}
-        resolved, _ = self._as_of(request, pairing, {*chosen, *lock.pins})
-        added = {wanted.name: chosen.get(wanted.name) or self._loose_pin(wanted) for wanted in resolved}
-        return replace(lock, pins={**added, **lock.pins})
+    def with_project(self, environment: Environment, pairing: Pairing, project: str) -> Environment:
+        """Add a project and its dependencies, as of the build's day, without changing any version already pinned."""
+        stacks = self._pairer.stacks
+        if project in stacks:
+            companion = _pin_for_wheel(self._pairer.companion_for(pairing, project))
+            chosen, line = {project: companion}, self._requirement_line(companion, pairing)
+        else:
+            chosen, line = {}, project
+        paired = [name for name, pin in environment.pins.items() if pin.url or pin.sdist or name in stacks]
+        request = _ResolveRequest(
+            environment.python,
+            [line],
+            excluded=[*paired, *environment.held, *same_import_name(stacks, pairing.lead.name)],
+            stamps={name: pin.stamp for name, pin in chosen.items()},
+            constraints=[pin.requirement for name, pin in environment.pins.items() if name not in paired],
+        )
+        resolved, _ = self._resolve_as_of_build(request, pairing, exempt={*chosen, *environment.pins})
+        return replace(environment, pins={**self._pins(resolved, chosen), **environment.pins})
 
-    def _is_listed(self, name: str) -> bool:
-        if name not in self._listed:
-            self._listed[name] = self.pairer.catalog.has(name)
-        return self._listed[name]
+    def _bare_tensorrt_names(self, chosen: Collection[str]) -> set[str]:
+        """The names to keep from uv: `tensorrt` when `tensorrt-cu12` is chosen, for example.
 
-    def _line(self, pin: Pin, pairing: Pairing) -> str:
-        needs = self.pairer.needs
-        extras = {extra for wanted in needs.of(pin.name) for extra in wanted.extras}
-        extras |= set(stack_for(self.pairer.stacks, pin.name).extras)
-        extras |= needs.lead_extras if pin.name == pairing.lead.name else set()
-        return pin.requirement.replace(pin.name, f"{pin.name}[{','.join(sorted(extras))}]" if extras else pin.name, 1)
+        The bare package is installed without being resolved, because it may depend on `tensorrt-cu13`.
+        """
+        names = set()
+        for name in chosen:
+            family = family_of(name, self._pairer.stacks)
+            if family and f"{family.name}-cu" in name:
+                names.add(family.name)
+        return names
 
-    def _loose_pin(self, resolved: Requirement) -> Pin:
+    def _undeclared_dependencies(self, packages: Collection[str]) -> list[str]:
+        """What the stack files say that these packages need but do not declare, as far as an index has it."""
+        stacks = self._pairer.stacks
+        names = {name for package in packages if package in stacks for name in stack_for(stacks, package).undeclared}
+        return [name for name in sorted(names) if self._is_listed(name)]
+
+    def _requirement_line(self, pin: Pin, pairing: Pairing) -> str:
+        """The pin as a requirement, with every extra that the repro or the stack file asks for."""
+        requirements = self._pairer.needs
+        extras = {extra for requirement in requirements.of(pin.name) for extra in requirement.extras}
+        extras.update(stack_for(self._pairer.stacks, pin.name).extras)
+        if pin.name == pairing.lead.name:
+            extras.update(requirements.lead_extras)
+        if not extras:
+            return pin.requirement
+        return pin.requirement.replace(pin.name, f"{pin.name}[{','.join(sorted(extras))}]", 1)
+
+    def _modules_to_import(self, pins: Collection[str], chosen: Collection[str]) -> tuple[str, ...]:
+        """The modules that show that an environment works: torch, then the lead package, then its companions."""
+        pairer = self._pairer
+        modules = []
+        if TORCH in pins or (TORCH in pairer.needs.inherited and pairer.stack.index != "pypi"):
+            modules.append(TORCH)
+        modules += pairer.stack.imports[:1]
+        for companion in pairer.stack.companions:
+            if companion in chosen:
+                modules += pairer.stacks[companion].imports[:1]
+        return tuple(dict.fromkeys(modules))
+
+    def _pins(self, resolved: list[Requirement], chosen: Mapping[str, Pin]) -> dict[str, Pin]:
+        return {
+            requirement.name: chosen.get(requirement.name) or self._pin_for_dependency(requirement)
+            for requirement in resolved
+        }
+
+    def _pin_for_dependency(self, resolved: Requirement) -> Pin:
+        """The pin for a package whose version uv chose."""
         if not resolved.url:
             version = next(iter(resolved.specifier)).version
-            local = [file for file in self.pairer.catalog.folders(resolved.name) if str(file.version) == version]
-            return Pin(resolved.name, version, stamp=" ".join(_stamp(file.url) for file in local))
+            local = [wheel for wheel in self._pairer.catalog.folders(resolved.name) if str(wheel.version) == version]
+            return Pin(resolved.name, version, stamp=" ".join(_local_stamp(wheel.url) for wheel in local))
         filename = unquote(urlsplit(resolved.url).path.rpartition("/")[2])
         try:
-            return Pin(resolved.name, str(parse_wheel_filename(filename)[1]), resolved.url, stamp=_stamp(resolved.url))
+            version = str(parse_wheel_filename(filename)[1])
         except ValueError:
-            raise Untestable(f"{resolved.name} is given as a URL that is not a wheel's") from None
+            raise Untestable(f"the URL given for {resolved.name} is not that of a wheel") from None
+        return Pin(resolved.name, version, resolved.url, stamp=_local_stamp(resolved.url))
 
-    def _held_closure(self, python: Python) -> set[str]:
-        """Held packages and all that they need: they may be newer than any build."""
-        needs, stacks = self.pairer.needs, self.pairer.stacks
-        held = [wanted for wanted in filter(is_held, needs.requirements) if not family_of(wanted.name, stacks)]
-        try:
-            needed = _Request(self.uv, python, list(map(str, held)), list(needs.inherited)).resolve() if held else []
-        except UvRefused:
-            needed = []  # A torch that PyPI lacks, say. What it needs is then exempted as uv asks for it.
-        return {one.name for one in (*held, *needed)}
-
-    def _as_of(self, request: "_Request", pairing: Pairing, exempt: set[str]) -> tuple[list[Requirement], list[str]]:
-        if pairing.built is None:
-            return request.resolve(), []
-        cutoff = datetime.combine(pairing.built.date(), time(23, 59, 59), UTC)
-        later: set[str] = set()
-        undated = None
-        for _ in range(_MAX_EXEMPTIONS):
-            try:
-                resolved = request.resolve(cutoff, exempt | later)
-            except UvRefused as refusal:
-                undated = undated or request.resolve()  # If this fails too, the date is not to blame.
-                hinted = {name for pair in _HINTED.findall(refusal.output) for name in pair}
-                if not (more := (hinted & {one.name for one in undated}) - exempt - later):
-                    break
-                later |= more
-            else:
-                note = f"Nothing as old as some builds would do for {listing(sorted(later))}" if later else ""
-                return resolved, [f"{note}, so they got the newest version."] if note else []
-        assert undated
-        return undated, [
-            "Some builds' other packages could not be resolved as of the build's date, and are today's. "
-            "An index that gives no upload times has this effect."
+    def _held_with_dependencies(self, python: Python) -> set[str]:
+        """The held packages and all their dependencies. These may be newer than any build."""
+        requirements, stacks = self._pairer.needs, self._pairer.stacks
+        held = [
+            requirement
+            for requirement in requirements.requirements
+            if is_held(requirement) and not family_of(requirement.name, stacks)
         ]
+        if not held:
+            return set()
+        try:
+            dependencies = self._resolve(_ResolveRequest(python, list(map(str, held)), list(requirements.inherited)))
+        except UvRefused:
+            # PyPI may lack the held torch, for example. Its dependencies are then exempted as uv asks for them.
+            dependencies = []
+        return {requirement.name for requirement in (*held, *dependencies)}
 
+    def _resolve_as_of_build(
+        self, request: _ResolveRequest, pairing: Pairing, exempt: set[str]
+    ) -> tuple[list[Requirement], list[str]]:
+        """Resolve with the versions that existed on the build's day, and return them with notes for the report.
 
-@dataclass
-class _Request:
-    uv: Uv
-    python: Python
-    lines: Sequence[str]
-    excluded: list[str]
-    sdists: list[str] = field(default_factory=list)
-    stamps: dict[str, str] = field(default_factory=dict)
-    constraints: list[str] = field(default_factory=list)
+        The `exempt` packages may be newer. If uv fails, the packages that it complains about are exempted too. If that
+        does not help, the date is ignored.
+        """
+        if pairing.built is None:
+            return self._resolve(request), []
+        cutoff = datetime.combine(pairing.built.date(), time(23, 59, 59), UTC)
+        too_new: set[str] = set()
+        undated: list[Requirement] = []
+        for _ in range(_MAX_DATED_ATTEMPTS):
+            try:
+                return self._resolve(request, cutoff, exempt | too_new), _too_new_notes(too_new)
+            except UvRefused as refusal:
+                undated = undated or self._resolve(request)  # If this raises too, the date is not the problem.
+                hinted = {name for groups in _PACKAGE_IN_HINT.findall(refusal.output) for name in groups}
+                blamed = (hinted & {requirement.name for requirement in undated}) - exempt - too_new
+                if not blamed:
+                    break
+                too_new |= blamed
+        return undated, [_UNDATED_NOTE]
 
-    def resolve(self, cutoff: datetime | None = None, exempt: Collection[str] = ()) -> list[Requirement]:
-        arguments = ["pip", "compile", "requirements.in", "-o", "out.txt", "--python", self.python.request]
-        arguments += ["--no-header", "--no-annotate", *self.uv.source_flags, *wheels_only(self.sdists)]
-        arguments += ["--excludes", "excludes.txt"] if self.excluded else []
-        arguments += ["--constraints", "constraints.txt"] if self.constraints else []
+    def _resolve(
+        self, request: _ResolveRequest, cutoff: datetime | None = None, exempt: Collection[str] = ()
+    ) -> list[Requirement]:
+        arguments = ["pip", "compile", "requirements.in", "-o", "out.txt", "--python", request.python.request]
+        arguments += ["--no-header", "--no-annotate", *self._uv.source_flags, *wheels_only_flags(request.sdists)]
+        if request.excluded:
+            arguments += ["--excludes", "excludes.txt"]
+        if request.constraints:
+            arguments += ["--constraints", "constraints.txt"]
         if cutoff:
             arguments += ["--exclude-newer", cutoff.isoformat()]
             arguments += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
 
-        def ask_uv() -> list[Requirement]:
-            output = self.uv.run(arguments, self.lines, excludes=self.excluded, constraints=self.constraints)
+        def run_uv() -> list[Requirement]:
+            output = self._uv.run(
+                arguments, request.requirements, excludes=request.excluded, constraints=request.constraints
+            )
             return [Requirement(line) for line in output.splitlines() if line.strip()]
 
-        question = [arguments, self.lines, sorted(self.excluded), sorted(self.stamps.items()), self.python.version]
-        question += self.constraints
-        return self.uv.resolutions.answer(question, self.stamps, ask_uv)
+        cache_key = [
+            arguments,
+            request.requirements,
+            sorted(request.excluded),
+            sorted(request.stamps.items()),
+            request.python.version,
+            *request.constraints,
+        ]
+        return self._uv.resolutions.get(cache_key, request.stamps, run_uv)
 
 
 def unresolved_environment(pairing: Pairing) -> Environment:
-    """The pairing's own wheels, which are most of a download, without asking uv for the rest."""
-    return Environment(pairing.python, {wheel.name: _pin(wheel) for wheel in pairing.wheels}, ())
+    """An environment of only the pairing's wheels. They are most of the download, and are known without running uv."""
+    return Environment(pairing.python, {wheel.name: _pin_for_wheel(wheel) for wheel in pairing.wheels}, ())
 
 
-def _pin(wheel: Wheel) -> Pin:
+def _too_new_notes(names: Collection[str]) -> list[str]:
+    if not names:
+        return []
+    return [f"Some builds are older than every suitable {listing(sorted(names))}, so they got the newest version."]
+
+
+def _pin_for_wheel(wheel: Wheel) -> Pin:
     url = None if wheel.source == "pypi" else wheel.url
-    stamp = _stamp(wheel.url) or (f"{wheel.filename} {wheel.uploaded}" if wheel.uploaded else wheel.filename)
-    return Pin(wheel.name, str(wheel.version), url, not wheel.tags, stamp)
+    index_stamp = f"{wheel.filename} {wheel.uploaded}" if wheel.uploaded else wheel.filename
+    return Pin(wheel.name, str(wheel.version), url, sdist=not wheel.tags, stamp=_local_stamp(wheel.url) or index_stamp)
 
 
-def _stamp(url: str) -> str:
+def _local_stamp(url: str) -> str:
+    """The size and mtime of a local file. It is empty for any other URL."""
     if not url.startswith("file:"):
         return ""
     status = Path(unquote(urlsplit(url).path)).stat()

@@ -1,4 +1,4 @@
-"""Calling uv, and telling a build that cannot be installed from a machine that is failing."""
+"""Runs uv, and decides whether a failure is the fault of the packages, of the network or of the disk."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,15 +22,22 @@ from bisectbot.index.mirrors import default_pypi
 from bisectbot.system.process import Cancelled, run_tree
 from bisectbot.text import plain, quote
 
-# The user's other uv settings (indexes, overrides, a torch backend) would change what is installed.
-_KEPT = ("UV_PYTHON_", "UV_HTTP_", "UV_CONCURRENT_", "UV_SYSTEM_CERTS", "UV_NATIVE_TLS", "UV_INSECURE_HOST")
-_DISK = re.compile(r"No space left|Disk quota|File too large|Read-only file system|Permission denied")
-_NETWORK = re.compile(
+# The user's other uv settings, such as indexes, overrides or a torch backend, would change what is installed.
+_ALLOWED_UV_VARIABLES = (
+    "UV_PYTHON_",
+    "UV_HTTP_",
+    "UV_CONCURRENT_",
+    "UV_SYSTEM_CERTS",
+    "UV_NATIVE_TLS",
+    "UV_INSECURE_HOST",
+)
+_DISK_ERROR = re.compile(r"No space left|Disk quota|File too large|Read-only file system|Permission denied")
+_NETWORK_ERROR = re.compile(
     r"error sending request|server error|timed out|timeout|Too Many Requests|could not be queried|Unauthorized"
     r"|connection|error decoding response|end of file before|Hash mismatch",
     re.IGNORECASE,
 )
-_BUILD = re.compile(
+_PACKAGE_ERROR = re.compile(
     r"No solution found|Failed to build|40[34] (Forbidden|Not Found)|410 Gone|[Ii]nvalid (zip|package|wheel)"
     r"|wheel is invalid|Failed to extract|Failed to unzip|does not match|incompatible|Failed to (parse|read) metadata"
     r"|conflicting URLs|Bad CRC"
@@ -38,41 +45,46 @@ _BUILD = re.compile(
 
 
 class UvRefused(Untestable):
-    """uv failed for a reason that lies in the packages."""
+    """uv failed because of the packages themselves, so trying again would not help."""
 
     def __init__(self, output: str) -> None:
-        super().__init__(f"uv cannot install it: {_gist(output)}")
+        super().__init__(f"uv cannot install it: {_error_summary(output)}")
         self.output = output
 
 
-class _Transient(Exception):
-    pass
+class _TransientError(Exception):
+    """uv failed for a reason that may pass, such as a network error."""
 
 
 @dataclass(frozen=True)
 class Uv:
-    """It may be called from several threads. Its cache lasts for one job."""
+    """Any thread may call any method."""
 
     cache: Path
+    """uv's own cache, which lasts for one job."""
     work: Path
+    """The job's temporary folder."""
     pypi_url: str | None
+    """None when the job is offline."""
     find_links: tuple[Path, ...]
-    crew: BackgroundTasks
+    tasks: BackgroundTasks
     resolutions: ResolutionCache
 
     @property
     def source_flags(self) -> list[str]:
+        """The flags that say where packages come from. They leave out the index's URL, which may hold a password."""
         flags = [flag for folder in self.find_links for flag in ("--find-links", str(folder))]
         return flags if self.pypi_url else [*flags, "--no-index", "--offline"]
 
     @property
-    def index_flags(self) -> list[str]:
-        """For a command that a person runs."""
-        mirror = self.pypi_url is not None and self.pypi_url != default_pypi()
-        return [*self.source_flags, *(["--default-index", str(self.pypi_url)] if mirror else [])]
+    def source_flags_for_user(self) -> list[str]:
+        """Like `source_flags`, for a command that the user will run without our `uv.toml`."""
+        if self.pypi_url is None or self.pypi_url == default_pypi():
+            return self.source_flags
+        return [*self.source_flags, "--default-index", self.pypi_url]
 
     def with_cache(self, folder: Path) -> "Uv":
-        """A uv whose wheels go in `folder`, but which knows the interpreters and pages that this one does."""
+        """A copy that downloads into `folder`, but shares what this one has cached on interpreters and index pages."""
         folder.mkdir()
         for bucket in (*self.cache.glob("interpreter-v*"), *self.cache.glob("simple-v*")):
             (folder / bucket.name).symlink_to(bucket)
@@ -87,86 +99,110 @@ class Uv:
         excludes: Sequence[str] = (),
         constraints: Sequence[str] = (),
     ) -> str:
-        """Run uv in a folder with `requirements.in`, `excludes.txt` and `constraints.txt`. Returns any `out.txt`."""
-        stop = stop or self.crew.closing
+        """Run uv, with up to three attempts. Returns the text of `out.txt`, if uv wrote that file.
+
+        The arguments may refer to `requirements.in`, `excludes.txt` and `constraints.txt`, which hold the given lines.
+        """
+        stop = stop or self.tasks.closing
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Transient),
+            retry=tenacity.retry_if_exception_type(_TransientError),
             stop=tenacity.stop_after_attempt(3),
             wait=tenacity.wait_exponential(0.5),
             sleep=tenacity.sleep_using_event(stop),
             reraise=True,
         )
-        text = "".join(f"{line}\n" for line in requirements)
-        with self.crew.busy(), tempfile.TemporaryDirectory(prefix="call-", dir=self.work) as name:
+        first_text = _as_lines(requirements)
+        retry_text = on_main_host(first_text)  # PyTorch's second host refuses some requests at random.
+        with self.tasks.tracked(), tempfile.TemporaryDirectory(prefix="call-", dir=self.work) as name:
             folder = Path(name)
-            for file, lines in (("excludes.txt", excludes), ("constraints.txt", constraints)):
-                (folder / file).write_text("".join(f"{line}\n" for line in lines))
-            (folder / "uv.toml").write_text(_settings(self.pypi_url))
+            (folder / "excludes.txt").write_text(_as_lines(excludes))
+            (folder / "constraints.txt").write_text(_as_lines(constraints))
+            (folder / "uv.toml").write_text(_uv_toml(self.pypi_url))
             try:
                 for attempt in retrying:
                     with attempt:
-                        wanted = text if attempt.retry_state.attempt_number == 1 else on_main_host(text)
-                        (folder / "requirements.in").write_text(wanted)
-                        self._once(arguments, folder, on_line, stop, on_main_host(wanted) != wanted)
-            except _Transient as error:
-                raise MachineError(f"uv failed three times, through no fault of a build: {error}") from None
+                        text = first_text if attempt.retry_state.attempt_number == 1 else retry_text
+                        (folder / "requirements.in").write_text(text)
+                        if (failure := self._run_once(arguments, folder, on_line, stop)) is not None:
+                            raise self._error_for(failure, has_fallback_host=text != retry_text)
+            except _TransientError as error:
+                raise MachineError(f"uv failed three times, and not because of the build: {error}") from None
             return (folder / "out.txt").read_text() if (folder / "out.txt").exists() else ""
 
-    def _once(
-        self,
-        arguments: Sequence[str],
-        folder: Path,
-        on_line: Callable[[str], None] | None,
-        stop: threading.Event,
-        other_host: bool,
-    ) -> None:
-        output_so_far = bytearray()
+    def _run_once(
+        self, arguments: Sequence[str], folder: Path, on_line: Callable[[str], None] | None, stop: threading.Event
+    ) -> str | None:
+        """Returns uv's output if it failed, and None if it succeeded."""
+        output = bytearray()
 
-        def sink(chunk: bytes) -> None:
-            unfinished = output_so_far[output_so_far.rfind(b"\n") + 1 :]
-            output_so_far.extend(chunk)
-            for line in (unfinished + chunk).split(b"\n")[:-1] if on_line else ():
-                assert on_line
-                on_line(line.decode(errors="replace").strip())
+        def on_output(chunk: bytes) -> None:
+            partial_line = output[output.rfind(b"\n") + 1 :]
+            output.extend(chunk)
+            if on_line:
+                *lines, _ = (partial_line + chunk).split(b"\n")
+                for line in lines:
+                    on_line(line.decode(errors="replace").strip())
 
-        env = {key: value for key, value in os.environ.items() if _passes(key)}
+        env = {name: value for name, value in os.environ.items() if _is_passed_to_uv(name)}
         env |= {"UV_CACHE_DIR": str(self.cache), "NVIDIA_TENSORRT_DISABLE_INTERNAL_PIP": "1", "UV_NO_WRAP": "1"}
         command = [find_uv_bin(), "--config-file=uv.toml", "--color=never", *arguments]
         with contextlib.suppress(Cancelled):
-            if not stop.is_set() and run_tree(command, folder, env, sink, stop=stop).status == 0:
-                return
+            if not stop.is_set() and run_tree(command, folder, env, on_output, stop=stop).status == 0:
+                return None
         if stop.is_set():
             raise Stopped
-        output = plain(output_so_far.decode(errors="replace"))
-        failure = output[max(output.find("error:"), 0) :]
-        if _DISK.search(failure):
-            free = shutil.disk_usage(self.work).free / 1e9
-            raise MachineError(
-                f"Cannot write to {self.work.parent.parent} ({free:.1f} GB free): {_gist(output)}. "
+        return plain(output.decode(errors="replace"))
+
+    def _error_for(self, output: str, has_fallback_host: bool) -> Exception:
+        error = _error_text(output)
+        if _DISK_ERROR.search(error):
+            free_gb = shutil.disk_usage(self.work).free / 1e9
+            return MachineError(
+                f"Cannot write to {self.work.parent.parent} ({free_gb:.1f} GB free): {_error_summary(output)}. "
                 "Make room, or choose another --cache-dir; finished runs are kept."
             )
-        # A resolver's proof lists package names, and any word may be one.
-        proof = "No solution found" in failure and "could not be queried" not in failure
-        if proof or (_BUILD.search(failure) and not _NETWORK.search(failure) and not other_host):
-            raise UvRefused(output)
-        raise _Transient(_gist(output))
+        # The explanation of a conflict lists package names, and a name such as `timeout` looks like a network error.
+        if "No solution found" in error and "could not be queried" not in error:
+            return UvRefused(output)
+        if _PACKAGE_ERROR.search(error) and not _NETWORK_ERROR.search(error) and not has_fallback_host:
+            return UvRefused(output)
+        return _TransientError(_error_summary(output))
 
 
-def _settings(pypi_url: str | None) -> str:
-    """Pages last as long as PyPI lets them. Many mirrors say nothing, and each resolution would read them all anew."""
+def wheels_only_flags(except_for: Iterable[str]) -> list[str]:
+    """Flags that let uv build only the named sdists. Building one runs its code unconfined, and can take hours."""
+    flags = ["--only-binary", ":all:"]
+    for name in except_for:
+        flags += ["--no-binary", name]
+    return flags
+
+
+def _as_lines(lines: Iterable[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _uv_toml(pypi_url: str | None) -> str:
+    """Settings that name the index, and cache its pages for ten minutes as PyPI's own headers do.
+
+    Many mirrors send no such headers, and every resolution would then download all the pages again.
+    """
     if pypi_url is None:
         return ""
     url = json.dumps(pypi_url, ensure_ascii=False)
     return f'[[index]]\nurl = {url}\ndefault = true\ncache-control = {{ api = "max-age=600", files = "max-age=600" }}\n'
 
 
-def _passes(variable: str) -> bool:
+def _is_passed_to_uv(variable: str) -> bool:
     if variable.startswith("UV_"):
-        return variable.startswith(_KEPT)
+        return variable.startswith(_ALLOWED_UV_VARIABLES)
     return variable not in ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME")
 
 
-def _gist(output: str) -> str:
-    failure = output[max(output.find("error:"), 0) :]
-    failure = re.sub(r"error: (No solution found when resolving dependencies\s+cause: )?", "", failure)
-    return quote(failure, 400)
+def _error_text(output: str) -> str:
+    """uv's output from its first error on, or all of it if it marks no error."""
+    return output[max(output.find("error:"), 0) :]
+
+
+def _error_summary(output: str) -> str:
+    cause = re.sub(r"error: (No solution found when resolving dependencies\s+cause: )?", "", _error_text(output))
+    return quote(cause, 400)

@@ -1,4 +1,4 @@
-"""An empty venv, made once by uv. It never gets a wheel, so its interpreter is safe to start."""
+"""Has uv create one empty venv per Python, from which every other venv copies its own files and symlinks."""
 
 import os
 import re
@@ -11,14 +11,18 @@ from pathlib import Path
 from bisectbot.environments.uv import Uv
 from bisectbot.system.pythons import Python
 
-_LONGEST_SHEBANG = 127
+_MAX_SHEBANG_BYTES = 127
+_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*\n")
+"""This matches both of the forms that `shebang` and uv write."""
 
 
 @dataclass(frozen=True)
 class VenvTemplate:
+    """An empty venv. No wheel is ever installed in it, so its interpreter is safe to start outside the sandbox."""
+
     root: Path
     site: str
-    """The path from a venv's root."""
+    """The path of site-packages. Like the keys of `files` and `links`, it is relative to the root."""
     files: Mapping[str, bytes]
     links: Mapping[str, str]
 
@@ -28,25 +32,32 @@ class VenvTemplate:
 
     @property
     def interpreter(self) -> Path:
+        """The base interpreter, which `bin/python` links to."""
         return Path(self.links["bin/python"])
 
     def files_at(self, root: Path) -> dict[str, bytes]:
+        """The template's files, rewritten for a venv at `root`."""
         return {path: data.replace(bytes(self.root), bytes(root)) for path, data in self.files.items()}
 
     def script_body(self, script: bytes) -> bytes | None:
-        """A script that uv installed, without the lines that start this venv's interpreter."""
-        head = re.match(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*\n", script)
-        return script[head.end() :] if head and os.fsencode(f"/{self.root.name}/bin/python") in head[0] else None
+        """A script without its shebang, or None if the shebang does not start the template's interpreter."""
+        match = _SHEBANG.match(script)
+        if match and os.fsencode(f"/{self.root.name}/bin/python") in match[0]:
+            return script[match.end() :]
+        return None
 
 
 def shebang(root: Path) -> bytes:
+    """The start of a script in the venv at `root`. A path that is too long or has spaces needs a shell wrapper."""
     python = str(root / "bin" / "python")
-    if len(os.fsencode(python)) + 3 <= _LONGEST_SHEBANG and not re.search(r"\s", python):
-        return os.fsencode(f"#!{python}\n")
+    direct = os.fsencode(f"#!{python}\n")
+    if len(direct) <= _MAX_SHEBANG_BYTES and not re.search(r"\s", python):
+        return direct
     return os.fsencode(f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n")
 
 
 def site_of(python: Python) -> str:
+    """The path of site-packages, relative to a venv's root."""
     return f"lib/python{python}/site-packages"
 
 

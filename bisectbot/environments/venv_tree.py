@@ -1,4 +1,7 @@
-"""The files of one venv. It becomes another build's by changing only those that differ."""
+"""Manages the files of one venv, and converts it into another build's venv by changing only the files that differ.
+
+Paths are strings relative to the venv's root, because pathlib is too slow for torch's 13,000 files.
+"""
 
 import contextlib
 import errno
@@ -6,200 +9,223 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from stat import ST_MTIME
 
-from bisectbot.environments import file_stamps
-from bisectbot.environments.file_stamps import FileStamp
+from bisectbot.environments.file_stamps import EPOCH, FileStamp, all_match, digest_of, open_folder, stamp_of
 from bisectbot.errors import Untestable
 from bisectbot.system.files import remove_tree
 from bisectbot.system.memo import in_parallel
 from bisectbot.text import quote
 
 _MANY_FOLDERS = 100
-_NO_LINKS = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP)
+_PARALLEL_REMOVAL_DEPTHS = (7, 5, 4)
+"""A depth is a number of slashes. `lib/python3.11/site-packages/torch/nn` has depth 4."""
+_CANNOT_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a venv should hold, by path from its root."""
+    """What a venv should hold."""
 
     linked: list[tuple[Path, Mapping[str, FileStamp]]]
-    """Folders in the store, with their files. Of two with the same path, the later wins."""
+    """Folders in the store, each with the files to hard-link from it. If two have the same path, the later wins."""
     written: Mapping[str, bytes]
-    """These win over the linked."""
+    """Files to write. They replace any linked file with the same path."""
     executable: Collection[str]
+    """Which of the written files are executable."""
     hidden: Collection[str]
+    """Linked files to leave out."""
     folders: Collection[str]
+    """Folders that must exist even if they are empty."""
     symlinks: Mapping[str, str]
 
+    def file_stamps(self) -> dict[str, FileStamp]:
+        stamps: dict[str, FileStamp] = {}
+        for _, wheel_files in self.linked:
+            stamps.update(wheel_files)
+        for path in self.hidden:
+            stamps.pop(path, None)
+        for path, data in self.written.items():
+            stamps[path] = stamp_of(digest_of(data), len(data), path in self.executable)
+        return stamps
 
-@dataclass
+
 class VenvTree:
-    root: Path
-    cache_tag: str
-    discard: Callable[[Path], None] = remove_tree
-    mutex: threading.RLock = field(default_factory=threading.RLock)
-    files: dict[str, FileStamp] = field(default_factory=dict)
-    layout: Layout = field(default_factory=lambda: Layout([], {}, (), (), (), {}))
-    _compiled: dict[str, FileStamp] = field(default_factory=dict)
-    _folders: set[str] = field(default_factory=set)
+    def __init__(self, root: Path, cache_tag: str, remove_folder: Callable[[Path], None] = remove_tree) -> None:
+        """`cache_tag` is the interpreter's tag for bytecode files, such as `cpython-311`."""
+        self.root = root
+        self.mutex = threading.RLock()
+        """Other threads hold this while they read `files` or add bytecode."""
+        self.files: dict[str, FileStamp] = {}
+        self._cache_tag, self._remove_folder = cache_tag, remove_folder
+        self._layout = Layout([], {}, (), (), (), {})
+        self._bytecode: dict[str, FileStamp] = {}
+        self._folders: set[str] = set()
 
     def arrange(self, layout: Layout) -> set[str]:
-        """Returns the paths that are new. After an error the tree is fit only to be removed."""
-        files: dict[str, FileStamp] = {}
-        for _, linked in layout.linked:
-            files.update(linked)
-        for path in layout.hidden:
-            files.pop(path, None)
-        for path, data in layout.written.items():
-            files[path] = file_stamps.stamp_of(file_stamps.digest_of(data), len(data), path in layout.executable)
-        # Only folders with files: one that an overlay empties would still import, as a namespace package.
-        folders = _with_parents({path.rpartition("/")[0] for path in (*files, *layout.symlinks)}, layout.folders)
-        for path in folders.intersection(files):
-            raise Untestable(f"{quote(path)} is a file in one package and a folder in another")
+        """Make the venv match the layout, and return the new or changed paths. An error leaves the tree unusable."""
+        files = layout.file_stamps()
+        # A folder whose files an overlay has deleted must go too, or it would still import as a namespace package.
+        folders = _with_ancestors({*map(_parent, files), *map(_parent, layout.symlinks), *layout.folders})
+        if conflicts := folders.intersection(files):
+            raise Untestable(f"{quote(min(conflicts))} is a file in one package and a folder in another")
         with self.mutex:
-            old = self.files
-            new = {path for path, mark in files.items() if old.get(path) != mark}
-            gone = (old.keys() - files.keys()) | (new & old.keys())
+            new_paths = {path for path, stamp in files.items() if self.files.get(path) != stamp}
+            stale_paths = (self.files.keys() - files.keys()) | (self.files.keys() & new_paths)
             self.root.mkdir(exist_ok=True)
-            with opened(self.root) as root:
-                self._take_out(gone, self._folders - folders, root)
+            with open_folder(self.root) as root:
+                self._remove_stale(stale_paths, self._folders - folders, root)
                 for folder in sorted(folders - self._folders):
                     if folder != ".":
                         os.mkdir(folder, dir_fd=root)
                     os.chmod(folder, 0o755, dir_fd=root)
-                self._put_in(new, files, layout, root)
-            self.files, self._folders, self.layout = files, folders, layout
-        return new
+                for path in layout.symlinks.keys() - self._layout.symlinks.keys():
+                    os.symlink(layout.symlinks[path], path, dir_fd=root)
+                for path in new_paths & layout.written.keys():
+                    _write_stamped(self.root / path, layout.written[path], files[path])
+                self._link_from_store(new_paths - layout.written.keys(), layout, root)
+            self.files, self._folders, self._layout = files, folders, layout
+        return new_paths
 
     def is_intact(self) -> bool:
-        """Whether all is as it was arranged. Python's own bytecode does not count."""
-        with self.mutex, contextlib.suppress(OSError), opened(self.root) as root:
+        """Whether nothing has been changed, removed or added since `arrange`, apart from bytecode that Python wrote."""
+        with self.mutex, contextlib.suppress(OSError), open_folder(self.root) as root:
             return (
-                file_stamps.all_match(self.files, root)
-                and file_stamps.all_match(self._compiled, root)
-                and all(os.readlink(path, dir_fd=root) == to for path, to in self.layout.symlinks.items())
-                and not any(self._strays(folder, root) for folder in self._folders)
+                all_match(self.files, root)
+                and all_match(self._bytecode, root)
+                and all(os.readlink(path, dir_fd=root) == target for path, target in self._layout.symlinks.items())
+                and not any(self._has_unknown_entries(folder, root) for folder in self._folders)
             )
         return False
 
-    def has_intact(self, paths: Collection[str]) -> bool:
-        with contextlib.suppress(OSError), opened(self.root) as root:
-            return file_stamps.all_match({path: self.files[path] for path in paths}, root)
+    def files_are_intact(self, paths: Collection[str]) -> bool:
+        with contextlib.suppress(OSError), open_folder(self.root) as root:
+            return all_match({path: self.files[path] for path in paths}, root)
         return False
 
     def source_of(self, path: str) -> str:
-        """Where the file will stay when this tree moves on, if anywhere."""
-        if path not in self.layout.written:
-            for folder, linked in reversed(self.layout.linked):
-                if path in linked:
+        """The absolute path at which to read a file. The store's copy is preferred, since it outlasts a conversion."""
+        if path not in self._layout.written:
+            for folder, wheel_files in reversed(self._layout.linked):
+                if path in wheel_files:
                     return f"{folder}/{path}"
         return f"{self.root}/{path}"
 
     def has_bytecode(self, path: str) -> bool:
-        return self._bytecode_for(path) in self._compiled
+        return self._bytecode_path(path) in self._bytecode
 
-    def add_bytecode(self, path: str, source: str, mark: FileStamp) -> None:
-        target = self._bytecode_for(path)
-        absolute = f"{self.root}/{target}"
+    def add_bytecode(self, path: str, cached_file: str, stamp: FileStamp) -> None:
+        """Link `cached_file` into `__pycache__` as the bytecode for the source at `path`."""
+        bytecode_path = self._bytecode_path(path)
+        target = f"{self.root}/{bytecode_path}"
         try:
-            link(source, absolute)
+            _link_or_copy(cached_file, target)
         except FileNotFoundError:
+            pycache = Path(target).parent
             with contextlib.suppress(FileExistsError):
-                Path(absolute).parent.mkdir()
-                Path(absolute).parent.chmod(0o755)
-            link(source, absolute)
-        except FileExistsError:  # An unconfined run left its own.
-            Path(absolute).unlink()
-            link(source, absolute)
-        self._compiled[target] = mark
+                pycache.mkdir()
+                pycache.chmod(0o755)
+            _link_or_copy(cached_file, target)
+        except FileExistsError:  # An unconfined run wrote its own bytecode.
+            Path(target).unlink()
+            _link_or_copy(cached_file, target)
+        self._bytecode[bytecode_path] = stamp
 
     def remove(self) -> None:
         with self.mutex:
             self.files = {}
-            # Removing a folder is mostly waiting for the disk, and torch has a thousand.
-            for depth in (7, 5, 4) if len(self._folders) > _MANY_FOLDERS else ():
-                in_parallel(self._remove_inside, [folder for folder in self._folders if folder.count("/") == depth])
+            # Removing a folder is mostly waiting for the disk, and torch has a thousand folders.
+            if len(self._folders) > _MANY_FOLDERS:
+                for depth in _PARALLEL_REMOVAL_DEPTHS:
+                    folders = [folder for folder in self._folders if folder.count("/") == depth]
+                    in_parallel(self._remove_subfolder, folders)
             remove_tree(self.root)
 
-    def _remove_inside(self, folder: str) -> None:
-        if (path := self.root / folder).resolve() == path:  # A run may have put a link in its way.
+    def _remove_subfolder(self, folder: str) -> None:
+        path = self.root / folder
+        if path.resolve() == path:  # A run may have replaced a parent with a symlink that leads out of the venv.
             remove_tree(path)
 
-    def _bytecode_for(self, path: str) -> str:
-        folder, _, name = path.rpartition("/")
-        return f"{folder}/__pycache__/{name[:-3]}.{self.cache_tag}.pyc"
+    def _bytecode_path(self, source_path: str) -> str:
+        folder, _, name = source_path.rpartition("/")
+        return f"{folder}/__pycache__/{name.removesuffix('.py')}.{self._cache_tag}.pyc"
 
-    def _take_out(self, files: Collection[str], folders: Collection[str], root: int) -> None:
+    def _remove_stale(self, files: Collection[str], folders: Collection[str], root: int) -> None:
+        """Unlink the files with their bytecode. Whole folders are only moved aside, and left to `remove_folder`."""
         for path in files:
-            if alone := path.rpartition("/")[0] not in folders:
+            folder_stays = _parent(path) not in folders
+            if folder_stays:
                 os.unlink(path, dir_fd=root)
             if path.endswith(".py"):
-                self._compiled.pop(bytecode := self._bytecode_for(path), None)
-                if alone:
+                bytecode_path = self._bytecode_path(path)
+                self._bytecode.pop(bytecode_path, None)
+                if folder_stays:
                     with contextlib.suppress(FileNotFoundError):
-                        os.unlink(bytecode, dir_fd=root)
-        if outermost := [folder for folder in folders if folder.rpartition("/")[0] not in folders]:
-            aside = Path(tempfile.mkdtemp(prefix="old-", dir=self.root.parent))
+                        os.unlink(bytecode_path, dir_fd=root)
+        if outermost := [folder for folder in folders if _parent(folder) not in folders]:
+            trash = Path(tempfile.mkdtemp(prefix="old-", dir=self.root.parent))
             for number, folder in enumerate(outermost):
-                (self.root / folder).rename(aside / str(number))
-            self.discard(aside)
+                (self.root / folder).rename(trash / str(number))
+            self._remove_folder(trash)
 
-    def _put_in(self, new: set[str], files: Mapping[str, FileStamp], layout: Layout, root: int) -> None:
-        for path in layout.symlinks.keys() - self.layout.symlinks.keys():
-            os.symlink(layout.symlinks[path], path, dir_fd=root)
-        for path in new & layout.written.keys():
-            with (self.root / path).open("xb") as file:
-                file.write(layout.written[path])
-                file.flush()
-                file_stamps.apply(files[path], file.fileno())
-        left = new - layout.written.keys()
-        for folder, linked in reversed(layout.linked):
-            if paths := [path for path in linked if path in left]:
-                left.difference_update(paths)
-                with opened(folder) as source:
-                    for path in paths:
+    def _link_from_store(self, paths: Collection[str], layout: Layout, root: int) -> None:
+        remaining = set(paths)
+        for folder, wheel_files in reversed(layout.linked):
+            if to_link := [path for path in wheel_files if path in remaining]:
+                remaining.difference_update(to_link)
+                with open_folder(folder) as source:
+                    for path in to_link:
                         try:
                             os.link(path, path, src_dir_fd=source, dst_dir_fd=root)
                         except OSError:
-                            link(f"{folder}/{path}", f"{self.root}/{path}")
+                            _link_or_copy(f"{folder}/{path}", f"{self.root}/{path}")
 
-    def _strays(self, folder: str, root: int) -> list[str]:
-        """A folder that still has its old date has had nothing added."""
-        if os.stat(folder, dir_fd=root)[8] == file_stamps.EPOCH:
-            return []
-        os.utime(folder, (file_stamps.EPOCH, file_stamps.EPOCH), dir_fd=root)
+    def _has_unknown_entries(self, folder: str, root: int) -> bool:
+        """Whether a run added something to the folder.
+
+        Each check sets the folder's mtime to `EPOCH`, so the next check need only list it if that has changed.
+        """
+        if os.stat(folder, dir_fd=root)[ST_MTIME] == EPOCH:
+            return False
+        os.utime(folder, (EPOCH, EPOCH), dir_fd=root)
         prefix = "" if folder == "." else f"{folder}/"
-        paths = (prefix + name for name in os.listdir(f"{self.root}/{folder}") if name != "__pycache__")  # noqa: PTH208
-        known = self.files, self._folders, self.layout.symlinks
-        return [path for path in paths if path not in known[0] and path not in known[1] and path not in known[2]]
+        for name in os.listdir(f"{self.root}/{folder}"):  # noqa: PTH208
+            path = prefix + name
+            is_known = path in self.files or path in self._folders or path in self._layout.symlinks
+            if not is_known and name != "__pycache__":
+                return True
+        return False
 
 
-def link(source: str, target: str) -> None:
+def _write_stamped(path: Path, data: bytes, stamp: FileStamp) -> None:
+    with path.open("xb") as file:  # Writing to an existing file could change the store through a hard link.
+        file.write(data)
+        file.flush()
+        stamp.apply(file.fileno())
+
+
+def _link_or_copy(source: str, target: str) -> None:
     try:
         os.link(source, target)
     except OSError as error:
-        if error.errno not in _NO_LINKS:
+        if error.errno not in _CANNOT_HARD_LINK:
             raise
         shutil.copy2(source, f"{target}~")
         Path(f"{target}~").rename(target)
 
 
-@contextlib.contextmanager
-def opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def _parent(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
-def _with_parents(*groups: Collection[str]) -> set[str]:
+def _with_ancestors(folders: Iterable[str]) -> set[str]:
+    """The folders and all their ancestors. A dot stands for the root."""
     found = {"."}
-    for folder in (one for group in groups for one in group):
+    for folder in folders:
         while folder and folder not in found:
             found.add(folder)
-            folder = folder.rpartition("/")[0]
+            folder = _parent(folder)
     return found

@@ -1,4 +1,4 @@
-"""The wheel store. Each wheel has a folder that appears whole, and can be evicted by itself."""
+"""The store of unpacked wheels, which all jobs share. Each wheel's folder is created and evicted atomically."""
 
 import contextlib
 import hashlib
@@ -9,22 +9,23 @@ import tempfile
 import threading
 import weakref
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
-from bisectbot.environments import cache_contents, file_stamps
+from bisectbot.environments import cache_contents
 from bisectbot.environments.background import Stopped
+from bisectbot.environments.cache_contents import DownloadSize
 from bisectbot.environments.cache_limit import CacheLimit
-from bisectbot.environments.environment import Pin, wheels_only
-from bisectbot.environments.resolution_cache import local_files, own_platform
-from bisectbot.environments.store_entry import FORMAT, TREE, StoreEntry, read_entry, seal
-from bisectbot.environments.uv import Uv
+from bisectbot.environments.environment import Pin
+from bisectbot.environments.file_stamps import all_match, open_folder
+from bisectbot.environments.resolution_cache import LocalFile, host_platform, local_files
+from bisectbot.environments.store_entry import FORMAT, TREE, StoreEntry, read_entry, write_entry
+from bisectbot.environments.uv import Uv, wheels_only_flags
 from bisectbot.environments.venv_template import VenvTemplate
-from bisectbot.environments.venv_tree import opened
 from bisectbot.errors import MachineError
 from bisectbot.index import http
 from bisectbot.system.files import make_public, remove_atomically, remove_tree
@@ -33,146 +34,165 @@ from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Python
 from bisectbot.text import plain
 
-_DOWNLOADING = re.compile(r"Downloading (.*?(?: \(([\d.]+)([KMG])iB\))?)")
-_UNPACKED = 2.2
-"""torch's wheels double when they are unpacked."""
+_DOWNLOADING = re.compile(r"Downloading (?P<status>.*?(?: \((?P<size>[\d.]+)(?P<unit>[KMG])iB\))?)")
+_UNIT_BYTES = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+_LIKELY_UNPACKED_RATIO = 2.2
+"""torch's wheels roughly double in size when they are unpacked."""
 
 
 @dataclass(frozen=True)
 class LockedWheel:
-    """An entry that cannot be evicted until it is released."""
+    """A wheel in the store, which cannot be evicted until it is released."""
 
     folder: Path
     entry: StoreEntry
-    hold: FileLock
+    lock: FileLock
 
     def release(self) -> None:
-        with self.hold, contextlib.suppress(OSError):
-            os.utime(self.hold.descriptor)
+        with self.lock:
+            _mark_used(self.lock)
 
-    def discard_if_damaged(self) -> None:
-        """Others may be holding it. Their venvs have links of their own, and they will see the same damage."""
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError), opened(self.folder / TREE) as tree:
-            if file_stamps.all_match(self.entry.files, tree):
+    def remove_if_damaged(self) -> None:
+        """Other jobs may be using the wheel, but their venvs have their own links and will see the damage too."""
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), open_folder(self.folder / TREE) as tree:
+            if all_match(self.entry.files, tree):
                 return
-        if self.hold.is_at(self.folder):
+        if self.lock.is_at(self.folder):
             remove_atomically(self.folder)
 
 
 class WheelStore:
-    def __init__(self, root: Path, uv: Uv, budget: CacheLimit) -> None:
-        self._folder, self._uv, self._budget = root / cache_contents.WHEELS, uv, budget
+    def __init__(self, cache: Path, uv: Uv, limit: CacheLimit) -> None:
+        self._root, self._uv, self._limit = cache / cache_contents.WHEELS, uv, limit
         self._entries: weakref.WeakValueDictionary[tuple[Path, int], StoreEntry] = weakref.WeakValueDictionary()
-        self._remote_stamp = Memo(_remote_stamp)
+        """The entries in use, by folder and inode. A wheel that is downloaded again gets a new inode."""
+        self._remote_stamp = Memo(_fetch_remote_stamp)
 
-    def places(self, pins: list[Pin], python: Python) -> list[Path]:
-        """Where each pin's entry is or will be. The name changes whenever the file could."""
+    def folders_for(self, pins: list[Pin], python: Python) -> dict[Path, Pin]:
+        """The pins, keyed by the folder where each is or will be. The name changes whenever the wheel could have."""
         local = local_files(self._uv.find_links)
-        return [self._place(pin, python, local) for pin in pins]
+        return {self._folder_for(pin, python, local): pin for pin in pins}
 
-    def hold(self, folder: Path) -> LockedWheel | None:
-        if (hold := lock_shared(folder)) is None:
+    def lock_wheel(self, folder: Path) -> LockedWheel | None:
+        """Returns None if the wheel is not in the store. An entry that cannot be read is removed."""
+        if (lock := lock_shared(folder)) is None:
             return None
-        with contextlib.ExitStack() as failed:
-            failed.enter_context(hold)
-            key = folder, os.fstat(hold.descriptor).st_ino
+        with contextlib.ExitStack() as on_failure:
+            on_failure.enter_context(lock)
+            key = folder, os.fstat(lock.descriptor).st_ino
             if entry := self._entries.get(key) or read_entry(folder):
                 self._entries[key] = entry
-                with contextlib.suppress(OSError):
-                    os.utime(hold.descriptor)
-                failed.pop_all()
-                return LockedWheel(folder, entry, hold)
-            if hold.is_at(folder):
+                _mark_used(lock)
+                on_failure.pop_all()
+                return LockedWheel(folder, entry, lock)
+            if lock.is_at(folder):
                 remove_atomically(folder)
         return None
 
     def download(
-        self, pin: Pin, folder: Path, skeleton: VenvTemplate, stop: threading.Event, say: Callable[[str], None]
+        self, pin: Pin, folder: Path, template: VenvTemplate, stop: threading.Event, on_status: Callable[[str], None]
     ) -> FileLock:
-        """Put the pin in `folder`, or wait while another process does."""
-        make_public(self._folder)
-        if (claimed := lock_new(ticket := cache_contents.claim_file(folder))) is None:
-            say(f"{pin.name} (in another job)")
-        while claimed is None:
+        """Download the pin into `folder`, or wait while another job does. Returns a shared lock on that folder."""
+        with self._claim(pin, folder, stop, on_status) as claim:
+            if lock := lock_shared(folder):
+                return lock
+            with self._uv.tasks.heavy_work():
+                return self._install(pin, folder, template, stop, on_status, claim)
+
+    @contextlib.contextmanager
+    def _claim(
+        self, pin: Pin, folder: Path, stop: threading.Event, on_status: Callable[[str], None]
+    ) -> Iterator[FileLock]:
+        """Become the only job that downloads into `folder`."""
+        claim_file = cache_contents.claim_file(folder)
+        make_public(self._root)
+        while (claim := lock_new(claim_file)) is None:
+            on_status(f"{pin.name} (in another job)")
             if stop.wait(0.1):
                 raise Stopped
-            make_public(self._folder)
-            claimed = lock_new(ticket)
-        with claimed:
+            make_public(self._root)  # The user may have deleted the cache meanwhile.
+        with claim:
             try:
-                os.ftruncate(claimed.descriptor, 0)  # A killed job may have left its sizes there.
-                if hold := lock_shared(folder):
-                    return hold
-                with self._uv.crew.working():
-                    return self._unpack(pin, folder, skeleton, stop, say, claimed)
+                os.ftruncate(claim.descriptor, 0)  # A killed job may have left its reservation there.
+                yield claim
             finally:
-                ticket.unlink(missing_ok=True)
+                claim_file.unlink(missing_ok=True)
 
-    def _unpack(
+    def _install(
         self,
         pin: Pin,
         folder: Path,
-        skeleton: VenvTemplate,
+        template: VenvTemplate,
         stop: threading.Event,
-        say: Callable[[str], None],
-        own: FileLock,
+        on_status: Callable[[str], None],
+        claim: FileLock,
     ) -> FileLock:
-        what = f"{pin.name} {pin.version}"
+        """Have uv install the pin in a staging folder, then lock the finished entry and move it into the store."""
+        description = f"{pin.name} {pin.version}"
 
-        def on_line(line: str) -> None:
-            # uv says this once it has the reply's headers, and only of a file above 1 MiB.
+        def on_uv_line(line: str) -> None:
+            # uv prints this line when it has the reply's headers, and only for a file above 1 MiB.
             if match := _DOWNLOADING.fullmatch(line):
-                size = int(float(match[2]) * 1024 ** " KMG".index(match[3])) if match[2] else 0
-                self._budget.reserve(own, size, int(size * _UNPACKED), what)
-                say(match[1])
+                size = int(float(match["size"]) * _UNIT_BYTES[match["unit"]]) if match["size"] else 0
+                self._limit.reserve(claim, DownloadSize(size, int(size * _LIKELY_UNPACKED_RATIO)), description)
+                on_status(match["status"])
 
-        if size := _unpacked_size(pin):
-            self._budget.reserve(own, size, size, what)
-        stage = Path(tempfile.mkdtemp(prefix="unpack-", dir=self._uv.work))
+        if size := _unpacked_size_if_local(pin):
+            self._limit.reserve(claim, DownloadSize(size, size), description)
+        staging = Path(tempfile.mkdtemp(prefix="unpack-", dir=self._uv.work))
+        entry = staging / folder.name
         try:
-            (stage / folder.name / TREE / "lib").mkdir(parents=True)
-            if "lib64" in skeleton.links:
-                (stage / folder.name / TREE / "lib64").symlink_to("lib")
-            arguments = ["pip", "install", "--python", str(skeleton.python), "--no-deps", "-r", "requirements.in"]
-            arguments += ["--prefix", str(stage / folder.name / TREE), "--link-mode", "hardlink"]
-            arguments += [*self._uv.source_flags, *wheels_only([pin.name] if pin.sdist else [])]
-            self._uv.with_cache(stage / "uv").run(arguments, [pin.requirement], on_line, stop)
-            seal(stage / folder.name, pin.name, skeleton)
-            if (hold := lock_shared(stage / folder.name)) is None:
-                raise MachineError(f"Something deleted {stage} while {what} was unpacked there.")
-            with contextlib.ExitStack() as failed:
-                failed.enter_context(hold)
-                (stage / folder.name).rename(folder)
-                failed.pop_all()
-            os.ftruncate(own.descriptor, 0)
+            (entry / TREE / "lib").mkdir(parents=True)
+            if "lib64" in template.links:
+                (entry / TREE / "lib64").symlink_to("lib")
+            arguments = ["pip", "install", "--python", str(template.python), "--no-deps", "-r", "requirements.in"]
+            arguments += ["--prefix", str(entry / TREE), "--link-mode", "hardlink"]
+            arguments += [*self._uv.source_flags, *wheels_only_flags([pin.name] if pin.sdist else [])]
+            self._uv.with_cache(staging / "uv").run(arguments, [pin.requirement], on_uv_line, stop)
+            write_entry(entry, pin.name, template)
+            if (lock := lock_shared(entry)) is None:
+                raise MachineError(f"Something deleted {staging} while {description} was unpacked there.")
+            with contextlib.ExitStack() as on_failure:
+                on_failure.enter_context(lock)
+                entry.rename(folder)
+                on_failure.pop_all()
+            os.ftruncate(claim.descriptor, 0)  # The wheel now counts by its real size, so its reservation ends.
         except BaseException:
-            remove_tree(stage)
+            remove_tree(staging)
             raise
-        self._uv.crew.discard(stage)
-        return hold
+        self._uv.tasks.remove_later(staging)
+        return lock
 
-    def _place(self, pin: Pin, python: Python, local: list[tuple[str, str, int, int]]) -> Path:
+    def _folder_for(self, pin: Pin, python: Python, local: list[LocalFile]) -> Path:
         source: list[object]
         if pin.url:
-            unstamped = not pin.stamp and self._uv.pypi_url and pin.url.startswith("http") and "#" not in pin.url
-            source = [plain(pin.url), self._remote_stamp(pin.url) if unstamped else ""]
-        else:
-            rivals = [file for file in local if canonicalize_name(file[1]).startswith(f"{pin.name}-")]
-            source = [plain(self._uv.pypi_url or ""), [file for file in rivals if pin.version in file[1]]]
-        facts = [FORMAT, pin.name, pin.version, pin.stamp, pin.sdist, source, str(python), own_platform()]
+            is_remote = pin.url.startswith("http") and self._uv.pypi_url
+            is_identified = pin.stamp or "#" in pin.url  # The fragment of a URL is the file's hash.
+            source = [plain(pin.url), self._remote_stamp(pin.url) if is_remote and not is_identified else ""]
+        else:  # uv may take the wheel from the index or from a --find-links folder.
+            same_project = [file for file in local if canonicalize_name(file.name).startswith(f"{pin.name}-")]
+            source = [plain(self._uv.pypi_url or ""), [file for file in same_project if pin.version in file.name]]
+        key = [FORMAT, pin.name, pin.version, pin.stamp, pin.sdist, source, str(python), host_platform()]
         label = re.sub(r"[^\w.+-]", "_", f"{pin.name}-{pin.version}")[:120]
-        return self._folder / f"{label}-{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:24]}"
+        return self._root / f"{label}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]}"
 
 
-def _remote_stamp(url: str) -> list[str | None] | None:
-    """No index vouches for a URL that the user gave, so its server is asked."""
+def _mark_used(folder_lock: FileLock) -> None:
+    """Update the mtime of a wheel's folder, which decides the order of eviction."""
+    with contextlib.suppress(OSError):
+        os.utime(folder_lock.descriptor)
+
+
+def _fetch_remote_stamp(url: str) -> list[str | None] | None:
+    """Headers that change when the file does. A URL that the user gave has no index to state its hash or date."""
     names = ("ETag", "Last-Modified", "Content-Range", "Content-Length")
     return http.fetch(url, lambda reply: [reply.headers.get(name) for name in names], {"Range": "bytes=0-0"})
 
 
-def _unpacked_size(pin: Pin) -> int:
+def _unpacked_size_if_local(pin: Pin) -> int:
+    """Returns 0 unless the pin is a local wheel that can be read."""
     if pin.url and pin.url.startswith("file:"):
-        unreadable = contextlib.suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile)
-        with unreadable, zipfile.ZipFile(unquote(urlsplit(pin.url).path)) as archive:
+        ignore_unreadable = contextlib.suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile)
+        with ignore_unreadable, zipfile.ZipFile(unquote(urlsplit(pin.url).path)) as archive:
             return sum(member.file_size for member in archive.infolist())
     return 0

@@ -1,4 +1,4 @@
-"""A stock of venvs over the loopback index, driven without a search."""
+"""Helpers for testing the venv pool against the loopback index, without running a search."""
 
 import subprocess
 import sys
@@ -16,68 +16,79 @@ MB = 1_000_000
 
 
 class VenvPoolFixture:
-    """A loopback index, and stocks that draw on it."""
+    """Opens pools that share one cache and one loopback index, as separate jobs would."""
 
     def __init__(self, workspace, index):
-        self.cache, self.index, self.said = workspace.cache, index, []
+        self.cache, self.index = workspace.cache, index
+        self.progress = []
+        """Every (step, detail) that a pool has reported."""
 
     def open(self, **options):
         return open_venv_pool(gather(options, {}), self.index.options["pypi_url"], None, {"extra.txt": "here"})
 
-    def lock(self, *dists):
+    def environment(self, *dists):
+        """Publish the wheels on the index, and return an environment that pins them."""
         self.index.add("/simple", *(dist for dist in dists if dist not in self.index.files.values()))
         return Environment(PYTHON, {dist.name: Pin(dist.name, dist.version) for dist in dists}, ())
 
-    def acquire(self, stock, lock, **more):
-        return stock.acquire(lock, lambda *words: self.said.append(words), **more)
+    def acquire(self, pool, environment, read_only=False):
+        return pool.acquire(environment, lambda step, detail: self.progress.append((step, detail)), read_only)
 
-    def ask(self, stock, lock, code, **more):
-        with self.acquire(stock, lock, **more) as venv:
-            return run(venv, code)
+    def run(self, pool, environment, code, read_only=False):
+        with self.acquire(pool, environment, read_only) as venv:
+            return run_in(venv, code)
 
     def stall(self, filename):
-        """Holds back the file's replies. Returns the events: one has been asked for, and they may go."""
-        asked, go = threading.Event(), threading.Event()
+        """Delay replies for this file. Returns an event that is set on a request, and one that lets the replies go."""
+        requested, resume = threading.Event(), threading.Event()
 
         def fault(path):
             if path.endswith(filename):
-                asked.set()
-                go.wait(60)
+                requested.set()
+                resume.wait(60)
 
         self.index.fault = fault
-        return asked, go
+        return requested, resume
 
     @property
-    def stored(self):
+    def stored_wheels(self):
         return sorted(entry.name.rpartition("-")[0] for entry in (self.cache / "wheels").glob("[!.]*"))
 
-    def requests(self, dist):
+    def request_count(self, dist):
         return self.index.requests.count(f"/simple/{dist.filename}")
 
 
-def run(venv, code):
-    done = subprocess.run([venv.python, "-B", "-c", code], capture_output=True, text=True, check=False, cwd="/")
-    return (done.stdout or done.stderr.splitlines()[-1]).strip()
+def run_in(venv, code):
+    """What the code prints, or else the last line of its error."""
+    process = subprocess.run([venv.python, "-B", "-c", code], capture_output=True, text=True, check=False, cwd="/")
+    return (process.stdout or process.stderr.splitlines()[-1]).strip()
 
 
-def lib(number, size=0, **files):
-    files = {"lib/__init__.py": f"N = {number}", "lib/data": "x" * size} | {f"lib/{k}.py": v for k, v in files.items()}
-    return Dist("lib", f"{number}.0", files)
+def lib(number, size=0, **modules):
+    """Version `number` of a package `lib`, with a data file of `size` bytes and the given submodules."""
+    files = {"lib/__init__.py": f"N = {number}", "lib/data": "x" * size}
+    return Dist("lib", f"{number}.0", files | _module_files(modules))
 
 
-def overlaid(lock, **files):
-    return lock.with_overlay(Overlay("lib", {f"lib/{name}.py": text for name, text in files.items()}, str.encode))
+def overlaid(environment, **modules):
+    """The environment with these submodules of `lib` replaced. None deletes one."""
+    return environment.with_overlay(Overlay("lib", _module_files(modules), str.encode))
 
 
-def contents(root):
-    paths = (path for path in root.rglob("*") if "__pycache__" not in path.parts)
-    return {
-        str(path.relative_to(root)): path.is_file()
-        and not path.is_symlink()
-        and path.read_bytes().replace(bytes(root), b"")
-        for path in paths
-    }
+def _module_files(modules):
+    return {f"lib/{name}.py": source for name, source in modules.items()}
 
 
-def compiled(venv):
+def venv_contents(root):
+    """Each path in a venv except bytecode, with its content if it is a regular file, for comparing two venvs."""
+    contents = {}
+    for path in root.rglob("*"):
+        if "__pycache__" not in path.parts:
+            is_regular_file = path.is_file() and not path.is_symlink()
+            content = path.read_bytes().replace(bytes(root), b"") if is_regular_file else None
+            contents[str(path.relative_to(root))] = content
+    return contents
+
+
+def compiled_modules(venv):
     return sorted(path.name.partition(".")[0] for path in venv.site.rglob("*.pyc"))
