@@ -2,11 +2,14 @@
 
 import random
 
-from benchmarks.faults import open_yard
+import pytest
+
+from benchmarks.faults import open_fault_run
 
 
-def test_every_fault_leaves_the_right_answer_and_a_sound_cache(workspace):
-    with open_yard(workspace.tmp) as yard:
+@pytest.mark.slow
+def test_no_fault_causes_a_wrong_answer_or_damages_the_cache(workspace):
+    with open_fault_run(workspace.tmp) as fault_run:
         for number, faults in enumerate([["kill", "pair"], ["cut", "5xx"], ["full"]]):
-            yard.play(number, faults, random.Random(number))
-    assert yard.endings[3], "no fault took effect"
+            fault_run.run_round(number, faults, random.Random(number))
+    assert fault_run.exit_statuses[3], "no fault took effect"
