@@ -1,120 +1,118 @@
-"""How a command ended, and the comment that says so."""
+"""The `Answer` says how a command ended, as plain data. `reply.py` turns it into a comment."""
 
-import hashlib
 import re
-import shlex
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from bisectbot.options import SPECS, dashed
-from bisectbot.report.markdown import prose, render_section
-from bisectbot.report.result import START_AGAIN, Result
-from bisectbot.report.sections import Section
-from bisectbot.system.pythons import PYTHON_VERSION
-from bisectbot.text import plain, quote
+from bisectbot.errors import BisectbotError, InputError
+from bisectbot.github.actions import log
+from bisectbot.issues.reader import ParsedIssue, is_reported
+from bisectbot.report.result import Failure, Result
+from bisectbot.system.gpu import visible_gpus
+from bisectbot.text import listing, quote
 
 Ending = Literal["answered", "misconfigured", "failed", "cancelled"]
 EXIT_STATUS: Mapping[Ending, int] = {"answered": 0, "misconfigured": 2, "failed": 3, "cancelled": 130}
-DESCRIBING = (*(name for name, spec in SPECS.items() if spec.in_header), "commits", "allow_network")
-"""The options that describe a bug, and not the machine."""
-_LONGEST_SCRIPT = 30_000
-_SECRET = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEY", re.IGNORECASE)
+
+_HOW_TO_RESUME = "Rerun the job or comment again. On the same runner, it resumes from the runs that were finished."
+_JOB_RESULT_HEADLINES = {
+    "cancelled": "No answer: the job was cancelled, or ran out of time.",
+    "failure": "No answer: the job failed before it had one.",
+    "skipped": "No answer: the job did not start.",
+}
+_NOT_LINUX = re.compile(r"windows|\bwin ?\d|mac ?os|darwin|os ?x\b", re.IGNORECASE)
+_GENERIC_GPU_WORDS = {"nvidia", "geforce", "tesla", "gpu", "rtx", "gtx", "generation", "ada", "laptop"}
 
 
 @dataclass(frozen=True)
 class Answer:
-    """It holds no Markdown: every text in it is escaped when it is rendered."""
+    """Every text in an answer is escaped when it is rendered. The field names are the keys of the stored answer."""
 
     key: str
+    """The key of the comment that shows this answer."""
     ending: Ending
     headline: str
     notes: tuple[str, ...] = ()
-    """With a result, they follow its own."""
+    """If there is a result, these are shown after the result's notes."""
     warning: str = ""
-    """What to know before trusting the headline."""
+    """A reason to doubt the headline. It is shown before all notes."""
     result: Result | None = None
     points: tuple[tuple[str, str, str, str], ...] = ()
-    """For a check: each point, its build, its outcome and the detail."""
+    """For a check, the rows of its table: the point, its build, the outcome and the detail."""
     output: str = ""
     script: str | None = None
     origin: str = ""
+    """Where the script came from, worded to follow "The script is"."""
     rerun: str = ""
+    """The shell command that repeats the job."""
 
 
-def render_answer(answer: Answer, run_url: str | None = None) -> str:
-    first = tuple(filter(None, [answer.warning]))
-    if answer.result:
-        own = (note.removesuffix(f" {START_AGAIN}") for note in answer.result.notes)  # No comment can ask for that.
-        blocks = [replace(answer.result, notes=(*first, *own, *answer.notes)).to_markdown().rstrip()]
-    else:
-        notes = "\n".join(f"- {prose(note)}" for note in (*first, *answer.notes))
-        blocks = [f"### {prose(answer.headline)}", notes]
-    blocks += map(render_section, _sections(answer))
-    if answer.script is not None:
-        digest = hashlib.sha256(answer.script.encode(errors="replace")).hexdigest()
-        blocks += [_folded_script(answer.script), f"The script is {prose(answer.origin)}. SHA-256: `{digest}`"]
-    return _joined(blocks, run_url)
+def blank_answer(key: str) -> Answer:
+    return Answer(key, "answered", headline="")
 
 
-def render_questions(questions: Sequence[str]) -> str:
-    """The questions are Markdown already."""
-    again = "Then comment `/bisect` again. A script in that comment is taken in place of the issue's."
-    return _joined(["### Nothing was run: something is missing.", "\n".join(f"- {one}" for one in questions), again])
+def cancelled_answer(partial: Answer) -> Answer:
+    """`partial` holds what was known when the job stopped, such as the script."""
+    return replace(partial, ending="cancelled", headline=_JOB_RESULT_HEADLINES["cancelled"], notes=(_HOW_TO_RESUME,))
 
 
-def render_objection(objection: str) -> str:
-    return _joined(["### Nothing was run: the command is not understood.", objection])
+def error_answer(error: Exception | KeyboardInterrupt, partial: Answer) -> Answer:
+    """Log the error that stopped a job, and return `partial` with an explanation of it."""
+    if isinstance(error, KeyboardInterrupt):
+        return cancelled_answer(partial)
+    if not isinstance(error, BisectbotError):
+        log("".join(traceback.format_exception(error)))
+        notes = (f"It was {quote(type(error).__name__)}.", "The job's log has the traceback.")
+        return replace(partial, ending="failed", headline="No answer: bisectbot had an internal error.", notes=notes)
+    log(str(error))
+    if isinstance(error, InputError):
+        return replace(partial, headline="No answer: this cannot be run as it stands.", notes=(str(error),))
+    notes = (str(error), "This says nothing about any build.")
+    return replace(partial, ending="failed", headline="No answer: the runner or its network failed.", notes=notes)
 
 
-def render_working(verb: str, by: str, run_url: str | None) -> str:
-    doing = {"run": "Bisecting", "check": "Checking"}.get(verb, "Updating the sweep")
-    return _joined([f"### {doing}\u2026", f"Asked for by {quote(by)}. This comment will become the answer."], run_url)
+def missing_answer(key: str, job_result: str | None) -> Answer:
+    """The answer to show when a job left none. `job_result` is the job's `result` in Actions."""
+    headline = _JOB_RESULT_HEADLINES.get(job_result or "", "No answer: the job left none that can be read.")
+    notes = ("This says nothing about any build. The job's log may show the cause.", _HOW_TO_RESUME)
+    return Answer(key, "failed", headline, notes)
 
 
-def rerun_command(verb: str, script: str | None, options: Mapping[str, object], at: Sequence[str] = ()) -> str:
-    """The same job on the reader's own machine. Whatever describes this one is left out."""
-    words = ["bisectbot", verb, *([script] if script else []), *(word for point in at for word in ("--at", point))]
-    for name in DESCRIBING:
-        spec, value = SPECS[name], options.get(name)
-        if value is None or name == "args":
-            continue
-        if not spec.metavar:
-            words += [f"--{dashed(name)}"] if value else [f"--no-{dashed(name)}"] * spec.in_header
-        elif name != "python" or PYTHON_VERSION.fullmatch(str(value)):
-            words += [word for one in _each(value) for word in (f"--{dashed(name)}", _masked(name, one))]
-    arguments = _each(options.get("args") or ())
-    return shlex.join([*words, *(["--", *arguments] if arguments else [])])
+def with_result(answer: Answer, result: Result, issue: ParsedIssue) -> Answer:
+    """Add the result of a bisection to `answer`, and say how it compares with what the issue reports."""
+    failures = [failure for part in (result, *result.tests) for failure in part.failures]
+    answer = replace(answer, headline=result.summary, result=result)
+    return compare_with_issue(answer, issue, failures, passed=result.status == "not-reproduced")
 
 
-def _each(value: object) -> list[str]:
-    return list(map(str, value)) if isinstance(value, list | tuple) else [str(value)]
+def compare_with_issue(answer: Answer, issue: ParsedIssue, failures: Sequence[Failure], passed: bool) -> Answer:
+    """Say whether a failure matches the issue's traceback. If the bug did not show, say how the machines differ."""
+    warning, notes = "", []
+    if issue.reported and failures and not passed:
+        if any(is_reported(issue.reported, failure) for failure in failures):
+            notes.append("The failure is the one in the issue's traceback.")
+        else:
+            shown = quote(failures[0].summary, 160)
+            warning = f"This is not the failure in the issue's traceback, so it may be another bug. Here it is {shown}."
+    if passed or warning:
+        notes += _machine_differences(issue)
+    return replace(answer, warning=warning, notes=(*notes, *answer.notes))
 
 
-def _masked(name: str, value: str) -> str:
-    if name == "with_":
-        return re.sub(r"file:.*", "...", value)
-    variable = value.partition("=")[0]
-    return f"{variable}=..." if name == "env" and _SECRET.search(variable) else value
+def _machine_differences(issue: ParsedIssue) -> Iterator[str]:
+    """Reasons why a bug that did not show on this runner may still be real."""
+    if issue.os and _NOT_LINUX.search(issue.os):
+        yield f"The report is from {quote(issue.os, 80)}, and this runner is Linux. The bug may need that system."
+    gpus = list(dict.fromkeys(gpu.name for gpu in visible_gpus()))
+    if issue.gpu and not any(_gpu_model(name) & _gpu_model(issue.gpu) for name in gpus):
+        present = listing(map(quote, gpus)) if gpus else "no GPU"
+        yield f"The report is from {quote(issue.gpu, 80)}, and this runner has {present}. The bug may need that GPU."
 
 
-def _sections(answer: Answer) -> Iterator[Section]:
-    if answer.points:
-        yield Section("What the builds showed", table=[("point", "build", "outcome", ""), *answer.points])
-    if answer.output:
-        yield Section("The end of its output", answer.output.split("\n"), folded=True)
-    if answer.rerun:
-        yield Section("To run it again", [answer.rerun], folded=True)
-
-
-def _folded_script(script: str) -> str:
-    """Only a script that can be shown exactly, so that a copy of it has the same hash."""
-    longest = max(map(len, re.findall(r"`+", script)), default=0)
-    if len(script.encode(errors="replace")) > _LONGEST_SCRIPT or longest > 20 or plain(script) != script:
-        return ""
-    fence, code = "`" * max(longest + 1, 3), script.removesuffix("\n")
-    return f"<details><summary>The script</summary>\n\n{fence}python\n{code}\n{fence}\n\n</details>"
-
-
-def _joined(blocks: Sequence[str], run_url: str | None = None) -> str:
-    return "\n\n".join(filter(None, [*blocks, run_url and f"[The workflow run]({run_url})"])) + "\n"
+def _gpu_model(name: str) -> set[str]:
+    """The words that identify a GPU however it is spelled: `a100` in `NVIDIA A100-SXM4-80GB`, `4090` in `RTX4090`."""
+    words = re.findall(r"[a-z0-9]+", re.sub(r"([rg]tx)(?=\d)", r"\1 ", name.lower()))
+    model_numbers = {word for word in words if re.fullmatch(r"[a-z]{1,2}\d{1,4}[a-z]?|\d{4}", word)}
+    return model_numbers or set(words) - _GENERIC_GPU_WORDS

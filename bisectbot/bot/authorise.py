@@ -1,75 +1,82 @@
-"""The first step: decide whether a comment is a command that may run, and say that it has been seen."""
+"""Decides whether a comment is a command that may run, and answers at once if it needs no job."""
 
-from collections.abc import Mapping
-
-from bisectbot.bot.answer import Answer, render_answer, render_objection, render_questions, render_working
+from bisectbot.bot.answer import blank_answer, cancelled_answer, error_answer
 from bisectbot.bot.command import HELP, Command, read_command
-from bisectbot.bot.event import Ignored, Ticket
-from bisectbot.bot.reply import cancelled, deliver, stopped_by
+from bisectbot.bot.event import NothingToRun, Ticket
+from bisectbot.bot.options import OptionValues
+from bisectbot.bot.reply import post_reply, render_answer, render_command_error, render_placeholder, render_questions
 from bisectbot.bot.request import read_bot_request
 from bisectbot.errors import InputError, MachineError
-from bisectbot.github.actions import log, run_url
-from bisectbot.github.client import GitHubRefused
-from bisectbot.github.comments import Thread, Unposted, open_issue
+from bisectbot.github.actions import log, workflow_run_url
+from bisectbot.github.client import GitHubError
+from bisectbot.github.comments import IssueThread, Unposted, open_issue
 from bisectbot.options.values import as_path
 from bisectbot.text import quote
 
-_MAY_WRITE = ("admin", "maintain", "write", "push")
+_WRITE_PERMISSIONS = ("admin", "maintain", "write", "push")
 
 
-def admit(ticket: Ticket, operator: Mapping[str, object]) -> tuple[Thread, Command]:
-    """Raises `Ignored` when nothing is left to run, also because the comment has been answered."""
-    command: Command | InputError | None
+def accept_command(ticket: Ticket, operator: OptionValues) -> tuple[IssueThread, Command]:
+    """Return a command that needs a job, after posting its placeholder. Raise `NothingToRun` for any other comment."""
+    command = require_command(ticket)
+    cache_dir = operator.get("cache_dir")
+    thread = open_issue(ticket.issue, as_path(cache_dir) if cache_dir else None)
+    require_write_permission(thread, ticket)
+    _require_unlocked_issue(thread, ticket)
+    try:
+        thread.acknowledge(ticket.comment)
+        if isinstance(command, InputError):
+            post_reply(thread, ticket.reply_key, render_command_error(str(command)))
+        elif reply := _immediate_reply(ticket, command, operator):
+            post_reply(thread, ticket.reply_key, reply)
+        else:
+            _post_placeholder(thread, ticket, command)
+            return thread, command
+    except KeyboardInterrupt:
+        answer = cancelled_answer(blank_answer(ticket.reply_key))
+        post_reply(thread, ticket.reply_key, render_answer(answer, workflow_run_url()), cancelled=True)
+        raise
+    raise NothingToRun("the command has been answered")
+
+
+def require_command(ticket: Ticket) -> Command | InputError:
+    """The error for a malformed command is returned, not raised, since only an authorised commenter gets a reply."""
     try:
         command = read_command(ticket.comment_body)
     except InputError as error:
-        command = error
+        return error
     if command is None:
-        raise Ignored("the comment holds no command")
-    thread = open_issue(ticket.issue, as_path(cache) if (cache := operator.get("cache_dir")) else None)
-    insist_on_permission(thread, ticket)
-    _insist_on_an_open_thread(thread, ticket)
-    try:
-        thread.react(ticket.comment)
-        if isinstance(command, InputError):
-            deliver(thread, ticket.key, render_objection(str(command)))
-        elif reply := _reply_at_once(ticket, command, operator):
-            deliver(thread, ticket.key, reply)
-        else:
-            _say_working(thread, ticket, command)
-            return thread, command
-    except KeyboardInterrupt:
-        deliver(thread, ticket.key, render_answer(cancelled(Answer(ticket.key, "answered", "")), run_url()), hurry=True)
-        raise
-    raise Ignored("the command has been answered")
+        raise NothingToRun("the comment holds no command")
+    return command
 
 
-def insist_on_permission(thread: Thread, ticket: Ticket) -> None:
-    """The event's `author_association` is no proof: a member may have read access only."""
+def require_write_permission(thread: IssueThread, ticket: Ticket) -> None:
+    """Ask the API. The event's `author_association` is no proof, because a member may have read access only."""
     try:
-        allowed = thread.permission(ticket.by) in _MAY_WRITE
-    except GitHubRefused as error:
+        allowed = thread.permission_of(ticket.by) in _WRITE_PERMISSIONS
+    except GitHubError as error:
         if error.status != 404:
             raise MachineError(f"Denied: the permission of {quote(ticket.by)} is not known. {error}") from None
         allowed = False
     if not allowed:
-        raise Ignored(f"{quote(ticket.by)} has no write permission")
+        raise NothingToRun(f"{quote(ticket.by)} has no write permission")
 
 
-def _insist_on_an_open_thread(thread: Thread, ticket: Ticket) -> None:
+def _require_unlocked_issue(thread: IssueThread, ticket: Ticket) -> None:
     try:
         locked = ticket.locked or thread.read().locked
-    except GitHubRefused as error:
+    except GitHubError as error:
         if error.status in (404, 410):
-            raise Ignored("the issue is gone") from None
-        if error.lasting:
+            raise NothingToRun("the issue is gone") from None
+        if error.permanent:
             raise
         locked = False
     if locked:
-        raise Ignored("the issue is locked, so no answer could be posted")
+        raise NothingToRun("the issue is locked, so no answer could be posted")
 
 
-def _reply_at_once(ticket: Ticket, command: Command, operator: Mapping[str, object]) -> str | None:
+def _immediate_reply(ticket: Ticket, command: Command, operator: OptionValues) -> str | None:
+    """The help, or what stops the script from running. It is None if the command needs a job."""
     if command.verb == "help":
         return HELP
     if command.verb == "unwatch":
@@ -77,16 +84,16 @@ def _reply_at_once(ticket: Ticket, command: Command, operator: Mapping[str, obje
     try:
         questions = read_bot_request(ticket, command, operator).questions
     except Exception as error:
-        return render_answer(stopped_by(error, Answer(ticket.key, "answered", "")), run_url())
+        return render_answer(error_answer(error, blank_answer(ticket.reply_key)), workflow_run_url())
     return render_questions(questions) if questions else None
 
 
-def _say_working(thread: Thread, ticket: Ticket, command: Command) -> None:
+def _post_placeholder(thread: IssueThread, ticket: Ticket, command: Command) -> None:
     try:
-        thread.post(ticket.key, render_working(command.verb, ticket.by, run_url()))
+        thread.post(ticket.reply_key, render_placeholder(command.verb, ticket.by, workflow_run_url()))
     except Unposted as error:
-        if error.kept:
-            error.kept.unlink()
-        if error.cause.lasting:
+        if error.saved_to:
+            error.saved_to.unlink()  # A placeholder is not worth keeping.
+        if error.cause.permanent:
             raise MachineError(f"Nothing was run, because no answer could be posted. {error.cause}") from None
         log(f"{error.cause} The job goes on, and will try again with the answer.")

@@ -1,12 +1,22 @@
-"""The `/bisect` command in a comment."""
+"""Finds the `/bisect` command in a comment, and parses it."""
 
 import difflib
 import re
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
-from bisectbot.bot.arguments import DASHES, Word, checked, is_switch, option_named, spelled, split_words
+from bisectbot.bot.arguments import (
+    DASHES,
+    Word,
+    flag_markdown,
+    is_switch,
+    parse_option_name,
+    parse_point_value,
+    parse_value,
+    split_words,
+)
 from bisectbot.bot.unquoted import unquoted_lines
 from bisectbot.errors import InputError
 from bisectbot.options import SPECS
@@ -32,7 +42,7 @@ The script comes from your comment if that holds one, and otherwise from the iss
 |---|---|
 | `--good POINT`, `--bad POINT` | Builds that pass and fail. Default: from the issue, or searched for. |
 | `--package NAME` | The package whose builds are searched. Default: from the imports. |
-| `--with REQ` | Also install this. `--with torch==2.8.0` holds torch still. |
+| `--with REQ` | Also install this. `--with torch==2.8.0` pins torch. |
 | `--python X.Y`, `--cuda cu128`, `--pypi-only` | Which builds to take. |
 | `--env KEY=VALUE`, `--setup COMMAND`, `--gpus N`, `-- ARGS` | What the script needs. |
 | `--allow-network` | Let the script use the network. Read it first. |
@@ -48,128 +58,159 @@ A point is a release (`2.7.0`), a date (`2025-07-06`), a nightly's version, a co
 If `--bad` is older than `--good`, the search is for the fix.
 """
 
-_VERBS: Mapping[str, Verb] = {"run": "run", "check": "check", "help": "help", "watch": "watch", "unwatch": "unwatch"}
-_LONGEST = 2000
-_INVISIBLE = dict.fromkeys((0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
-_START = re.compile(r"[ \t\u00a0]*+/bisect(?:[:.!,]?(?=\s|$))", re.IGNORECASE)
-_FLAG = re.compile(rf"([-{DASHES}]{{1,2}}[A-Za-z][-\w{DASHES}]*+)(?:=(.*))?")
-_PAIR = re.compile(rf"([A-Za-z][-\w{DASHES}]*+)(?:=(.*)|:)")
-_GOES_ON = re.compile(rf"\s*+(?:(?:--|[{DASHES}]-?)[a-z]|(?:good|bad) ?[=:])", re.IGNORECASE)
-_TEST = re.compile(r"(?:\./)?((?:\w[\w.+-]*/)*\w[\w.+-]*\.py)((?:::\w+)*)(\[.*\])?")
+_VERBS: Mapping[str, Verb] = {verb: verb for verb in get_args(Verb)}
+_MAX_LENGTH = 2000
+_REMOVE_INVISIBLE = dict.fromkeys((0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
+_END_OF_OPTIONS = ("--", "\u2014", "\u2013")
+_FILLER_WORDS = ("pytest", "and", "please")
+_COMMAND_START = re.compile(r"[ \t\u00a0]*+/bisect(?:[:.!,]?(?=\s|$))", re.IGNORECASE)
+# This matches `--good` and `--good=2.7`.
+_FLAG = re.compile(rf"(?P<name>[-{DASHES}]{{1,2}}[A-Za-z][-\w{DASHES}]*+)(?:=(?P<value>.*))?")
+# This matches `good=2.7` and `good:`.
+_KEY_VALUE = re.compile(rf"(?P<name>[A-Za-z][-\w{DASHES}]*+)(?:=(?P<value>.*)|:)")
+_CONTINUATION = re.compile(rf"\s*+(?:(?:--|[{DASHES}]-?)[a-z]|(?:good|bad) ?[=:])", re.IGNORECASE)
+_TEST_ID = re.compile(r"(?:\./)?(?:\w[\w.+-]*/)*\w[\w.+-]*\.py(?P<test>(?:::\w+)*)(?P<parameters>\[.*\])?")
 
 
 @dataclass(frozen=True)
 class Command:
     verb: Verb
     options: Mapping[str, object] = field(default_factory=dict)
-    """Keyword arguments for `bisect()`: text, switches, and tuples of text."""
+    """Keyword arguments for `bisect()`: text, booleans, and tuples of text."""
     at: tuple[str, ...] = ()
+    """The points of a check."""
     test: str | None = None
     """A pytest id, whose path stays inside the repository."""
 
+    @property
+    def allows_network(self) -> bool:
+        return bool(self.options.get("allow_network"))
+
 
 def read_command(body: str) -> Command | None:
-    """None if the comment holds no command. An `InputError` is worded for the commenter, in Markdown."""
-    lines = re.split(r"\r\r\n|\r\n?|\n", body.translate(_INVISIBLE))
-    starts = [number for number, line in enumerate(lines) if _START.match(line)]
-    spoken = unquoted_lines(lines, starts) if starts else []
-    if not spoken:
+    """Return None if the comment holds no command. An `InputError` is worded for the commenter, in Markdown."""
+    lines = re.split(r"\r\r\n|\r\n?|\n", body.translate(_REMOVE_INVISIBLE))
+    candidates = [number for number, line in enumerate(lines) if _COMMAND_START.match(line)]
+    command_lines = unquoted_lines(lines, candidates) if candidates else []
+    if not command_lines:
         return None
-    text = _command_text(lines, spoken[0])
-    if any(_command_text(lines, number).split() != text.split() for number in spoken[1:]):
+    text = _command_text(lines, command_lines[0])
+    if any(_command_text(lines, number).split() != text.split() for number in command_lines[1:]):
         raise InputError("This comment holds more than one command. Give each in a comment of its own.")
-    if not all(letter.isprintable() or letter.isspace() for letter in text):
+    if not all(character.isprintable() or character.isspace() for character in text):
         raise InputError(f"The command holds a character that cannot be shown: {quote(ascii(text))}.")
-    return _interpret(split_words(text))
+    return _parse_words(split_words(text))
 
 
 def _command_text(lines: list[str], first: int) -> str:
-    """What follows `/bisect`, with the next lines if they plainly go on from it."""
-    text = _START.sub("", lines[first], count=1).rstrip()
+    """The text after `/bisect`. It goes on to the next line after a backslash, or if that begins with an option."""
+    text = _COMMAND_START.sub("", lines[first], count=1).rstrip()
     for number in range(first + 1, len(lines)):
-        if len(text) > _LONGEST or not (text.endswith(" \\") or _GOES_ON.match(lines[number])):
+        if len(text) > _MAX_LENGTH or not (text.endswith(" \\") or _CONTINUATION.match(lines[number])):
             break
         text = (text.removesuffix(" \\") + " " + lines[number]).rstrip()
-    if len(text) > _LONGEST:
-        raise InputError(f"The command is over {_LONGEST} characters long. Put a script below it, in a code fence.")
+    if len(text) > _MAX_LENGTH:
+        raise InputError(f"The command is over {_MAX_LENGTH} characters long. Put a script below it, in a code fence.")
     return text
 
 
-def _interpret(words: list[Word]) -> Command:
-    if all(word.quoted and not _TEST.fullmatch(word.text) for word in words):
-        words = [inner for word in words for inner in split_words(word.text)]  # /bisect `--good 2.7.0 --bad 2.8.0`
-    if words and words[0].text.lower().lstrip("-" + DASHES).rstrip(".") in ("help", "h", "?"):
+def _parse_words(words: list[Word]) -> Command:
+    # People put all the options in backticks, as in: /bisect `--good 2.7.0 --bad 2.8.0`
+    if all(word.quoted and not _TEST_ID.fullmatch(word.text) for word in words):
+        words = [inner for word in words for inner in split_words(word.text)]
+    first_word = words[0].text.lower() if words else ""
+    if first_word.lstrip("-" + DASHES).rstrip(".") in ("help", "h", "?"):
         return Command("help")
-    verb = _VERBS.get(words[0].text.lower().rstrip(".:!")) if words else None
-    given: dict[str, list[str]] = {}
+    verb = _VERBS.get(first_word.rstrip(".:!"))
+
+    values: dict[str, list[str]] = {}
     tests = []
-    for name, text in _settings(words[bool(verb) :]):
+    for name, text in _pair_options_with_values(words[1:] if verb else words):
         if name == "help":
             return Command("help")
         if name:
-            given.setdefault(name, []).append(text)
-        elif verb == "check" and ".py" not in text and re.match(r"v?\d|nightly|latest|rc$", text):
-            given.setdefault("at", []).append(text)
-        elif text not in ("pytest", "and", "please"):
-            tests.append(_test_id(text))
+            values.setdefault(name, []).append(text)
+        elif verb == "check" and _looks_like_point(text):
+            values.setdefault("at", []).append(text)
+        elif text not in _FILLER_WORDS:
+            tests.append(_parse_test_id(text))
     if len(tests) > 1:
         raise InputError("Give one pytest id. To bisect several tests of a file, name the file or their class.")
-    at = tuple(dict.fromkeys(str(checked("at", text)) for text in given.pop("at", ())))
-    command = Command(verb or "run", _options(given), at, tests[0] if tests else None)
-    _check_fit(command)
+    at = tuple(dict.fromkeys(parse_point_value("at", text) for text in values.pop("at", ())))
+    command = Command(verb or "run", _parse_options(values), at, tests[0] if tests else None)
+    _check_arguments_suit_verb(command)
     return command
 
 
-def _settings(words: list[Word]) -> Iterator[tuple[str | None, str]]:
-    """Each option with its value as written, and each other word with None."""
-    pending = words[::-1]
-    while pending:
-        word = pending.pop()
-        if not word.quoted and word.text in ("--", "\u2014", "\u2013"):
-            yield from (("args", rest.text) for rest in reversed(pending))
+def _looks_like_point(text: str) -> bool:
+    return ".py" not in text and bool(re.match(r"v?\d|nightly|latest|rc$", text))
+
+
+def _pair_options_with_values(words: list[Word]) -> Iterator[tuple[str | None, str]]:
+    """Yield (keyword, value as written) for each option, and (None, word) for each positional word."""
+    remaining = deque(words)
+    while remaining:
+        word = remaining.popleft()
+        if not word.quoted and word.text in _END_OF_OPTIONS:
+            yield from (("args", argument.text) for argument in remaining)
             return
-        if pending and pending[-1] == Word("=", False):
-            word = Word(word.text + pending.pop().text, word.quoted)
-        if word.quoted or not (match := _FLAG.fullmatch(word.text) or _PAIR.fullmatch(word.text)):
+        if remaining and remaining[0] == Word("=", quoted=False):  # This is `good = 2.7`.
+            word = Word(word.text + remaining.popleft().text, word.quoted)
+        option = None if word.quoted else _FLAG.fullmatch(word.text) or _KEY_VALUE.fullmatch(word.text)
+        if not option:
             yield None, word.text
-            continue
-        if match[1].lstrip("-" + DASHES) in ("help", "h"):
+        elif option["name"].lstrip("-" + DASHES) in ("help", "h"):
             yield "help", ""
             return
-        name, negated = option_named(match[1])
-        if negated and match[2] is not None:
-            raise InputError(f"{quote(match[1], 60)} takes no value.")
-        if is_switch(name):
-            spaced = pending and (match[2] == "" or pending[-1].text.lower() in ("true", "false")) and not negated
-            yield name, pending.pop().text if spaced else match[2] or str(not negated)
-        elif match[2]:
-            yield name, match[2]
-        elif pending and (pending[-1].quoted or name == "args" or not _FLAG.fullmatch(pending[-1].text)):
-            yield name, pending.pop().text
         else:
-            raise InputError(f"{spelled(name)} needs a value.")
+            yield _take_option(option["name"], option["value"], remaining)
 
 
-def _options(given: Mapping[str, list[str]]) -> dict[str, object]:
+def _take_option(written: str, attached: str | None, remaining: deque[Word]) -> tuple[str, str]:
+    """Return an option's keyword and value. The value is `attached` after an `=`, or is taken from `remaining`."""
+    name, negated = parse_option_name(written)
+    if negated:
+        if attached is not None:
+            raise InputError(f"{quote(written, 60)} takes no value.")
+        return name, "False"
+    if is_switch(name):
+        if remaining and (attached == "" or remaining[0].text.lower() in ("true", "false")):
+            return name, remaining.popleft().text
+        return name, attached or "True"
+    if attached:
+        return name, attached
+    if remaining and (remaining[0].quoted or name == "args" or not _FLAG.fullmatch(remaining[0].text)):
+        return name, remaining.popleft().text
+    raise InputError(f"{flag_markdown(name)} needs a value.")
+
+
+def _parse_options(values: Mapping[str, list[str]]) -> dict[str, object]:
     options: dict[str, object] = {}
-    for name, texts in given.items():
-        if not SPECS[name].repeats and len({*texts}) > 1:
-            raise InputError(f"{spelled(name)} is given twice, with different values.")
-        options[name] = tuple(checked(name, text) for text in texts) if SPECS[name].repeats else checked(name, texts[0])
-    if len(kinds := [name for name in BUG_KINDS if options.get(name)]) > 1:
-        raise InputError(f"{spelled(kinds[0])} and {spelled(kinds[1])} both define the bug: give one.")
+    for name, texts in values.items():
+        if SPECS[name].repeats:
+            options[name] = tuple(parse_value(name, text) for text in texts)
+        elif len(set(texts)) > 1:
+            raise InputError(f"{flag_markdown(name)} is given twice, with different values.")
+        else:
+            options[name] = parse_value(name, texts[0])
+    bug_flags = [flag_markdown(name) for name in BUG_KINDS if options.get(name)]
+    if len(bug_flags) > 1:
+        raise InputError(f"{bug_flags[0]} and {bug_flags[1]} both define the bug: give one.")
     return options
 
 
-def _test_id(text: str) -> str:
-    if (match := _TEST.fullmatch(text)) and (match[2] or not match[3]):
+def _parse_test_id(text: str) -> str:
+    """A positional word must be a pytest id. For any other word, the error suggests what was meant."""
+    match = _TEST_ID.fullmatch(text)
+    if match and (match["test"] or not match["parameters"]):
         return text.removeprefix("./")
     if ".py" in text or "::" in text:
         raise InputError(
-            f"{quote(text, 100)} is not a pytest id inside this repository. One reads `test/test_x.py::test_y`."
+            f"{quote(text, 100)} is not a pytest id inside this repository, such as `test/test_x.py::test_y`."
         )
-    if close := difflib.get_close_matches(text[:40].lower(), [*_VERBS, "good", "bad"], n=1, cutoff=0.7):
-        hint = f"Did you mean `/bisect {close[0] if close[0] in _VERBS else f'--{close[0]} POINT'}`?"
+    if similar := difflib.get_close_matches(text[:40].lower(), [*_VERBS, "good", "bad"], n=1, cutoff=0.7):
+        suggestion = similar[0] if similar[0] in _VERBS else f"--{similar[0]} POINT"
+        hint = f"Did you mean `/bisect {suggestion}`?"
     elif re.match(r"v?\d", text):
         hint = "Say which end it is, with `--good` or `--bad`."
     else:
@@ -177,11 +218,11 @@ def _test_id(text: str) -> str:
     raise InputError(f"The command does not take {quote(text, 100)}. {hint}")
 
 
-def _check_fit(command: Command) -> None:
+def _check_arguments_suit_verb(command: Command) -> None:
     if command.at and command.verb != "check":
         raise InputError("`--at` belongs to `/bisect check`. A search takes `--good` and `--bad`.")
     if command.verb == "check" and (ends := sorted({"good", "bad"} & command.options.keys())):
-        raise InputError(f"`/bisect check` takes `--at POINT`, not {spelled(ends[0])}.")
+        raise InputError(f"`/bisect check` takes `--at POINT`, not {flag_markdown(ends[0])}.")
     if command.verb == "unwatch" and (command.options or command.test):
         raise InputError("`/bisect unwatch` takes nothing more.")
     if command.verb == "watch" and command.test:

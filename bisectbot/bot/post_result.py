@@ -1,14 +1,15 @@
-"""`run --issue`: the bot's comment, for a search that was started by hand."""
+"""Implements `bisectbot run --issue`, which posts the bot's comment for a search that was started by hand."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
 
-from bisectbot.bot.answer import DESCRIBING, Answer, render_answer, rerun_command
-from bisectbot.bot.compare_with_issue import compare_with_issue, failures_of
-from bisectbot.bot.request import setting
+from bisectbot.bot.answer import blank_answer, with_result
+from bisectbot.bot.options import OptionLayers, OptionValues
+from bisectbot.bot.reply import render_answer
 from bisectbot.commands.request import split_test_id
 from bisectbot.errors import InputError
-from bisectbot.github.client import GitHubRefused
+from bisectbot.github.client import GitHubError
 from bisectbot.github.comments import open_issue
 from bisectbot.issues.reader import read_issue
 from bisectbot.options import gather
@@ -18,34 +19,30 @@ from bisectbot.repro.header import read_header
 from bisectbot.repro.source import read_source
 
 
-def prepare_comment(reference: str, repro: str | None, given: Mapping[str, object]) -> Callable[[Result], str]:
-    """Check the reference, the token and the issue now. The function returned posts a result, and returns its URL.
+def prepare_comment(reference: str, repro: str | None, given: OptionValues) -> Callable[[Result], str]:
+    """Check the token and the issue now, and return a function that posts a result and returns the comment's URL.
 
-    `repro` and `given` are `bisect()`'s. The same command edits the same comment.
+    `repro` and `given` are the arguments of `bisect()`. The same script with the same options edits the same comment.
     """
-    file, selector = split_test_id(repro)
+    file, test_selector = split_test_id(repro)
     path = file.resolve() if file else None
     script = read_source(path) if path else None
     options = gather(given, read_header(script or "", str(repro)).options)
     thread = open_issue(reference, options.cache_dir)
     try:
         issue = thread.read()
-    except GitHubRefused as error:
-        raise (InputError(str(error)) if error.lasting else error) from None
+    except GitHubError as error:
+        if error.permanent:
+            raise InputError(str(error)) from None
+        raise
     if issue.locked:
         raise InputError(f"{thread} is locked, so the result could not be posted there.")
-    # With the variables, which describe the bug as much as the flags do.
-    stated = {name: value for name in DESCRIBING if (value := setting(name, given)) is not None}
-    rerun = rerun_command("run", path.name + selector if path else None, stated)
+    rerun = OptionLayers(flags=given).rerun_command("run", path.name + test_selector if path else None)
     key = "run-" + hashlib.sha256(repr((script, rerun)).encode()).hexdigest()[:16]
 
     def post(result: Result) -> str:
-        answer = Answer(
-            key, "answered", result.summary, result=result, script=script, origin="a local file", rerun=rerun
-        )
-        answer = compare_with_issue(
-            answer, read_issue(issue.body), failures_of(result), result.status == "not-reproduced"
-        )
+        answer = replace(blank_answer(key), script=script, origin="a local file", rerun=rerun)
+        answer = with_result(answer, result, read_issue(issue.body))
         return thread.post(key, render_answer(without_paths(answer, options, [path.parent] if path else [])))
 
     return post

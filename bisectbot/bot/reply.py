@@ -1,79 +1,91 @@
-"""The last step: turn the command's comment into its answer."""
+"""Writes the bot's replies in Markdown, and posts them."""
 
-import traceback
-from collections.abc import Callable
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from bisectbot.bot.answer import Answer, render_answer
-from bisectbot.bot.artifacts import read_artifact
-from bisectbot.bot.event import Ticket
-from bisectbot.errors import BisectbotError, InputError
-from bisectbot.github.actions import add_summary, log, run_url
-from bisectbot.github.comments import Thread
-from bisectbot.text import quote
+from bisectbot.bot.answer import Answer
+from bisectbot.github.actions import add_summary, log
+from bisectbot.github.comments import IssueThread
+from bisectbot.report.markdown import prose, render_section
+from bisectbot.report.result import START_AGAIN
+from bisectbot.report.sections import Section
+from bisectbot.text import plain, quote
 
-_LAST_SECONDS = 3.0
-_RESUMES = "Rerun the job or comment again: on the same runner it goes on from the runs that were finished."
-_ENDED = {
-    "cancelled": "No answer: the job was cancelled, or ran out of time.",
-    "failure": "No answer: the job failed before it had one.",
-    "skipped": "No answer: the job did not start.",
-}
+_MAX_SCRIPT_BYTES = 30_000
+_MAX_BACKTICKS = 20
+_SECONDS_AFTER_CANCEL = 3.0
 
 
-def deliver(thread: Thread, key: str, body: str, hurry: bool = False) -> None:
-    """With `hurry`, the job is about to be killed."""
-    add_summary(thread.client.hide(body))
+def post_reply(thread: IssueThread, key: str, body: str, cancelled: bool = False) -> None:
+    """Post `body`, and add it to the step summary. A cancelled job will soon be killed, so it retries only briefly."""
+    add_summary(thread.client.mask_token(body))
     try:
-        url = thread.post(key, body, _LAST_SECONDS if hurry else None)
+        url = thread.post(key, body, _SECONDS_AFTER_CANCEL if cancelled else None)
     except KeyboardInterrupt:
-        url = thread.post(key, body, _LAST_SECONDS)
+        url = thread.post(key, body, _SECONDS_AFTER_CANCEL)
     log(f"The reply is at {url}")
 
 
-def cancelled(about: Answer) -> Answer:
-    return replace(about, ending="cancelled", headline=_ENDED["cancelled"], notes=(_RESUMES,))
-
-
-def catch_as_answer(job: Callable[[], Answer], about: Callable[[], Answer]) -> Answer:
-    """`about` gives what is known of the repro by the time that the job stops short."""
-    try:
-        return job()
-    except KeyboardInterrupt:
-        return cancelled(about())
-    except Exception as error:
-        return stopped_by(error, about())
-
-
-def stopped_by(error: Exception, about: Answer) -> Answer:
-    log(str(error) if isinstance(error, BisectbotError) else "".join(traceback.format_exception(error)))
-    if isinstance(error, InputError):
-        return replace(about, headline="No answer: this cannot be run as it stands.", notes=(str(error),))
-    if isinstance(error, BisectbotError):
-        headline = "No answer: the runner or its network failed."
-        notes = (str(error), "This says nothing about any build.")
+def render_answer(answer: Answer, run_url: str | None = None) -> str:
+    warnings = (answer.warning,) if answer.warning else ()
+    if answer.result:
+        # A comment may not set --fresh, so the advice to use it is left out.
+        result_notes = [note.removesuffix(f" {START_AGAIN}") for note in answer.result.notes]
+        result = replace(answer.result, notes=(*warnings, *result_notes, *answer.notes))
+        blocks = [result.to_markdown().rstrip()]
     else:
-        headline = "No answer: bisectbot met an error of its own."
-        notes = (f"It was {quote(type(error).__name__)}.", "The job's log has the traceback.")
-    return replace(about, ending="failed", headline=headline, notes=notes)
+        blocks = [f"### {prose(answer.headline)}", _bullets([prose(note) for note in (*warnings, *answer.notes)])]
+    blocks += map(render_section, _sections(answer))
+    if answer.script is not None:
+        digest = hashlib.sha256(answer.script.encode(errors="replace")).hexdigest()
+        blocks += [_script_block(answer.script), f"The script is {prose(answer.origin)}. SHA-256: `{digest}`"]
+    return _join_blocks(blocks, run_url)
 
 
-def left_by_the_job(path: Path, ticket: Ticket) -> str | None:
-    """The comment for the answer in `path`; None if that is not an answer to this command."""
-    try:
-        answer = read_artifact(path, Answer)
-        if answer.key == ticket.key:
-            return render_answer(answer, run_url())
-        log(f"{path} answers another command.")
-    except InputError as error:
-        log(str(error))
-    except (ArithmeticError, LookupError, ValueError):
-        log(f"{path} holds a result whose parts do not fit together.")
-    return None
+def render_questions(questions: Sequence[str]) -> str:
+    """The questions are Markdown already."""
+    next_step = "Then comment `/bisect` again. A script in that comment is taken in place of the issue's."
+    return _join_blocks(["### Nothing was run: something is missing.", _bullets(questions), next_step])
 
 
-def nothing_left(ticket: Ticket, job_result: str | None) -> str:
-    headline = _ENDED.get(job_result or "", "No answer: the job left none that can be read.")
-    notes = ("This says nothing about any build. The job's log may show the cause.", _RESUMES)
-    return render_answer(Answer(ticket.key, "failed", headline, notes), run_url())
+def render_command_error(message: str) -> str:
+    """The message is Markdown already."""
+    return _join_blocks(["### Nothing was run: the command is not understood.", message])
+
+
+def render_placeholder(verb: str, commenter: str, run_url: str | None) -> str:
+    """The comment that is shown while the job runs."""
+    activity = {"run": "Bisecting", "check": "Checking"}.get(verb, "Updating the sweep")
+    explanation = f"Asked for by {quote(commenter)}. This comment will become the answer."
+    return _join_blocks([f"### {activity}\u2026", explanation], run_url)
+
+
+def _sections(answer: Answer) -> Iterator[Section]:
+    if answer.points:
+        yield Section("What the builds showed", table=[("point", "build", "outcome", ""), *answer.points])
+    if answer.output:
+        yield Section("The end of its output", answer.output.split("\n"), folded=True)
+    if answer.rerun:
+        yield Section("To run it again", [answer.rerun], folded=True)
+
+
+def _script_block(script: str) -> str:
+    """The script in a <details>. It is left out unless it can be shown exactly, so that a copy has the same hash."""
+    backticks = max(map(len, re.findall(r"`+", script)), default=0)
+    too_long = len(script.encode(errors="replace")) > _MAX_SCRIPT_BYTES
+    if too_long or backticks > _MAX_BACKTICKS or plain(script) != script:
+        return ""
+    fence = "`" * max(backticks + 1, 3)
+    code = script.removesuffix("\n")
+    return f"<details><summary>The script</summary>\n\n{fence}python\n{code}\n{fence}\n\n</details>"
+
+
+def _bullets(items: Sequence[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
+def _join_blocks(blocks: Sequence[str], run_url: str | None = None) -> str:
+    link = f"[The workflow run]({run_url})" if run_url else ""
+    return "\n\n".join(filter(None, [*blocks, link])) + "\n"

@@ -1,10 +1,15 @@
-"""Which lines of a comment are its author's own words: not quoted, not code and not hidden."""
+"""Finds the lines of a comment that are the author's own text, and not a quotation, code or an HTML comment.
+
+A maintainer who quotes someone else's `/bisect` must not run it by accident. markdown-it finds the blocks. Its inline
+parser is not used, since it gives no line numbers, so `_InlineScanner` follows code spans and HTML tags.
+"""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
+from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
@@ -12,89 +17,108 @@ from markdown_it.token import Token
 
 from bisectbot.errors import InputError
 
-_MOST_LINES = 10_000
-_MOST_STEPS = 20_000
-_MOST_NESTING = 12
-_MARK = re.compile(r"\\[\\`<]|`+|~{3,}|<!--|<(/?)([A-Za-z][A-Za-z0-9-]*+)(?:[\s/][^<>]*+)?>")
-_RUN = re.compile(r"`+|~{3,}")
-_SETS_APART = {"pre", "code", "blockquote", "q", "samp", "kbd", "tt", "script", "style", "textarea"}
-_TANGLED = "This comment is too long to tell a command from a quotation. Put the command first, or in its own comment."
+_MAX_LINES = 10_000
+_MAX_PARSER_STEPS = 20_000
+_MAX_NESTING = 12
+_MARKUP = re.compile(r"\\[\\`<]|`+|~{3,}|<!--|<(?P<slash>/?)(?P<tag>[A-Za-z][A-Za-z0-9-]*+)(?:[\s/][^<>]*+)?>")
+_CODE_DELIMITER = re.compile(r"`+|~{3,}")
+_QUOTING_TAGS = {"pre", "code", "blockquote", "q", "samp", "kbd", "tt", "script", "style", "textarea"}
+_TOO_LONG = "This comment is too long to tell a command from a quotation. Put the command first, or in its own comment."
 
 
-def unquoted_lines(lines: list[str], among: list[int]) -> list[int]:
-    """Those of the line numbers `among`, ascending, that begin in running text when GitHub shows `lines`."""
-    # What follows a blank line cannot change how the lines before it are shown.
-    end = next((number for number in range(among[-1], len(lines)) if not lines[number].strip(" \t")), len(lines))
-    if end > _MOST_LINES and among[0] >= _MOST_LINES:
-        raise InputError(_TANGLED)
-    lines = lines[: min(end, _MOST_LINES)]
-    wanted, spoken = set(among), []
-    hidden = _Hidden()
-    for first, last, raw, quoted in _passages("\n".join(lines)):
-        text = "\n".join(lines[first:last])
-        starts = list(accumulate((len(line) + 1 for line in lines[first : last - 1]), initial=0))
-        for begin, stop in hidden.open_stretches(text, raw):
-            numbers = range(first + bisect_right(starts, begin - 1), first + bisect_right(starts, stop - 1))
-            spoken += [number for number in numbers if number in wanted and not quoted]
-    return spoken
+class _TextBlock(NamedTuple):
+    """A paragraph or a block of HTML, which covers `lines[start:end]`."""
+
+    start: int
+    end: int
+    is_html: bool
+    is_quoted: bool
 
 
-def _passages(text: str) -> Iterator[tuple[int, int, bool, bool]]:
-    """Each paragraph or stretch of HTML: its lines, whether it is HTML, and whether it is quoted."""
-    depth = 0
-    for token in _blocks(text):
-        depth += token.nesting if token.tag == "blockquote" else 0
+def unquoted_lines(lines: list[str], candidates: list[int]) -> list[int]:
+    """Those of the ascending line numbers `candidates` that begin in ordinary text when GitHub renders `lines`."""
+    # What follows a blank line cannot change how the lines before it are rendered.
+    blank_lines = (number for number in range(candidates[-1], len(lines)) if not lines[number].strip(" \t"))
+    end = next(blank_lines, len(lines))
+    if end > _MAX_LINES and candidates[0] >= _MAX_LINES:
+        raise InputError(_TOO_LONG)
+    lines = lines[: min(end, _MAX_LINES)]
+
+    unquoted: set[int] = set()
+    scanner = _InlineScanner()
+    for block in _text_blocks("\n".join(lines)):
+        block_lines = lines[block.start : block.end]
+        offsets = list(accumulate((len(line) + 1 for line in block_lines[:-1]), initial=0))
+        # A quoted block is scanned too, because a tag that it opens affects the blocks after it.
+        for span_start, span_end in scanner.ordinary_spans("\n".join(block_lines), block.is_html):
+            if not block.is_quoted:
+                first, stop = bisect_left(offsets, span_start), bisect_left(offsets, span_end)
+                unquoted.update(range(block.start + first, block.start + stop))
+    return [number for number in candidates if number in unquoted]
+
+
+def _text_blocks(text: str) -> Iterator[_TextBlock]:
+    quote_depth = 0
+    for token in _parse_blocks(text):
+        if token.tag == "blockquote":
+            quote_depth += token.nesting
         if token.map and token.type in ("inline", "html_block"):
-            yield token.map[0], token.map[1], token.type == "html_block", depth > 0
+            yield _TextBlock(token.map[0], token.map[1], is_html=token.type == "html_block", is_quoted=quote_depth > 0)
 
 
-def _blocks(text: str) -> list[Token]:
+def _parse_blocks(text: str) -> list[Token]:
     steps = 0
 
-    def meter(state: StateBlock, line: int, end: int, silent: bool) -> bool:
-        # Nested quotes and lists make the parser read the same lines again and again.
+    def limit_work(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+        """A parser rule that never matches. Nested quotes and lists make the parser reread the same lines."""
         nonlocal steps
         steps += 1 + (state.eMarks[line] - state.bMarks[line]) // 100
-        if steps > _MOST_STEPS:
-            raise InputError(_TANGLED)
+        if steps > _MAX_PARSER_STEPS:
+            raise InputError(_TOO_LONG)
         return False
 
-    parser = MarkdownIt("commonmark", {"maxNesting": _MOST_NESTING * 2}).disable("inline")
-    parser.block.ruler.before("code", "meter", meter, {"alt": ["paragraph", "reference", "blockquote", "list"]})
+    parser = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING * 2}).disable("inline")
+    parser.block.ruler.before("code", "limit", limit_work, {"alt": ["paragraph", "reference", "blockquote", "list"]})
     return parser.parse(text)
 
 
-class _Hidden:
-    """Follows code spans, HTML comments and tags such as <pre> from one passage to the next."""
+class _InlineScanner:
+    """Follows code spans, HTML comments and tags such as <pre>. The last two can stay open from block to block."""
 
     def __init__(self) -> None:
-        self._tags: Counter[str] = Counter()
-        self._until = ""
+        self._open_tags: Counter[str] = Counter()
+        self._skip_until = ""
 
-    def open_stretches(self, text: str, raw: bool) -> Iterator[tuple[int, int]]:
-        runs = defaultdict(list)
-        for run in _RUN.finditer(text):
-            runs[run[0]].append(run.start())
-        last_close, place = text.rfind("-->"), 0
+    def ordinary_spans(self, text: str, is_html: bool) -> Iterator[tuple[int, int]]:
+        """Yield the start and end offsets of each part of a block that is ordinary text."""
+        delimiter_offsets = defaultdict(list)
+        for delimiter in _CODE_DELIMITER.finditer(text):
+            delimiter_offsets[delimiter[0]].append(delimiter.start())
+        last_comment_end = text.rfind("-->")
+        position = 0
         while True:
-            if self._until:
-                if (end := text.find(self._until, place)) < 0:
+            if self._skip_until:
+                if (found := text.find(self._skip_until, position)) < 0:
                     return
-                place, self._until = end + len(self._until), ""
-            mark = _MARK.search(text, place)
-            if not self._tags:
-                yield place, mark.start() if mark else len(text)
-            if not mark:
+                position, self._skip_until = found + len(self._skip_until), ""
+            markup = _MARKUP.search(text, position)
+            if not self._open_tags:
+                yield position, markup.start() if markup else len(text)
+            if not markup:
                 return
-            place = mark.end()
-            if mark[0] == "<!--":
-                place -= 2
-                self._until = "-->" if raw or last_close >= place else ""
-            elif mark[2] and (tag := mark[2].lower()) in _SETS_APART:
-                self._tags[tag] += -1 if mark[1] else 1
-                if self._tags[tag] <= 0:
-                    del self._tags[tag]
-            elif (closing := bisect_right(same := runs[mark[0]], mark.start())) < len(same):
-                place = same[closing] + len(mark[0])
-            elif raw and mark[0].startswith(("```", "~~~")):
-                self._until = mark[0]  # Within HTML this is not shown as a fence, but it was meant as one.
+            position = markup.end()
+            tag = (markup["tag"] or "").lower()
+            same_delimiters = delimiter_offsets[markup[0]]
+            closing = bisect_right(same_delimiters, markup.start())
+            if markup[0] == "<!--":
+                position -= 2  # `<!-->` is a whole comment.
+                if is_html or last_comment_end >= position:  # In a paragraph, an unclosed `<!--` is only text.
+                    self._skip_until = "-->"
+            elif tag in _QUOTING_TAGS:
+                self._open_tags[tag] += -1 if markup["slash"] else 1
+                if self._open_tags[tag] <= 0:
+                    del self._open_tags[tag]
+            elif closing < len(same_delimiters):
+                position = same_delimiters[closing] + len(markup[0])
+            elif is_html and markup[0].startswith(("```", "~~~")):
+                self._skip_until = markup[0]  # Inside HTML this is not rendered as a fence, but it was meant as one.

@@ -1,58 +1,79 @@
-"""`/bisect watch` and `/bisect unwatch`."""
+"""Carries out `/bisect watch` and `/bisect unwatch`, which add an issue's script to the sweep and remove it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bisectbot.bot.answer import Answer
+from bisectbot.bot.answer import Answer, blank_answer, error_answer
 from bisectbot.bot.command import Command
 from bisectbot.bot.event import Ticket
-from bisectbot.bot.execute import origin
+from bisectbot.bot.options import OptionValues
 from bisectbot.bot.request import BotRequest, read_bot_request
 from bisectbot.errors import InputError, MachineError
 from bisectbot.sweep.branch import synced
 from bisectbot.sweep.watched import unwatch, watch
 
+_WATCH_NOTES = (
+    "The sweep runs this script on each new build, and comments here when it breaks or is fixed.",
+    "Later edits to the issue never run. `/bisect watch` takes a new copy, and `/bisect unwatch` stops it.",
+)
+
 
 @dataclass(frozen=True)
 class StateLocation:
-    """Where the sweep keeps its records."""
+    """Where the sweep keeps its state: a folder, and optionally a git branch that the folder is synced with."""
 
-    folder: Path | None
+    folder: Path
     remote: str | None
     branch: str
 
 
-def change_watch(ticket: Ticket, command: Command, operator: Mapping[str, object], state: StateLocation) -> Answer:
-    if state.folder is None:
+def change_watch(ticket: Ticket, command: Command, operator: OptionValues, state: StateLocation | None) -> Answer:
+    """An error or a cancellation becomes an answer too."""
+    if state is None:
         note = "Whoever runs the bot can give it the sweep's folder, with `--state`."
-        return Answer(ticket.key, "answered", "Nothing was changed: this installation has no sweep.", (note,))
-    order = read_bot_request(ticket, command, operator) if command.verb == "watch" else None
-    if order and (order.questions or order.script is None):
-        raise InputError(" ".join(order.questions))
+        return Answer(ticket.reply_key, "answered", "Nothing was changed: this installation has no sweep.", (note,))
+    try:
+        if command.verb == "unwatch":
+            return _unwatch(ticket, state)
+        return _watch(ticket, read_bot_request(ticket, command, operator), state)
+    except (Exception, KeyboardInterrupt) as error:
+        answer = error_answer(error, blank_answer(ticket.reply_key))
+    if answer.ending == "failed":  # git's errors name the runner's folders, so they stay in the log.
+        return replace(answer, headline="The sweep was not changed.", notes=("The job's log shows why.",))
+    return answer
+
+
+def _watch(ticket: Ticket, request: BotRequest, state: StateLocation) -> Answer:
+    script = request.require_script()
+    with _editing(state):
+        watch(state.folder, ticket.issue, script, _options_to_store(request), ticket.by)
+    headline = "This issue is watched."
+    return Answer(ticket.reply_key, "answered", headline, _WATCH_NOTES, script=script, origin=request.script_origin)
+
+
+def _unwatch(ticket: Ticket, state: StateLocation) -> Answer:
+    with _editing(state):
+        was_watched = unwatch(state.folder, ticket.issue, ticket.by)
+    headline = "This issue is no longer watched." if was_watched else "This issue is not watched."
+    return Answer(ticket.reply_key, "answered", headline)
+
+
+@contextlib.contextmanager
+def _editing(state: StateLocation) -> Iterator[None]:
     try:
         with synced(state.folder, state.remote, state.branch):
-            if order and order.script:
-                watch(state.folder, ticket.issue, order.script, _options(order, operator), ticket.by)
-            elif not unwatch(state.folder, ticket.issue, ticket.by):
-                return Answer(ticket.key, "answered", "This issue is not watched.")
-    except InputError as error:  # The branch or the remote, which are the operator's.
+            yield
+    except InputError as error:  # The operator chose the branch and the remote, so the commenter is not at fault.
         raise MachineError(str(error)) from None
-    if not order:
-        return Answer(ticket.key, "answered", "This issue is no longer watched.")
-    notes = (
-        "The sweep runs this script on each new build, and comments here when it breaks or is fixed.",
-        "Later edits to the issue never run. `/bisect watch` takes a new copy, and `/bisect unwatch` stops it.",
-    )
-    return Answer(ticket.key, "answered", "This issue is watched.", notes, script=order.script, origin=origin(order))
 
 
-def _options(order: BotRequest, operator: Mapping[str, object]) -> dict[str, object]:
-    package = order.stated("package", operator) or order.reading.package
-    wanted = (*order.stated_requirements(operator), *order.read_requirements(operator))
+def _options_to_store(request: BotRequest) -> dict[str, object]:
+    """The commenter's options, and those that the sweep could not work out without the issue's text."""
     return {
-        **order.command.options,
-        "package": package,
-        "with_": wanted or None,
-        "args": order.stated("args", operator) or order.reading.args or None,
+        **request.command.options,
+        "package": request.options.get("package") or request.issue.package,
+        "with_": (*request.options.requirements(), *request.issue_requirements()) or None,
+        "args": request.options.get("args") or request.issue.args or None,
     }

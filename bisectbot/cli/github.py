@@ -1,33 +1,40 @@
-"""`bisectbot github`."""
+"""The `bisectbot github` commands, which parse their flags and call `bot/steps.py`.
+
+The bot is imported inside each command, so that other commands and `--help` do not wait for PyGithub to load.
+"""
 
 import functools
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from bisectbot.cli.shared import PAIRING, Command, flags
 from bisectbot.errors import BisectbotError
+from bisectbot.github.actions import log, running_as_step
 from bisectbot.options import variable
 
-_RUNNER = (
+if TYPE_CHECKING:
+    from bisectbot.bot.watch import StateLocation
+
+_OPERATOR_OPTIONS = (
     *PAIRING,
     *("sandbox", "memory_limit", "process_limit", "data", "jobs", "timeout", "max_runs", "max_time"),
     *("commits", "repo", "newest", "fresh"),
 )
 _PATH = click.Path(path_type=Path, readable=False)
 
-_event = click.option(
+_event_option = click.option(
     "--event", type=_PATH, metavar="FILE", envvar="GITHUB_EVENT_PATH", help="Default: GITHUB_EVENT_PATH."
 )
-_ticket = click.option(
+_ticket_option = click.option(
     "--ticket", type=_PATH, metavar="FILE", required=True, envvar=variable("ticket"), help="The authorised command."
 )
-_answer = click.option(
+_answer_option = click.option(
     "--answer", type=_PATH, metavar="FILE", required=True, envvar=variable("answer"), help="How the command ended."
 )
-_checkout = click.option(
+_checkout_option = click.option(
     "--checkout",
     type=click.Path(path_type=Path, resolve_path=True),
     metavar="DIR",
@@ -36,7 +43,7 @@ _checkout = click.option(
 )
 
 
-def _state(command: Command) -> Command:
+def _state_options(command: Command) -> Command:
     for name, metavar, default, help in (
         ("state_branch", "NAME", "bisectbot-state", "The branch that holds the state."),
         ("state_remote", "URL", None, "The git repository that holds the state. Default: keep it local."),
@@ -47,18 +54,23 @@ def _state(command: Command) -> Command:
     return command
 
 
-def _step(command: Command) -> Command:
-    """Whatever a step has to say goes through `log`, since part of it may be a stranger's."""
+def _state_location(folder: str | None, remote: str | None, branch: str) -> "StateLocation | None":
+    from bisectbot.bot.watch import StateLocation
+
+    return StateLocation(Path(folder), remote, branch) if folder else None
+
+
+def _actions_step(command: Command) -> Command:
+    """Turn errors into exit statuses. They are printed with `log`, because they may quote untrusted text."""
 
     @functools.wraps(command)
-    def guarded(**given: Any) -> int:
-        from bisectbot.bot.event import Ignored
-        from bisectbot.github.actions import as_a_step, log
+    def run_step(**arguments: Any) -> int:
+        from bisectbot.bot.event import NothingToRun
 
         try:
-            with as_a_step():
-                status = command(**given)
-        except Ignored as reason:
+            with running_as_step():
+                status = command(**arguments)
+        except NothingToRun as reason:
             log(f"Nothing to run: {reason}.")
             return 0
         except BisectbotError as error:
@@ -68,27 +80,27 @@ def _step(command: Command) -> Command:
             log(traceback.format_exc())
             return 3
         if status == 130:
-            raise KeyboardInterrupt
+            raise KeyboardInterrupt  # After a cancellation, main() must exit without waiting for threads.
         return status
 
-    return guarded
+    return run_step
 
 
 @click.group()
 def github() -> None:
     """Answer `/bisect` under a GitHub issue.
 
-    The token is GITHUB_TOKEN or GH_TOKEN, and the server GITHUB_API_URL. BISECTBOT_LOGIN is the bot's login, by
-    default github-actions[bot].
+    The token is read from GITHUB_TOKEN or GH_TOKEN, and the server from GITHUB_API_URL. BISECTBOT_LOGIN is the bot's
+    login, by default github-actions[bot].
     """
 
 
 @github.command()
-@_event
-@_checkout
-@_state
-@flags(_RUNNER)
-@_step
+@_event_option
+@_checkout_option
+@_state_options
+@flags(_OPERATOR_OPTIONS)
+@_actions_step
 def handle(
     event: Path | None,
     checkout: Path | None,
@@ -99,18 +111,15 @@ def handle(
 ) -> int:
     """Authorise, bisect and report in one process."""
     from bisectbot.bot import steps
-    from bisectbot.bot.watch import StateLocation
 
-    return steps.handle(
-        event, operator, checkout, StateLocation(Path(state) if state else None, state_remote, state_branch)
-    )
+    return steps.handle(event, operator, checkout, _state_location(state, state_remote, state_branch))
 
 
 @github.command()
-@_event
-@_ticket
+@_event_option
+@_ticket_option
 @flags(("package",))
-@_step
+@_actions_step
 def authorise(event: Path | None, ticket: Path, **operator: Any) -> int:
     """Check the commenter, and write a ticket if there is anything to run."""
     from bisectbot.bot import steps
@@ -119,11 +128,11 @@ def authorise(event: Path | None, ticket: Path, **operator: Any) -> int:
 
 
 @github.command()
-@_ticket
-@_answer
-@_checkout
-@flags(_RUNNER)
-@_step
+@_ticket_option
+@_answer_option
+@_checkout_option
+@flags(_OPERATOR_OPTIONS)
+@_actions_step
 def bisect(ticket: Path, answer: Path, checkout: Path | None, **operator: Any) -> int:
     """Run a ticket's search or check, and write the answer. It takes no token."""
     from bisectbot.bot import steps
@@ -132,30 +141,27 @@ def bisect(ticket: Path, answer: Path, checkout: Path | None, **operator: Any) -
 
 
 @github.command()
-@_ticket
-@_answer
-@_state
+@_ticket_option
+@_answer_option
+@_state_options
 @flags(("package",))
-@_step
+@_actions_step
 def watch(
     ticket: Path, answer: Path, state: str | None, state_remote: str | None, state_branch: str, **operator: Any
 ) -> int:
     """Carry out a ticket's watch or unwatch, and write the answer."""
     from bisectbot.bot import steps
-    from bisectbot.bot.watch import StateLocation
 
-    return steps.watch(
-        ticket, answer, operator, StateLocation(Path(state) if state else None, state_remote, state_branch)
-    )
+    return steps.watch(ticket, answer, operator, _state_location(state, state_remote, state_branch))
 
 
 @github.command()
-@_event
-@_answer
+@_event_option
+@_answer_option
 @click.option(
-    "--job-result", metavar="RESULT", envvar=variable("job_result"), help="failure or cancelled, as Actions has it."
+    "--job-result", metavar="RESULT", envvar=variable("job_result"), help="The previous job's result in Actions."
 )
-@_step
+@_actions_step
 def report(event: Path | None, answer: Path, job_result: str | None) -> int:
     """Edit the command's comment into the answer, or say why there is none."""
     from bisectbot.bot import steps

@@ -1,4 +1,4 @@
-"""The command line."""
+"""The entry point of the `bisectbot` command. It turns errors into messages and exit statuses."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ def cli() -> None:
     """Find the torch, Torch-TensorRT or torchao build in which a bug appeared or was fixed.
 
     A POINT is a release (2.7.0), a date (2025-07-06), a nightly's version, `nightly` or `latest`.
-    Every option is also a variable, such as BISECTBOT_TORCH_URL.
+    Every option can also be set by an environment variable, such as BISECTBOT_TORCH_URL.
     """
 
 
@@ -26,8 +26,8 @@ for command in (search.run, search.check, search.builds, search.doctor, sweep.sw
 
 
 def main() -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, signal.default_int_handler)
+    for stop_signal in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop_signal, signal.default_int_handler)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = cli.main(prog_name="bisectbot", standalone_mode=False)
@@ -38,7 +38,7 @@ def main() -> None:
         click.echo(f"bisectbot: {plain(str(error))}", err=True)
         status = error.exit_status
     except (click.Abort, KeyboardInterrupt):
-        click.echo("bisectbot: interrupted. The same command goes on from here.", err=True)
+        click.echo("bisectbot: interrupted. Run the same command to resume.", err=True)
         sys.stdout.flush()
         os._exit(130)  # A thread may be waiting on a stalled index, and Python would wait for it.
     sys.exit(status)

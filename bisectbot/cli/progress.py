@@ -1,14 +1,15 @@
-"""Progress on standard error: one live line on a terminal, plain lines elsewhere."""
+"""Shows progress on standard error: one live line on a terminal, and plain timestamped lines elsewhere."""
 
 import contextlib
 import sys
 import time
 from collections.abc import Iterator
 
+from bisectbot.github.actions import escape_runner_commands
 from bisectbot.progress import Listener, Progress
 from bisectbot.text import count, plain
 
-_DOING = {
+_STEP_DESCRIPTIONS = {
     "index": "reading the indexes",
     "resolve": "pairing",
     "download": "downloading",
@@ -21,28 +22,33 @@ _DOING = {
 }
 
 
-def _line(event: Progress) -> str:
+def _describe(event: Progress) -> str:
     if event.step == "note":
         return plain(event.detail)
-    doing = " ".join(filter(None, [_DOING.get(event.step), event.detail]))
-    left = f"  [about {count(event.steps_left, 'step')} left]" if event.steps_left and event.step != "outcome" else ""
-    return plain(f"{event.build}: {doing}{left}")
+    activity = " ".join(filter(None, [_STEP_DESCRIPTIONS.get(event.step), event.detail]))
+    estimate = ""
+    if event.steps_left and event.step != "outcome":
+        estimate = f"  [about {count(event.steps_left, 'step')} left]"
+    return plain(f"{event.build}: {activity}{estimate}")
+
+
+def showing_progress() -> contextlib.AbstractContextManager[Listener]:
+    return _live_line() if sys.stderr.isatty() else contextlib.nullcontext(_timestamped_lines())
+
+
+def _timestamped_lines() -> Listener:
+    started = time.monotonic()
+
+    def show(event: Progress) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - started), 60)
+        print(f"{minutes:2}:{seconds:02} {escape_runner_commands(_describe(event))}", file=sys.stderr, flush=True)
+
+    return show
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[Listener]:
-    if not sys.stderr.isatty():
-        started = time.monotonic()
-
-        def log(event: Progress) -> None:
-            minutes, seconds = divmod(int(time.monotonic() - started), 60)
-            # A CI runner obeys `##[` anywhere in a line, and part of the line is the repro's.
-            print(f"{minutes:2}:{seconds:02} {_line(event).replace('##[', '## [')}", file=sys.stderr, flush=True)
-
-        yield log
-        return
-
-    from rich import progress as rich  # Only a terminal pays for the import.
+def _live_line() -> Iterator[Listener]:
+    from rich import progress as rich  # rich is slow to import, and only a terminal needs it.
     from rich.console import Console
 
     columns = (rich.SpinnerColumn(), rich.TimeElapsedColumn(), rich.TextColumn("{task.description}", markup=False))
@@ -51,8 +57,8 @@ def showing_progress() -> Iterator[Listener]:
 
         def show(event: Progress) -> None:
             if event.step in ("outcome", "note"):
-                live.console.print(_line(event), markup=False, highlight=False, emoji=False)
+                live.console.print(_describe(event), markup=False, highlight=False, emoji=False)
             else:
-                live.update(task, description=_line(event))
+                live.update(task, description=_describe(event))
 
         yield show

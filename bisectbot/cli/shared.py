@@ -1,4 +1,4 @@
-"""Flags and output that the commands have in common."""
+"""The flags and the output functions that several commands share."""
 
 import json
 import os
@@ -10,11 +10,14 @@ from typing import Any
 import click
 
 from bisectbot.errors import InputError, as_machine_errors
+from bisectbot.github.actions import escape_runner_commands
 from bisectbot.options import SPECS, dashed, variable
 from bisectbot.report.result import SCHEMA
 from bisectbot.text import plain
 
 Command = Callable[..., int]
+
+# These groups of options say where wheels come from, what goes into an environment, and how a repro is run.
 SOURCES = (
     "pypi_only",
     "pypi_url",
@@ -28,28 +31,33 @@ SOURCES = (
     "cache_limit",
 )
 PAIRING = ("package", "with_", "python", "cuda", "commits", "repo", *SOURCES)
-CONFINING = ("sandbox", "allow_network", "untrusted", "memory_limit", "process_limit")
-NEEDS = ("cmd", "dir", "setup", "env", "data", "gpus")
-RUNNING = (*CONFINING, *NEEDS, "jobs", "timeout", "fail_on", "any_failure", "metric", "steady", "fresh")
+_SANDBOX_OPTIONS = ("sandbox", "allow_network", "untrusted", "memory_limit", "process_limit")
+_REPRO_OPTIONS = ("cmd", "dir", "setup", "env", "data", "gpus")
+_BUG_OPTIONS = ("fail_on", "any_failure", "metric")
+RUNNING = (*_SANDBOX_OPTIONS, *_REPRO_OPTIONS, *_BUG_OPTIONS, "jobs", "timeout", "steady", "fresh")
 
 
 def flags(names: Collection[str]) -> Callable[[Command], Command]:
-    """Flags from the one table of options. They pass through as text, and are checked where the header's are."""
+    """A decorator that adds a flag for each of these options. Values stay text until `gather` checks them."""
 
     def decorate(command: Command) -> Command:
         for name, spec in reversed(list(SPECS.items())):
-            if name in names:
-                flag = f"--{dashed(name)}"
-                shape: dict[str, Any] = {"metavar": spec.metavar, "multiple": spec.repeats}
-                if not spec.metavar:
-                    flag, shape = f"{flag}/--no-{dashed(name)}", {"default": None}
-                command = click.option(flag, name, help=spec.help, **shape)(command)
+            if name not in names:
+                continue
+            flag = dashed(name)
+            if spec.metavar:
+                option = click.option(f"--{flag}", name, help=spec.help, metavar=spec.metavar, multiple=spec.repeats)
+            else:
+                option = click.option(f"--{flag}/--no-{flag}", name, help=spec.help, default=None)
+            command = option(command)
         return command
 
     return decorate
 
 
-def output(kind: str, described: str) -> Callable[[Command], Command]:
+def output(kind: str, description: str) -> Callable[[Command], Command]:
+    """A decorator that adds a flag such as `--json FILE`. It checks that the file is writable before any work."""
+
     def check(_: click.Context, __: click.Parameter, text: str | None) -> Path | None:
         if not text:
             return None
@@ -58,12 +66,13 @@ def output(kind: str, described: str) -> Callable[[Command], Command]:
             raise InputError(f"--{kind}: cannot write to {path}.")
         return path
 
-    help = f"Also write the result there, as {described}."
+    help = f"Also write the result there, as {description}."
     return click.option(f"--{kind}", f"{kind}_file", metavar="FILE", envvar=variable(kind), callback=check, help=help)
 
 
 def require_distinct_paths(repro: str | None, *files: Path | None) -> None:
-    paths = [Path(one).resolve() for one in (repro, *files) if one and not str(one).startswith("/dev/")]
+    """Refuse to overwrite the script, or one output with another. Devices such as /dev/stdout may be repeated."""
+    paths = [Path(path).resolve() for path in (repro, *files) if path and not str(path).startswith("/dev/")]
     if len(set(paths)) < len(paths):
         raise InputError("The script, --json and --markdown must be different files.")
 
@@ -79,4 +88,5 @@ def as_json(report: Any) -> str:
 
 
 def say(*lines: str) -> None:
-    click.echo(plain("\n".join(lines)).replace("##[", "## ["))
+    """Print lines that may quote a repro, without anything that a terminal or a CI runner would act on."""
+    click.echo(escape_runner_commands(plain("\n".join(lines))))

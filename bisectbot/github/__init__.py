@@ -1,1 +1,1 @@
-"""Talking to GitHub: its API, comments under an issue, and the Actions runner."""
+"""Access to GitHub: the REST client, comments under an issue, and the Actions runner."""

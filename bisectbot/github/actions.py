@@ -1,4 +1,4 @@
-"""What an Actions runner gives and takes: the log, step outputs, the summary and signals."""
+"""The interface to a GitHub Actions runner: its log, step outputs, the step summary and cancellation."""
 
 import contextlib
 import os
@@ -13,10 +13,17 @@ from bisectbot.errors import as_machine_errors
 from bisectbot.progress import Progress
 from bisectbot.text import plain
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def escape_runner_commands(text: str) -> str:
+    """A runner treats `##[` anywhere in a line as a command, and a repro can print that."""
+    return text.replace("##[", "## [")
+
 
 def log(text: str) -> None:
-    """A runner obeys `::` at the start of a line and `##[` anywhere, so every line gets a prefix."""
-    lines = (f"bisectbot: {line}".replace("##[", "## [") for line in plain(text).splitlines())
+    """Write to the job's log. Each line gets a prefix, since a runner treats a leading `::` as a command."""
+    lines = [escape_runner_commands(f"bisectbot: {line}") for line in plain(text).splitlines()]
     with contextlib.suppress(OSError):  # A cancelled job's log may be closed before its comment is edited.
         print(*lines, sep="\n", file=sys.stderr, flush=True)
 
@@ -37,24 +44,27 @@ def add_summary(markdown: str) -> None:
             summary.write(markdown)
 
 
-def run_url() -> str | None:
+def workflow_run_url() -> str | None:
+    """The page of the current workflow run, or None outside Actions."""
     server, repository, run = (os.environ.get(f"GITHUB_{name}", "") for name in ("SERVER_URL", "REPOSITORY", "RUN_ID"))
     url = f"{server}/{repository}/actions/runs/{run}"
     return url if re.fullmatch(r"https?://[\w.:/-]+/actions/runs/\d+", url) else None
 
 
 @contextlib.contextmanager
-def as_a_step() -> Iterator[None]:
-    """The first signal interrupts. Actions sends a second soon after, which must not stop the last edit."""
-    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+def running_as_step() -> Iterator[None]:
+    """Turn the first stop signal into `KeyboardInterrupt`, and silence warnings.
+
+    Actions sends a second signal soon after the first. It is ignored, so that the comment can still be edited.
+    """
 
     def interrupt(*_: object) -> None:
-        for stop in stops:
-            signal.signal(stop, lambda *_: None)
+        for stop_signal in _STOP_SIGNALS:
+            signal.signal(stop_signal, lambda *_: None)
         raise KeyboardInterrupt
 
-    for stop in stops:
-        signal.signal(stop, interrupt)
+    for stop_signal in _STOP_SIGNALS:
+        signal.signal(stop_signal, interrupt)
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # One from parsing a stranger's script would bypass log().
+        warnings.simplefilter("ignore")  # A warning from parsing an untrusted script would bypass log().
         yield

@@ -1,4 +1,4 @@
-"""The connection to GitHub: where it is, whose token it uses, and when a request is tried again."""
+"""The GitHub API client. It holds the token, retries requests, and turns failures into clear errors."""
 
 import contextlib
 import ctypes
@@ -19,12 +19,12 @@ from bisectbot.system.certificates import trusted_certificates
 from bisectbot.text import quote
 
 T = TypeVar("T")
-DEFAULT_LOGIN = "github-actions[bot]"
-_TOKENS = ("GITHUB_TOKEN", "GH_TOKEN")
-_ATTEMPTS = 6
-_PATIENCE = 900.0
-_BURST = 10
-_HINTS = {
+_DEFAULT_LOGIN = "github-actions[bot]"
+_TOKEN_VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
+_MAX_ATTEMPTS = 6
+_DEFAULT_MAX_WAIT = 900.0
+_UNTHROTTLED_WRITES = 10
+_STATUS_HINTS = {
     401: "The token is wrong or has expired.",
     403: "The issue may be locked, or the token may lack `issues: write`.",
     404: "There is no such issue, or the token may not see it.",
@@ -32,31 +32,30 @@ _HINTS = {
 }
 
 
-class GitHubRefused(MachineError):
-    """GitHub did not do what was asked. `status` is None when no usable reply came."""
+class GitHubError(MachineError):
+    """A request failed. `status` is None if no usable reply came, and `permanent` means that a retry would not help."""
 
-    def __init__(self, message: str, status: int | None = None, lasting: bool = False) -> None:
+    def __init__(self, message: str, status: int | None = None, permanent: bool = False) -> None:
         super().__init__(message)
         self.status = status
-        self.lasting = lasting
-        """Asking again later would not help."""
+        self.permanent = permanent
 
 
-class StartOver(Exception):
-    """What a request was about has changed under it, so the whole step starts over."""
+class ConcurrentChange(Exception):
+    """The issue or the comment changed in the middle of an operation, which must be retried from its start."""
 
 
 class Client:
-    def __init__(self, api: str, token: str) -> None:
+    def __init__(self, api_url: str, token: str) -> None:
         self.token = token
+        self.token_owner: str | None = None
+        """The login that the token belongs to. It is None until known, and empty if GitHub will not say."""
         self._writes = 0
-        self._owner: str | None = None
-        # PyGithub's own retries would send a POST again, and so post a comment twice.
         self.github = Github(
             auth=Auth.Token(token),
-            base_url=api,
+            base_url=api_url,
             verify=trusted_certificates(),
-            retry=None,
+            retry=None,  # PyGithub's retries would send a POST again, and so post a comment twice.
             lazy=True,
             per_page=100,
             timeout=30,
@@ -64,147 +63,147 @@ class Client:
             seconds_between_writes=None,
         )
 
-    def hide(self, text: str) -> str:
-        # No real token is this short, and masking a stand-in such as "test" would mangle the text.
+    def mask_token(self, text: str) -> str:
+        # No real token is shorter, and masking a placeholder such as "test" would mangle the text.
         return text.replace(self.token, "***") if len(self.token) >= 12 else text
 
     @contextlib.contextmanager
-    def lent(self) -> Iterator[None]:
+    def token_in_environment(self) -> Iterator[None]:
         """Put the token back in the environment, for git. No repro may run meanwhile."""
-        os.environ[_TOKENS[0]] = self.token
+        os.environ["GITHUB_TOKEN"] = self.token
         try:
             yield
         finally:
             take_token()
 
-    def pace(self) -> None:
-        """Call before a write. GitHub allows 80 a minute."""
+    def throttle_write(self) -> None:
+        """Call this before each write, since GitHub allows only 80 a minute."""
         self._writes += 1
-        if self._writes > _BURST:
+        if self._writes > _UNTHROTTLED_WRITES:
             time.sleep(1)
 
-    def speaks_as(self, login: str) -> bool:
-        """Whether comments by `login` are this bot's. Call it inside `attempt`."""
-        if login.lower() == (chosen_login() or DEFAULT_LOGIN).lower():
+    def is_bot_login(self, login: str) -> bool:
+        """Whether comments by `login` are this bot's. It may send a request, so call it inside `with_retries`."""
+        if login.lower() == (configured_login() or _DEFAULT_LOGIN).lower():
             return True
-        if self._owner is None and not chosen_login():
+        if self.token_owner is None and not configured_login():
             try:
-                self._owner = self.github.get_user().login or ""
+                self.token_owner = self.github.get_user().login or ""
             except GithubException as error:
-                if _may_pass(error):
+                if _is_transient(error):
                     raise
-                self._owner = ""  # A workflow's or an App's token may not ask whose it is.
-        return login.lower() == (self._owner or "").lower()
+                self.token_owner = ""  # A workflow's or an App's token is not allowed to ask for its owner.
+        return login.lower() == (self.token_owner or "").lower()
 
-    def spoke_as(self, login: str) -> None:
-        self._owner = login
-
-    def attempt(self, step: Callable[[], T], patience: float | None = None) -> T:
-        """Run `step` until GitHub gives a lasting answer, waiting for at most `patience` seconds in all."""
+    def with_retries(self, operation: Callable[[], T], max_wait: float | None = None) -> T:
+        """Call `operation`, and retry it after transient failures for at most `max_wait` seconds in all."""
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
-            wait=_pause,
-            stop=tenacity.stop_after_attempt(_ATTEMPTS) | tenacity.stop_before_delay(patience or _patience()),
+            retry=tenacity.retry_if_exception(_is_transient),
+            wait=_retry_delay,
+            stop=tenacity.stop_after_attempt(_MAX_ATTEMPTS) | tenacity.stop_before_delay(max_wait or _max_wait()),
             reraise=True,
         )
         try:
-            return retrying(step)
+            return retrying(operation)
         except GithubException as error:
-            said = quote(self.hide(_message(error)), 160)
-            if wait := _rate_limit(error, 1):
-                raise GitHubRefused(
-                    f"GitHub's rate limit lasts {math.ceil(wait)} s more: {said}.", error.status
-                ) from None
-            message = f"GitHub answered {error.status}: {said}. {_HINTS.get(error.status, '')}".strip()
-            raise GitHubRefused(message, error.status, not _may_pass(error)) from None
-        except StartOver as error:
-            raise GitHubRefused(f"{error}.") from None
+            raise self._explain(error) from None
+        except ConcurrentChange as error:
+            raise GitHubError(f"{error}.") from None
         except requests.RequestException as error:
-            raise GitHubRefused(f"GitHub could not be reached ({type(error).__name__}).") from None
+            raise GitHubError(f"GitHub could not be reached ({type(error).__name__}).") from None
         except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            # These are how PyGithub meets a reply of another shape, or a link to another host.
-            said = quote(self.hide(f"{type(error).__name__}: {error}"), 160)
-            raise GitHubRefused(f"The reply was not GitHub's ({said}); check GITHUB_API_URL.", lasting=True) from None
+            # PyGithub raises these for a reply of an unexpected shape, or for a link to another host.
+            detail = quote(self.mask_token(f"{type(error).__name__}: {error}"), 160)
+            raise GitHubError(f"The reply was not GitHub's ({detail}); check GITHUB_API_URL.", permanent=True) from None
+
+    def _explain(self, error: GithubException) -> GitHubError:
+        detail = quote(self.mask_token(_reply_message(error)), 160)
+        if delay := _rate_limit_delay(error):
+            return GitHubError(f"GitHub's rate limit lasts {math.ceil(delay)} s more: {detail}.", error.status)
+        message = f"GitHub answered {error.status}: {detail}. {_STATUS_HINTS.get(error.status, '')}".strip()
+        return GitHubError(message, error.status, permanent=not _is_transient(error))
 
 
 _clients: dict[str, Client] = {}
 
 
 def connect() -> Client:
-    """The client for GITHUB_API_URL. It keeps the token, which leaves the environment."""
+    """The client for GITHUB_API_URL. The first call moves the token from the environment into the client."""
     token = take_token()
     try:
-        api = as_url(os.environ.get("GITHUB_API_URL") or Consts.DEFAULT_BASE_URL)
+        api_url = as_url(os.environ.get("GITHUB_API_URL") or Consts.DEFAULT_BASE_URL)
     except ValueError as error:
         raise InputError(f"GITHUB_API_URL {error}.") from None
-    _patience()
+    _max_wait()  # This reports a malformed setting before any work is done.
     if token:
         if not re.fullmatch(r"[!-~]+", token):
             raise InputError("The GitHub token holds a space or another character that no token has.")
-        _clients[api] = Client(api, token)
-    if api not in _clients:
+        _clients[api_url] = Client(api_url, token)
+    if api_url not in _clients:
         raise InputError("There is no GitHub token: set GITHUB_TOKEN to one that may write issues.")
-    return _clients[api]
+    return _clients[api_url]
 
 
 def take_token() -> str | None:
-    """Remove the token from this process's environment, so that nothing it starts can inherit or read it."""
+    """Remove the token from this process's environment and return it, so that no child can inherit or read it."""
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = ctypes.c_void_p
     tokens = []
-    for name in _TOKENS:
-        # Unsetting a variable leaves its text in /proc/PID/environ.
+    for name in _TOKEN_VARIABLES:
+        # Unsetting a variable leaves its text in /proc/PID/environ, so the text is overwritten first.
         if address := getenv(name.encode()):
             ctypes.memset(address, ord("*"), len(ctypes.string_at(address)))
         tokens.append(os.environ.pop(name, "").strip())
     return next(filter(None, tokens), None)
 
 
-def chosen_login() -> str | None:
+def configured_login() -> str | None:
     return os.environ.get("BISECTBOT_LOGIN", "").strip() or None
 
 
-def _patience() -> float:
+def _max_wait() -> float:
     try:
-        return as_seconds(os.environ.get("BISECTBOT_GITHUB_WAIT") or _PATIENCE)
+        return as_seconds(os.environ.get("BISECTBOT_GITHUB_WAIT") or _DEFAULT_MAX_WAIT)
     except ValueError as error:
         raise InputError(f"BISECTBOT_GITHUB_WAIT {error}.") from None
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     if isinstance(error, GithubException):
-        return error.status >= 500 or error.status == 408 or _rate_limit(error, 1) is not None
-    # A ValueError here is JSON that was cut short.
-    return isinstance(error, requests.RequestException | StartOver | ValueError)
+        return error.status >= 500 or error.status == 408 or _rate_limit_delay(error) is not None
+    # A ValueError here comes from JSON that was cut short.
+    return isinstance(error, requests.RequestException | ConcurrentChange | ValueError)
 
 
-def _pause(state: tenacity.RetryCallState) -> float:
+def _retry_delay(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
     backoff = 0.25 * 2.0**state.attempt_number
     if isinstance(error, GithubException):
-        return _rate_limit(error, state.attempt_number) or _header(error, "retry-after") or backoff
+        return _rate_limit_delay(error, state.attempt_number) or _numeric_header(error, "retry-after") or backoff
     return backoff
 
 
-def _rate_limit(error: GithubException, attempt: int) -> float | None:
-    """How long GitHub asks to be left alone, if that is what this reply means."""
+def _rate_limit_delay(error: GithubException, attempt: int = 1) -> float | None:
+    """The seconds to wait if this reply reports a rate limit, and otherwise None."""
     if error.status not in (403, 429):
         return None
-    if (after := _header(error, "retry-after")) is not None:
-        return max(after, 1.0)
-    if _header(error, "x-ratelimit-remaining") == 0 and (reset := _header(error, "x-ratelimit-reset")):
+    if (retry_after := _numeric_header(error, "retry-after")) is not None:
+        return max(retry_after, 1.0)
+    if _numeric_header(error, "x-ratelimit-remaining") == 0 and (reset := _numeric_header(error, "x-ratelimit-reset")):
         return max(reset - time.time(), 0.0) + 1
-    if error.status == 429 or re.search(r"rate limit|abuse detection", _message(error), re.IGNORECASE):
+    if error.status == 429 or re.search(r"rate limit|abuse detection", _reply_message(error), re.IGNORECASE):
         return 60 * 2.0 ** (attempt - 1)
     return None
 
 
-def _header(error: GithubException, name: str) -> float | None:
-    with contextlib.suppress(ValueError):
-        if 0 <= (number := float((error.headers or {}).get(name, ""))) < math.inf:
-            return number
-    return None
+def _numeric_header(error: GithubException, name: str) -> float | None:
+    try:
+        number = float((error.headers or {}).get(name, ""))
+    except ValueError:
+        return None
+    return number if 0 <= number < math.inf else None
 
 
-def _message(error: GithubException) -> str:
-    return str((isinstance(error.data, dict) and error.data.get("message")) or "no message")
+def _reply_message(error: GithubException) -> str:
+    message = error.data.get("message") if isinstance(error.data, dict) else None
+    return str(message or "no message")

@@ -1,4 +1,8 @@
-"""The bot's comments under an issue: one for each key, however often it is posted."""
+"""Posts the bot's comments under an issue.
+
+Each comment has a key, which is stored in a hidden marker on its first line. Posting with the same key again edits that
+comment, so a retry or a rerun never makes a duplicate.
+"""
 
 import contextlib
 import os
@@ -12,34 +16,36 @@ from github.Issue import Issue
 from github.IssueComment import IssueComment
 
 from bisectbot.errors import InputError, MachineError
-from bisectbot.github.client import Client, GitHubRefused, StartOver, connect
-from bisectbot.github.fit import fit
+from bisectbot.github.client import Client, ConcurrentChange, GitHubError, connect
+from bisectbot.github.truncate import truncate_markdown
 from bisectbot.options.values import as_issue, as_path
 from bisectbot.system.files import cache_root
 
-MARK = "<!-- bisectbot:"
-_LIMIT = 59_999
+MARKER_PREFIX = "<!-- bisectbot:"
+_MAX_COMMENT_BYTES = 59_999
 
 
 class Unposted(MachineError):
-    """A comment could not be posted. `kept` is the file that holds its text, unless none could be written."""
+    """A comment could not be posted. `saved_to` is the file that holds its text, if one could be written."""
 
-    def __init__(self, message: str, kept: Path | None, cause: GitHubRefused) -> None:
+    def __init__(self, message: str, saved_to: Path | None, cause: GitHubError) -> None:
         super().__init__(message)
-        self.kept = kept
+        self.saved_to = saved_to
         self.cause = cause
 
 
 @dataclass(frozen=True)
 class IssueState:
-    """The issue itself, as it is now."""
+    """An issue as GitHub has it now."""
 
     body: str | None
     locked: bool
 
 
 @dataclass(frozen=True)
-class Thread:
+class IssueThread:
+    """One issue and its comments."""
+
     client: Client
     repository: str
     number: int
@@ -48,97 +54,99 @@ class Thread:
     def __str__(self) -> str:
         return f"{self.repository}#{self.number}"
 
-    def post(self, key: str, body: str, patience: float | None = None) -> str:
-        """Make or edit the one comment with this key, and return its URL."""
+    def post(self, key: str, body: str, max_wait: float | None = None) -> str:
+        """Create or edit the comment with this key, and return its URL."""
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,100}", key):
             raise ValueError(f"{key!r} cannot be a comment's key")
-        marker = f"{MARK}{key} -->\n"
-        whole = self.client.hide(body).encode(errors="replace").decode()
-        text = marker + fit(whole, _LIMIT - len(marker))
+        marker = f"{MARKER_PREFIX}{key} -->\n"
+        full_text = self.client.mask_token(body).encode(errors="replace").decode()
+        text = marker + truncate_markdown(full_text, _MAX_COMMENT_BYTES - len(marker))
         try:
-            return self.client.attempt(lambda: self._put(marker, text), patience)
-        except GitHubRefused as error:
-            kept = self._keep(key, whole)
-            where = f"Its text is in {kept}." if kept else "Its text could not be saved either."
-            raise Unposted(f"The comment on {self} was not posted. {error} {where}", kept, error) from None
+            return self.client.with_retries(lambda: self._create_or_edit(marker, text), max_wait)
+        except GitHubError as error:
+            saved_to = self._save_unposted(key, full_text)
+            where = f"Its text is in {saved_to}." if saved_to else "Its text could not be saved either."
+            raise Unposted(f"The comment on {self} was not posted. {error} {where}", saved_to, error) from None
         except KeyboardInterrupt:
-            self._keep(key, whole)
+            self._save_unposted(key, full_text)
             raise
 
     def read(self) -> IssueState:
-        def ask() -> IssueState:
-            issue = self._issue()
+        def fetch() -> IssueState:
+            issue = self._fetch_issue()
             return IssueState(issue.body, bool(issue.locked))
 
         try:
-            return self.client.attempt(ask)
-        except GitHubRefused as error:
-            raise GitHubRefused(f"{self} cannot be read. {error}", error.status, error.lasting) from None
+            return self.client.with_retries(fetch)
+        except GitHubError as error:
+            raise GitHubError(f"{self} cannot be read. {error}", error.status, error.permanent) from None
 
-    def permission(self, login: str) -> str:
-        return self.client.attempt(
+    def permission_of(self, login: str) -> str:
+        return self.client.with_retries(
             lambda: self.client.github.get_repo(self.repository).get_collaborator_permission(login)
         )
 
-    def react(self, comment: int) -> None:
-        """Show that a comment was seen. Nothing rests on it, so it is tried once."""
-        path = f"/repos/{self.repository}/issues/comments/{comment}/reactions"
-        requester = self.client.github.requester
-        with contextlib.suppress(GitHubRefused):
-            self.client.attempt(lambda: requester.requestJsonAndCheck("POST", path, input={"content": "eyes"}), 0.1)
+    def acknowledge(self, comment_id: int) -> None:
+        """React to a comment with the eyes emoji. Nothing depends on it, so a failure is not retried."""
+        path = f"/repos/{self.repository}/issues/comments/{comment_id}/reactions"
+        send = self.client.github.requester.requestJsonAndCheck
+        with contextlib.suppress(GitHubError):
+            self.client.with_retries(lambda: send("POST", path, input={"content": "eyes"}), max_wait=0.1)
 
-    def _issue(self) -> Issue:
-        # This follows a transfer or a rename, which a write would not.
+    def _fetch_issue(self) -> Issue:
+        # A GET follows the redirect of a transferred issue or a renamed repository, which a write would not.
         return self.client.github.get_repo(self.repository).get_issue(self.number).complete()
 
-    def _put(self, marker: str, text: str) -> str:
-        """Every attempt looks first, because a POST whose reply was lost may have made the comment."""
-        issue = self._issue()
-        ours = [one for one in issue.get_comments() if self._is_ours(one, marker)]
-        self.client.pace()
-        if not ours:
+    def _create_or_edit(self, marker: str, text: str) -> str:
+        # Every attempt searches first, because a POST whose reply was lost may have created the comment.
+        issue = self._fetch_issue()
+        existing = [comment for comment in issue.get_comments() if self._is_bot_comment(comment, marker)]
+        self.client.throttle_write()
+        if not existing:
             comment = issue.create_comment(text)
             if "id" not in comment._rawData:  # PyGithub takes a 307 for success.
-                raise StartOver("The issue moved while the comment was posted")
-            self.client.spoke_as(comment.user.login)
+                raise ConcurrentChange("The issue moved while the comment was posted")
+            self.client.token_owner = comment.user.login
             return comment.html_url
-        comment, *copies = ours
+        comment, *duplicates = existing
         try:
             if comment.body != text:
                 comment.edit(text)
         except GithubException as error:
             if error.status in (404, 410):
-                raise StartOver("The comment was deleted while it was edited") from None
+                raise ConcurrentChange("The comment was deleted while it was edited") from None
             raise
-        for copy in copies:  # A POST that timed out can land after the search for it.
+        for duplicate in duplicates:  # A POST that timed out can take effect after the search for it.
             with contextlib.suppress(GithubException):
-                copy.delete()
+                duplicate.delete()
         return comment.html_url
 
-    def _is_ours(self, comment: IssueComment, marker: str) -> bool:
-        # Anyone can write the marker, and a log can put one in the middle of a comment of ours.
-        marked = (comment.body or "").startswith(marker.rstrip())
-        return marked and comment.user is not None and self.client.speaks_as(comment.user.login)
+    def _is_bot_comment(self, comment: IssueComment, marker: str) -> bool:
+        # Anyone can write the marker, and a repro's output can put one in the middle of the bot's comment.
+        has_marker = (comment.body or "").startswith(marker.rstrip())
+        return has_marker and comment.user is not None and self.client.is_bot_login(comment.user.login)
 
-    def _keep(self, key: str, text: str) -> Path | None:
+    def _save_unposted(self, key: str, text: str) -> Path | None:
+        """Write the text to the cache, or failing that to a temporary folder."""
         name = f"{self.repository.replace('/', '-')}-{self.number}-{key}.md"
-        chosen = os.environ.get("BISECTBOT_CACHE_DIR")
+        from_environment = os.environ.get("BISECTBOT_CACHE_DIR")
         with contextlib.suppress(OSError, ValueError):
-            folder = cache_root(self.cache_dir or (as_path(chosen) if chosen else None)) / "unposted"
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(text, encoding="utf-8")
-            return folder / name
+            cache_dir = self.cache_dir or (as_path(from_environment) if from_environment else None)
+            path = cache_root(cache_dir) / "unposted" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+            return path
         with contextlib.suppress(OSError):
-            spare = Path(tempfile.mkdtemp(prefix="bisectbot-unposted-"), name)
-            spare.write_text(text, encoding="utf-8")
-            return spare
+            path = Path(tempfile.mkdtemp(prefix="bisectbot-unposted-"), name)
+            path.write_text(text, encoding="utf-8")
+            return path
         return None
 
 
-def open_issue(reference: str, cache_dir: Path | None = None) -> Thread:
+def open_issue(reference: str, cache_dir: Path | None = None) -> IssueThread:
     """The thread of `OWNER/REPO#N`. This sends no request."""
     try:
         repository, _, number = as_issue(reference).partition("#")
     except ValueError as error:
         raise InputError(f"The issue {reference!r} {error}.") from None
-    return Thread(connect(), repository, int(number), cache_dir)
+    return IssueThread(connect(), repository, int(number), cache_dir)

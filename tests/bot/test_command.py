@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from bisectbot.bot.arguments import ALLOWED
+from bisectbot.bot.arguments import COMMENT_OPTIONS
 from bisectbot.bot.command import HELP, Command, read_command
 from bisectbot.errors import InputError
 from bisectbot.options import SPECS, dashed, gather
@@ -13,14 +13,14 @@ from bisectbot.options import SPECS, dashed, gather
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)
 
 
-def refusal(body):
+def error_for(body):
     with pytest.raises(InputError) as raised:
         read_command(body)
     return str(raised.value)
 
 
 def live_text(markdown):
-    """What GitHub would link, notify or render: all that is outside code."""
+    """The text outside code spans, in which GitHub would render links, mentions and HTML."""
     tokens = [child for token in MarkdownIt().parse(markdown) for child in token.children or [token]]
     return " ".join(f"{token.content} {token.attrs or ''}" for token in tokens if token.type != "code_inline")
 
@@ -50,7 +50,7 @@ def live_text(markdown):
         "/bisect\nimport torch\nargs=3",
     ],
 )
-def test_a_command_stands_at_the_start_of_a_line(body):
+def test_a_command_at_the_start_of_a_line_is_found(body):
     assert read_command(body) == Command("run")
 
 
@@ -93,7 +93,7 @@ def test_a_command_stands_at_the_start_of_a_line(body):
         '[note]: x "\n/bisect\n"',
     ],
 )
-def test_quoted_hidden_or_passing_mentions_are_no_command(body):
+def test_a_quoted_hidden_or_mid_line_mention_is_not_a_command(body):
     assert read_command(body) is None
 
 
@@ -116,7 +116,7 @@ def test_quoted_hidden_or_passing_mentions_are_no_command(body):
         "\n--good 2.7.0\nbad=2025-07-06",
     ],
 )
-def test_points_as_people_type_them(words):
+def test_points_can_be_written_in_many_ways(words):
     assert read_command(f"/bisect {words}") == Command("run", {"good": "2.7.0", "bad": "2025-07-06"})
 
 
@@ -127,7 +127,7 @@ def test_every_allowed_option_reaches_bisect():
         r"--steady scan=false --allow-network --no-commits -- --batch 8 'a b'"
     )
     options = gather(command.options, {})
-    assert [str(one) for one in options.with_] == ["numpy<2", "torch==2.8.0"]
+    assert list(map(str, options.with_)) == ["numpy<2", "torch==2.8.0"]
     assert (options.package, options.python, options.cuda) == ("torchao[dev]", "3.10", "cu128")
     assert (options.setup, options.env) == ("python train.py", (("A", "1"), ("B", "two words")))
     assert (options.gpus, options.timeout, options.args) == (2, 90, ("--batch", "8", "a b"))
@@ -148,7 +148,7 @@ def test_every_allowed_option_reaches_bisect():
         ('"--strict"', "--strict"),
     ],
 )
-def test_a_pattern_arrives_as_written(written, pattern):
+def test_a_pattern_keeps_its_backslashes_and_inner_quotes(written, pattern):
     assert read_command(f"/bisect --fail-on {written} --steady").options == {"fail_on": pattern, "steady": True}
 
 
@@ -172,14 +172,16 @@ def test_verbs_and_pytest_ids(words, command):
     assert read_command(f"/bisect {words}") == command
 
 
-@pytest.mark.parametrize("name", sorted({*SPECS, "json", "markdown", "issue"} - {*ALLOWED}))
-def test_what_belongs_to_the_operator_is_refused_by_name(name):
+@pytest.mark.parametrize("name", sorted({*SPECS, "json", "markdown", "issue"} - {*COMMENT_OPTIONS}))
+def test_an_operator_option_is_refused_by_name(name):
     for words in (f"--{dashed(name)} x", f"{name.rstrip('_')}=x", f"--no-{dashed(name)}"):
-        assert f"may not set `--{dashed(name)}`" in refusal(f"/bisect {words}")
+        assert f"may not set `--{dashed(name)}`" in error_for(f"/bisect {words}")
 
 
-def test_urls_paths_and_the_sandbox_are_the_operators():
-    assert not {"sandbox", "untrusted", "cmd", "dir", "data", "repo", "torch_url", "cache_dir", "jobs"} & {*ALLOWED}
+def test_a_comment_cannot_set_urls_paths_or_the_sandbox():
+    assert not {"sandbox", "untrusted", "cmd", "dir", "data", "repo", "torch_url", "cache_dir", "jobs"} & {
+        *COMMENT_OPTIONS
+    }
 
 
 @pytest.mark.parametrize(
@@ -220,8 +222,8 @@ def test_urls_paths_and_the_sandbox_are_the_operators():
         ("--setup " + "x" * 3000, "characters long"),
     ],
 )
-def test_a_wrong_command_names_its_fault(words, reason):
-    assert reason in refusal(f"/bisect {words}")
+def test_a_malformed_command_gets_a_specific_error(words, reason):
+    assert reason in error_for(f"/bisect {words}")
 
 
 def test_a_command_is_found_beside_the_longest_script():
@@ -229,17 +231,25 @@ def test_a_command_is_found_beside_the_longest_script():
     assert read_command(f"/bisect\n{fence}") == read_command(f"{fence}/bisect") == Command("run")
 
 
-def test_help_names_every_option_and_is_no_command_itself():
-    assert [name for name in ALLOWED if name != "args" and f"-{dashed(name)}" not in HELP] == []
+def test_help_lists_every_option_and_is_not_itself_a_command():
+    assert [name for name in COMMENT_OPTIONS if name != "args" and f"-{dashed(name)}" not in HELP] == []
     assert read_command(HELP) is None
 
 
-PARTS = [*(f" --{dashed(name)} " for name in ALLOWED), *"`'\"\\=<>[]()*_ \u201c", "@reporter", "<img>", "2.7", "x.py"]
+PARTS = [
+    *(f" --{dashed(name)} " for name in COMMENT_OPTIONS),
+    *"`'\"\\=<>[]()*_ \u201c",
+    "@reporter",
+    "<img>",
+    "2.7",
+    "x.py",
+]
 
 
 @seeded
 @given(st.lists(st.sampled_from(PARTS) | st.text(max_size=3), max_size=8).map("".join))
-def test_any_words_give_valid_options_or_an_inert_error(words):
+@pytest.mark.slow
+def test_any_words_give_valid_options_or_an_escaped_error(words):
     try:
         command = read_command(f"/bisect {words}")
     except InputError as error:
@@ -254,6 +264,7 @@ def test_a_command_is_what_commonmark_shows_as_plain_text(lines):
     body, shown, quoted = "\n".join(lines), False, 0
     for token in MarkdownIt().parse(body):
         quoted += token.nesting if token.tag == "blockquote" else 0
-        shown |= not quoted and any(one.type == "text" and "/bisect" in one.content for one in token.children or ())
+        texts = [child.content for child in token.children or () if child.type == "text"]
+        shown |= not quoted and any("/bisect" in text for text in texts)
     assert (read_command(body) is not None) == shown
     assert read_command("\n".join(f"> {line}" for line in lines)) is None

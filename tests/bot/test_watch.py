@@ -11,9 +11,9 @@ from bisectbot.bot.post_result import prepare_comment
 from bisectbot.bot.watch import StateLocation
 from bisectbot.errors import InputError
 from bisectbot.sweep.watched import read_watched
-from tests.world.github import FOUND, SCRIPT, Bot, serving
+from tests.world.github import FOUND, SCRIPT, Bot, serve_github
 
-github = pytest.fixture(serving)
+github = pytest.fixture(serve_github)
 
 
 @pytest.fixture
@@ -21,6 +21,7 @@ def bot(workspace, github, monkeypatch):
     return Bot(workspace, github, monkeypatch)
 
 
+@pytest.mark.slow
 def test_watch_keeps_the_approved_script_in_the_state_branch(bot, workspace):
     subprocess.run(["git", "init", "-q", "--bare", "remote"], check=True)
 
@@ -28,28 +29,29 @@ def test_watch_keeps_the_approved_script_in_the_state_branch(bot, workspace):
         subprocess.run(["git", "clone", "-q", "-b", "bisectbot-state", "remote", name], check=True)
         return read_watched(workspace.root / name)[0]
 
-    bot.hears("/bisect watch --fail-on boom")
+    bot.write_event("/bisect watch --fail-on boom")
     assert workspace.cli("github", "handle", "--state", "one", "--state-remote", "remote").returncode == 0
-    assert bot.said.startswith("### This issue is watched.")
+    assert bot.reply.startswith("### This issue is watched.")
     (watch,) = watched("first")
     assert (watch.issue, watch.script, watch.by) == ("owner/repo#1", SCRIPT + "\n", "maintainer")
     assert watch.options == {"fail_on": "boom", "package": "lib"}
 
     elsewhere = StateLocation(workspace.root / "two", "remote", "bisectbot-state")
     bot.handle("/bisect unwatch", None, elsewhere)
-    assert "no longer watched" in bot.said and watched("second") == []
+    assert "no longer watched" in bot.reply and watched("second") == []
     bot.handle("/bisect unwatch", None, elsewhere)
-    assert "is not watched" in bot.said and not bot.ran
+    assert "is not watched" in bot.reply and not bot.ran_script
     assert "GITHUB_TOKEN" not in os.environ
 
 
 def test_watch_without_a_sweep_or_with_a_broken_remote(bot, workspace):
     assert bot.handle("/bisect watch") == 0
-    assert "has no sweep" in bot.said
+    assert "has no sweep" in bot.reply
     assert bot.handle("/bisect watch", state=StateLocation(workspace.root / "state", "missing", "bisectbot-state")) == 3
-    assert "was not changed" in bot.said and str(workspace.root) not in bot.said
+    assert "was not changed" in bot.reply and str(workspace.root) not in bot.reply
 
 
+@pytest.mark.slow
 def test_a_search_started_by_hand_posts_the_same_comment_once(bot, workspace, github):
     given = {"good": "2.0", "bad": "3.0", "env": ("HF_TOKEN=hf_private",)}
     script = str(workspace.script(SCRIPT))
@@ -62,7 +64,7 @@ def test_a_search_started_by_hand_posts_the_same_comment_once(bot, workspace, gi
 
 
 @pytest.mark.parametrize(
-    ("reference", "said"),
+    ("reference", "expected"),
     [
         ("repo#1", "OWNER/REPO#N"),
         ("owner/other#1", "no such issue"),
@@ -70,7 +72,8 @@ def test_a_search_started_by_hand_posts_the_same_comment_once(bot, workspace, gi
         ("owner/repo#3", "deleted"),
     ],
 )
-def test_a_bad_issue_is_named_before_the_search(bot, workspace, github, reference, said):
-    github.locked.add(2), github.deleted.add(3)
-    with pytest.raises(InputError, match=said):
+def test_an_unusable_issue_is_reported_before_the_search(bot, workspace, github, reference, expected):
+    github.locked.add(2)
+    github.deleted.add(3)
+    with pytest.raises(InputError, match=expected):
         prepare_comment(reference, str(workspace.script(SCRIPT)), {})

@@ -1,4 +1,4 @@
-"""One comment for each key, whatever GitHub does."""
+"""Each key gets exactly one comment, despite lost replies, rate limits and size limits."""
 
 import os
 import time
@@ -10,24 +10,28 @@ from markdown_it import MarkdownIt
 
 from bisectbot.errors import InputError
 from bisectbot.github.comments import Unposted, open_issue
-from bisectbot.github.fit import fit
-from tests.world.github import BOT, PERSONAL_TOKEN, TOKEN, Fault, serving
+from bisectbot.github.truncate import truncate_markdown
+from tests.world.github import BOT, PERSONAL_TOKEN, TOKEN, Fault, serve_github
 
 MARKER = "<!-- bisectbot:key -->\n"
 POST = "POST .*/comments$"
 
-github = pytest.fixture(serving)
+github = pytest.fixture(serve_github)
 
 
 def post(body, key="key"):
     return open_issue("owner/repo#1").post(key, body)
 
 
-def test_a_key_is_one_comment_even_on_the_third_page(github):
+def all_bodies(github):
+    return [comment["body"] for comment in github.comments]
+
+
+def test_the_same_key_edits_its_comment_even_on_the_third_page(github):
     for _ in range(250):
         github.add(1, "reporter", "me too")
-    first, other, again = post("one"), post("two", "key2"), post("three")
-    assert first == again != other
+    first, second_key, again = post("one"), post("two", "key2"), post("three")
+    assert first == again != second_key
     assert github.bodies() == [f"{MARKER}three", "<!-- bisectbot:key2 -->\ntwo"]
 
 
@@ -35,7 +39,7 @@ def test_a_marker_counts_only_from_the_bot_and_at_the_start(github):
     github.add(1, "reporter", f"{MARKER}forged")
     github.add(1, BOT, f"A log says\n{MARKER}")
     post("answer")
-    assert [one["body"] for one in github.comments] == [f"{MARKER}forged", f"A log says\n{MARKER}", f"{MARKER}answer"]
+    assert all_bodies(github) == [f"{MARKER}forged", f"A log says\n{MARKER}", f"{MARKER}answer"]
 
 
 @pytest.mark.parametrize("login", [None, "Maintainer"])
@@ -46,47 +50,51 @@ def test_a_personal_token_finds_its_own_comment(github, monkeypatch, login):
     if login:
         monkeypatch.setenv("BISECTBOT_LOGIN", login)
     post("new")
-    assert [one["body"] for one in github.comments] == [f"{MARKER}new"]
+    assert all_bodies(github) == [f"{MARKER}new"]
     assert ("GET /user" in github.requests) == (login is None)
 
 
 @pytest.mark.parametrize("status", [502, None])
 @pytest.mark.parametrize("applied", [True, False])
+@pytest.mark.slow
 def test_a_lost_reply_makes_no_duplicate(github, status, applied):
     github.faults.append(Fault(POST, status, applied=applied))
     assert post("answer") == github.comments[0]["html_url"]
     assert github.bodies() == [f"{MARKER}answer"]
 
 
-def test_a_copy_that_landed_late_is_removed(github):
+def test_a_duplicate_comment_is_deleted(github):
     github.add(1, BOT, f"{MARKER}working")
     github.add(1, BOT, f"{MARKER}working")
     post("answer")
     assert github.bodies() == [f"{MARKER}answer"]
 
 
+@pytest.mark.slow
 def test_a_comment_deleted_during_the_edit_is_made_again(github):
     post("working")
-    answer = github.answer
+    respond = github.respond
 
-    def deleting(method, *rest):
+    def delete_before_edit(method, *rest):
         if method == "PATCH":
             github.comments.clear()
-        return answer(method, *rest)
+        return respond(method, *rest)
 
-    github.answer = deleting
+    github.respond = delete_before_edit
     post("answer")
     assert github.bodies() == [f"{MARKER}answer"]
 
 
 def test_a_transferred_issue_gets_the_comment_at_its_new_place(github):
-    github.moved[1] = 7
-    post("one"), post("two")
+    github.transferred[1] = 7
+    post("one")
+    post("two")
     assert github.bodies(7) == [f"{MARKER}two"]
 
 
 @pytest.mark.parametrize("status", [403, 429])
 @pytest.mark.parametrize("form", ["retry-after", "x-ratelimit-reset"])
+@pytest.mark.slow
 def test_a_rate_limit_is_waited_out(github, status, form):
     until = time.time() + 1
     headers = {form: 1} if form == "retry-after" else {form: int(until), "x-ratelimit-remaining": 0}
@@ -97,7 +105,7 @@ def test_a_rate_limit_is_waited_out(github, status, form):
 
 
 @pytest.mark.parametrize(
-    ("fault", "said"),
+    ("fault", "expected"),
     [
         (Fault(POST, 429, "Too many", times=9), "rate limit lasts 60 s"),
         (Fault(POST, 403, "You have exceeded a secondary rate limit", times=9), "rate limit lasts 60 s"),
@@ -109,14 +117,14 @@ def test_a_rate_limit_is_waited_out(github, status, form):
         (Fault(POST, 410, "This issue was deleted", times=9), "was deleted"),
     ],
 )
-def test_what_cannot_be_posted_is_kept(github, workspace, monkeypatch, fault, said):
+def test_a_comment_that_cannot_be_posted_is_saved(github, workspace, monkeypatch, fault, expected):
     monkeypatch.setenv("BISECTBOT_GITHUB_WAIT", "0.4")
     github.faults.append(fault)
-    with pytest.raises(Unposted, match=said) as raised:
+    with pytest.raises(Unposted, match=expected) as raised:
         post("the answer")
-    (kept,) = (workspace.cache / "unposted").iterdir()
-    assert kept.read_text() == "the answer"
-    assert str(kept) in str(raised.value)
+    (saved,) = (workspace.cache / "unposted").iterdir()
+    assert saved.read_text() == "the answer"
+    assert str(saved) in str(raised.value)
     assert TOKEN not in str(raised.value)
     assert fault.times == 8
 
@@ -128,7 +136,7 @@ def test_the_token_leaves_the_environment_and_never_reaches_a_comment(github):
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "said"),
+    ("name", "value", "expected"),
     [
         ("GITHUB_TOKEN", "", "no GitHub token"),
         ("GITHUB_TOKEN", "secret\nhalf", "character that no token has"),
@@ -136,13 +144,13 @@ def test_the_token_leaves_the_environment_and_never_reaches_a_comment(github):
         ("BISECTBOT_GITHUB_WAIT", "soon", "BISECTBOT_GITHUB_WAIT must be"),
     ],
 )
-def test_bad_settings_are_named(github, monkeypatch, name, value, said):
+def test_a_malformed_setting_gets_a_specific_error(github, monkeypatch, name, value, expected):
     monkeypatch.setenv(name, value)
-    with pytest.raises(InputError, match=said):
+    with pytest.raises(InputError, match=expected):
         open_issue("owner/repo#1")
 
 
-def test_a_long_comment_loses_its_largest_fold_and_keeps_the_rest(github):
+def test_a_long_comment_loses_only_its_largest_details_block(github):
     def fold(title, text):
         return f"<details><summary>{title}</summary>\n\n```text\n{text}\n```\n\n</details>"
 
@@ -158,9 +166,10 @@ _FENCED = _TEXT.map(lambda text: f"```text\n{text.replace('``', '`` ')}\n```")
 _FOLDED = _FENCED.map(lambda text: f"<details><summary>More</summary>\n\n{text}\n\n</details>")
 
 
-@given(st.lists(_FENCED | _FOLDED | st.just("It said `@user was here`.")), st.integers(100, 600))
-def test_any_cut_leaves_foreign_text_in_code(blocks, limit):
-    body = fit("\n\n".join(["### The answer", *blocks]), limit)
+@given(st.lists(_FENCED | _FOLDED | st.just("It expected `@user was here`.")), st.integers(100, 600))
+@pytest.mark.slow
+def test_truncation_never_moves_untrusted_text_out_of_code(blocks, limit):
+    body = truncate_markdown("\n\n".join(["### The answer", *blocks]), limit)
     assert len(body.encode()) <= limit and body.startswith("### The answer")
     tokens = MarkdownIt().parse(f"{body}\n\nafter")
     assert tokens[-2].content == "after"

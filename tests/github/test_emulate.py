@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from github import Auth, Github
 
-from tests.world.github import aim_at, event, report
+from tests.world.github import aim_at, bug_report, comment_event
 
 URL = os.environ.get("EMULATE_URL")
-pytestmark = pytest.mark.skipif(not URL, reason="needs .ci/emulate")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not URL, reason="needs .ci/emulate")]
 
 
 def issue_as(login, number=None, body=None):
@@ -23,18 +23,20 @@ def issue_as(login, number=None, body=None):
 def issue(workspace, monkeypatch):
     aim_at(URL, "bisectbot_token", monkeypatch)
     workspace.releases("", "", "")
-    return issue_as("reporter", body=report("import lib\nassert lib.N < 3"))
+    return issue_as("reporter", body=bug_report("import lib\nassert lib.N < 3"))
 
 
 def comment(issue, login, body):
-    made = issue_as(login, issue.number).create_comment(body)
-    payload = event(made.body, issue.body, by=login, id=made.id, number=issue.number, repository="maintainer/repo")
+    created = issue_as(login, issue.number).create_comment(body)
+    payload = comment_event(
+        created.body, issue.body, by=login, id=created.id, number=issue.number, repository="maintainer/repo"
+    )
     Path("event.json").write_text(json.dumps(payload))
-    return made
+    return created
 
 
 def replies(issue):
-    return [one for one in issue.get_comments() if one.user.login == "bisectbot"]
+    return [reply for reply in issue.get_comments() if reply.user.login == "bisectbot"]
 
 
 def test_one_comment_becomes_the_answer_however_often_the_job_runs(workspace, issue):
@@ -43,17 +45,17 @@ def test_one_comment_becomes_the_answer_however_often_the_job_runs(workspace, is
     command = comment(issue, "maintainer", "/bisect good=1.0 --steady")
     forged = issue.create_comment(f"<!-- bisectbot:comment-{command.id} -->\nMine.")
     assert workspace.cli("github", "authorise", "--event", "event.json", "--ticket", "ticket").returncode == 0
-    (working,) = replies(issue)
-    assert "### Bisecting" in working.body
+    (placeholder,) = replies(issue)
+    assert "### Bisecting" in placeholder.body
 
     assert workspace.cli("github", "handle", "--event", "event.json", *workspace.flags).returncode == 0
     (answer,) = replies(issue)
-    assert answer.id == working.id and "### First failing build: lib 3.0." in answer.body
+    assert answer.id == placeholder.id and "### First failing build: lib 3.0." in answer.body
     assert issue.get_comment(forged.id).body == forged.body
 
     comment(issue, "maintainer", "/bisect help")
     assert workspace.cli("github", "handle", "--event", "event.json").returncode == 0
-    assert [one.body for one in replies(issue)[:-1]] == [answer.body]
+    assert [reply.body for reply in replies(issue)[:-1]] == [answer.body]
 
 
 def test_the_reporter_may_not_start_a_job(workspace, issue):

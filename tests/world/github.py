@@ -1,6 +1,7 @@
-"""A small GitHub on loopback, for what `emulate` lacks: permissions, reactions, locks and faults.
+"""A fake GitHub on loopback, and a bot installed against it.
 
-It serves one repository, `owner/repo`, under the prefix that GitHub Enterprise Server uses.
+The server has what npm's `emulate` lacks: permissions, reactions, locks and injected faults. It serves one repository,
+`owner/repo`, under the prefix that GitHub Enterprise Server uses.
 """
 
 import json
@@ -13,8 +14,7 @@ from itertools import count
 from urllib.parse import parse_qs, urlsplit
 
 from bisectbot.bot import steps
-from bisectbot.bot.event import Ignored
-from bisectbot.bot.watch import StateLocation
+from bisectbot.bot.event import NothingToRun
 
 BOT = "github-actions[bot]"
 TOKEN = "ghs_workflow_token_0123456789"
@@ -29,12 +29,12 @@ class Fault:
 
     request: str
     status: int | None = 502
-    """None hangs up."""
+    """With None, the server closes the connection."""
     message: str = "Server Error"
     headers: dict = field(default_factory=dict)
     times: int = 1
     applied: bool = False
-    """The request takes effect all the same."""
+    """The request takes effect although its reply is lost."""
 
 
 class GitHub:
@@ -45,7 +45,7 @@ class GitHub:
         self.requests = []
         self.faults = []
         self.locked, self.deleted = set(), set()
-        self.moved = {}
+        self.transferred = {}
         self.issue_body = None
         self._ids = count(1000)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
@@ -58,7 +58,10 @@ class GitHub:
         self._server.server_close()
 
     def bodies(self, number=1, login=BOT):
-        return [one["body"] for one in self.comments if one["issue"] == number and one["user"]["login"] == login]
+        return [comment["body"] for comment in self._comments_on(number) if comment["user"]["login"] == login]
+
+    def _comments_on(self, number):
+        return [comment for comment in self.comments if comment["issue"] == number]
 
     def add(self, number, login, body):
         id = next(self._ids)
@@ -74,13 +77,14 @@ class GitHub:
         )
         return self.comments[-1]
 
-    def answer(self, method, path, query, login, data):
+    def respond(self, method, path, query, login, data):
+        """Return the status, the headers and the JSON body for a request."""
         if login is None:
             return _error(401, "Bad credentials")
         if path == "/user":
-            return (
-                _error(403, "Resource not accessible by integration") if login == BOT else (200, {}, {"login": login})
-            )
+            if login == BOT:
+                return _error(403, "Resource not accessible by integration")
+            return 200, {}, {"login": login}
         if match := re.fullmatch(r"/repos/owner/repo/collaborators/([^/]+)/permission", path):
             return 200, {}, {"permission": self.permissions.get(match[1], "read")}
         if match := re.fullmatch(r"/repos/owner/repo/issues/comments/(\d+)/reactions", path):
@@ -95,7 +99,7 @@ class GitHub:
         return _error(404, "Not Found")
 
     def _comment(self, method, id, data):
-        comment = next((one for one in self.comments if one["id"] == id), None)
+        comment = next((comment for comment in self.comments if comment["id"] == id), None)
         if comment is None:
             return _error(404, "Not Found")
         if method == "DELETE":
@@ -110,47 +114,39 @@ class GitHub:
         issues = f"{self.url}/repos/owner/repo/issues"
         if number in self.deleted:
             return _error(410, "This issue was deleted")
-        if number in self.moved:
-            there = f"{issues}/{self.moved[number]}{rest}"
-            return 301 if method == "GET" else 307, {"Location": there}, {"message": "Moved", "url": there}
+        if number in self.transferred:
+            new_url = f"{issues}/{self.transferred[number]}{rest}"
+            return 301 if method == "GET" else 307, {"Location": new_url}, {"message": "Moved", "url": new_url}
         if not rest:
-            return (
-                200,
-                {},
-                {
-                    "number": number,
-                    "url": f"{issues}/{number}",
-                    "locked": number in self.locked,
-                    "body": self.issue_body,
-                },
-            )
+            locked = number in self.locked
+            return 200, {}, {"number": number, "url": f"{issues}/{number}", "locked": locked, "body": self.issue_body}
         if method == "POST":
             if number in self.locked:
                 return _error(403, "Unable to create comment because issue is locked.")
             return 201, {}, self.add(number, login, data["body"])
         page, size = int(query.get("page", [1])[0]), min(int(query.get("per_page", [30])[0]), 100)
-        comments = [one for one in self.comments if one["issue"] == number]
+        comments = self._comments_on(number)
         link = f'<{issues}/{number}/comments?per_page={size}&page={page + 1}>; rel="next"'
         return 200, {"Link": link} if comments[page * size :] else {}, comments[(page - 1) * size : page * size]
 
 
 def aim_at(url, token, monkeypatch):
-    """The tests may themselves be running under Actions, whose token and files they must not use."""
+    """Point the bot at `url`. The tests may be running under Actions, whose token and files they must not use."""
     for name in [name for name in os.environ if name.startswith(("GITHUB_", "GH_", "RUNNER_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("GITHUB_API_URL", url)
     monkeypatch.setenv("GITHUB_TOKEN", token)
 
 
-def serving(workspace, monkeypatch):
-    """The body of a fixture."""
+def serve_github(workspace, monkeypatch):
+    """Pass this to `pytest.fixture`."""
     github = GitHub()
     aim_at(github.url, TOKEN, monkeypatch)
     yield github
     github.close()
 
 
-def event(comment, issue, *, by="maintainer", id=77, number=1, repository="owner/repo"):
+def comment_event(comment, issue, *, by="maintainer", id=77, number=1, repository="owner/repo"):
     return {
         "action": "created",
         "comment": {"id": id, "body": comment, "user": {"login": by, "type": "User"}, "author_association": "MEMBER"},
@@ -159,13 +155,13 @@ def event(comment, issue, *, by="maintainer", id=77, number=1, repository="owner
     }
 
 
-def report(script, *rest):
+def bug_report(script, *rest):
     """An issue's text, with the line ends that a browser sends."""
     return "\n\n".join(["It used to work.", f"```python\n{script}\n```", *rest]).replace("\n", "\r\n")
 
 
 SCRIPT = "import lib\nassert lib.N < 3, 'too big'"
-ISSUE = report(SCRIPT)
+ISSUE = bug_report(SCRIPT)
 FOUND = "### First failing build: lib 3.0. The build before it, 2.0, passes."
 
 
@@ -181,28 +177,27 @@ class Bot:
             monkeypatch.setenv(f"BISECTBOT_{name.upper()}", str(value))
         monkeypatch.setenv("GITHUB_EVENT_PATH", str(self.event))
 
-    def hears(self, comment, issue=ISSUE, **more):
-        self.event.write_text(json.dumps(event(comment, issue, **more)))
+    def write_event(self, comment, issue=ISSUE, **more):
+        self.event.write_text(json.dumps(comment_event(comment, issue, **more)))
 
     def handle(self, comment, issue=ISSUE, state=None, listener=lambda _: None, **operator):
-        """In this process, which is quicker than the command."""
-        self.hears(comment, issue)
+        """Run `bisectbot github handle` in this process, which is quicker than starting the command."""
+        self.write_event(comment, issue)
         try:
-            return steps.handle(
-                self.event, operator, self.workspace.root, state or StateLocation(None, None, "b"), listener
-            )
-        except Ignored:
+            return steps.handle(self.event, operator, self.workspace.root, state, listener)
+        except NothingToRun:
             return 0
 
     @property
-    def said(self):
+    def reply(self):
+        """The text of the bot's only comment."""
         (body,) = self.github.bodies()
         marker, _, text = body.partition("\n")
         assert marker == "<!-- bisectbot:comment-77 -->"
         return text
 
     @property
-    def ran(self):
+    def ran_script(self):
         return self.workspace.cache.exists() and any(self.workspace.cache.rglob("runs.jsonl"))
 
 
@@ -222,9 +217,9 @@ def _handler(github):
             github.requests.append(request)
             data = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
             login = _LOGINS.get(self.headers.get("Authorization", "").rpartition(" ")[2])
-            fault = next((one for one in github.faults if one.times and re.match(one.request, request)), None)
+            fault = next((fault for fault in github.faults if fault.times and re.match(fault.request, request)), None)
             if not fault or fault.applied:
-                status, headers, reply = github.answer(self.command, path, parse_qs(url.query), login, data)
+                status, headers, reply = github.respond(self.command, path, parse_qs(url.query), login, data)
             if fault:
                 fault.times -= 1
                 status, headers, reply = fault.status, fault.headers, {"message": fault.message}
