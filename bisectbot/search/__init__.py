@@ -1,1 +1,1 @@
-"""Which build to run next, and what the runs prove. No I/O, and no knowledge of wheels."""
+"""Decides which candidate to run next, and what the runs prove. It does no I/O and knows nothing about wheels."""

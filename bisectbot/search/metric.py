@@ -1,28 +1,28 @@
-"""Turning noisy numbers into verdicts, so that the same search finds a slowdown or a loss of accuracy."""
+"""--metric: turns noisy numbers into verdicts, so that the same search finds a slowdown or a loss of accuracy."""
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from bisectbot.search.outcome import Outcome, Tally
 from bisectbot.search.posterior import CONFIDENCE
 
-_FEWEST, _MOST = 6, 30
-_ODDS = math.log(2000)
+_FEWEST, _MOST = 6, 30  # Runs of one build.
+_LOG_ODDS_NEEDED = math.log(2000)
 _TAILS = 5  # Degrees of freedom of the noise: one stalled run must not decide a build.
+_T = TypeVar("_T")
+_T_contra = TypeVar("_T_contra", contravariant=True)
 
 
-class MetricSampler(Protocol):
-    """Measures candidates."""
+class MetricSampler(Protocol[_T_contra]):
+    def measure(self, candidate: _T_contra) -> None:
+        """Run the candidate once more, or raise `OutOfBudget`."""
 
-    def measure(self, candidate: int) -> None:
-        """Add a value, or an obstacle; or raise `OutOfBudget`."""
+    def values(self, candidate: _T_contra) -> list[float]: ...
 
-    def values(self, candidate: int) -> list[float]: ...
-
-    def obstacle(self, candidate: int) -> Outcome | None:
+    def obstacle(self, candidate: _T_contra) -> Outcome | None:
         """`other` or `skip`, if measuring it again is pointless."""
 
     def expect(self, installs: int) -> None: ...
@@ -70,7 +70,7 @@ class Shift:
         freedom = min(self.start.freedom, self.end.freedom)
         return _student(confidence, freedom) * math.hypot(self.start.error, self.end.error)
 
-    def sure(self, confidence: float) -> bool:
+    def is_significant(self, confidence: float) -> bool:
         return abs(self.size) > self.margin(confidence)
 
 
@@ -82,22 +82,22 @@ def _student(confidence: float, freedom: int) -> float:
 
 
 @dataclass
-class MetricTester:
-    """A bench on which a candidate fails if it measures like the bad end. One `run` is a whole verdict."""
+class MetricTester(Generic[_T]):
+    """A `Tester` for which a candidate fails if it measures like the bad end. One `run` is a whole verdict."""
 
-    gauge: MetricSampler
+    sampler: MetricSampler[_T]
     steady: bool
     ends: Shift | None = None
-    _tallies: dict[int, Tally] = field(default_factory=dict)
+    _tallies: dict[_T, Tally] = field(default_factory=dict)
 
-    def learn(self, good: int, bad: int) -> bool:
+    def learn(self, good: _T, bad: _T) -> bool:
         """Measure the ends in turn until they are clearly apart. False if they never are."""
         for count in range(1, _MOST + 1):
-            if not self._fill([bad, good], count):
+            if not self._measure_until([bad, good], count):
                 return False
-            self.ends = shift = self.shift(good, bad)
+            self.ends = shift = Shift(Level.of(self.sampler.values(good)), Level.of(self.sampler.values(bad)))
             # Below two standard deviations, every verdict would take dozens of runs.
-            apart = count >= _FEWEST and shift.sure(0.9995) and abs(shift.size) > 1.5 * shift.spread
+            apart = count >= _FEWEST and shift.is_significant(0.9995) and abs(shift.size) > 1.5 * shift.spread
             if (shift.size != 0) if self.steady else apart:
                 self._tallies = {good: Tally(passes=1), bad: Tally(fails=1)}
                 return True
@@ -105,50 +105,48 @@ class MetricTester:
                 break
         return False
 
-    def confirm(self, good: int, bad: int) -> bool:
-        """Measure the two sides of a change in turn, lest a drift in the machine's speed pass for it."""
+    def confirm(self, good: _T, bad: _T) -> bool:
+        """Measure the two sides of a change in turn, so that a drift in the machine's speed is not taken for it."""
         assert self.ends
         if self.steady:
             return True
-        start = {one: len(self.gauge.values(one)) for one in (good, bad)}
+        start = {side: len(self.sampler.values(side)) for side in (good, bad)}
         for count in range(1, _MOST + 1):
-            for one in start:
-                if not self._fill([one], start[one] + count):
+            for side in start:
+                if not self._measure_until([side], start[side] + count):
                     return False
-            fresh = Shift(*(Level.of(self.gauge.values(one)[start[one] :]) for one in (good, bad)))
-            if count >= _FEWEST - 2 and fresh.sure(CONFIDENCE) and fresh.size * self.ends.size > 0:
+            fresh = Shift(*(Level.of(self.sampler.values(side)[start[side] :]) for side in (good, bad)))
+            if count >= _FEWEST - 2 and fresh.is_significant(CONFIDENCE) and fresh.size * self.ends.size > 0:
                 return True
         return False
 
-    def shift(self, one: int, other: int) -> Shift:
-        return Shift(Level.of(self.gauge.values(one)), Level.of(self.gauge.values(other)))
-
-    def run(self, candidate: int) -> None:
+    def run(self, candidate: _T) -> None:
         count = 1
         while True:
-            if not self._fill([candidate], count):
-                self._tallies[candidate] = Tally.of([self.gauge.obstacle(candidate) or Outcome.OTHER])
+            if not self._measure_until([candidate], count):
+                self._tallies[candidate] = Tally.of([self.sampler.obstacle(candidate) or Outcome.OTHER])
                 return
-            if verdict := self._judge(self.gauge.values(candidate)):
+            if verdict := self._judge(self.sampler.values(candidate)):
                 self._tallies[candidate] = Tally.of([verdict])
                 return
             count += 1
 
-    def tallies(self) -> dict[int, Tally]:
+    def tallies(self) -> dict[_T, Tally]:
         return self._tallies
 
     def install_cost(self) -> float:
         return 1.0
 
     def expect(self, installs: int) -> None:
-        self.gauge.expect(installs)
+        self.sampler.expect(installs)
 
-    def _fill(self, candidates: Sequence[int], count: int) -> bool:
+    def _measure_until(self, candidates: Sequence[_T], count: int) -> bool:
+        """Measure until each has `count` values. False if one cannot be measured."""
         for candidate in candidates:
-            while len(self.gauge.values(candidate)) < count:
-                if self.gauge.obstacle(candidate):
+            while len(self.sampler.values(candidate)) < count:
+                if self.sampler.obstacle(candidate):
                     return False
-                self.gauge.measure(candidate)
+                self.sampler.measure(candidate)
         return True
 
     def _judge(self, values: Sequence[float]) -> Outcome | None:
@@ -162,13 +160,13 @@ class MetricTester:
         unsure = 2 * noise / math.sqrt(len(shares))
         if abs(middle - 0.5) + unsure < 0.25 or abs(middle - 0.5) - unsure > 4:
             return Outcome.OTHER
-        odds = sum(_fit((share - 1) / noise) - _fit(share / noise) for share in shares)
-        # Far past either end, both fit badly and the odds say little; the side is plain all the same.
+        odds = sum(_log_likelihood((share - 1) / noise) - _log_likelihood(share / noise) for share in shares)
+        # Far past either end, both fit badly and the odds say little; the side is still clear.
         beyond = len(shares) >= 3 and (min(shares) > 1 or max(shares) < 0) and noise < 0.4
-        if self.steady or beyond or abs(odds) > _ODDS:
+        if self.steady or beyond or abs(odds) > _LOG_ODDS_NEEDED:
             return Outcome.FAIL if middle > 0.5 else Outcome.PASS
         return Outcome.OTHER if len(shares) >= _MOST else None
 
 
-def _fit(deviations: float) -> float:
+def _log_likelihood(deviations: float) -> float:
     return -(_TAILS + 1) / 2 * math.log1p(deviations * deviations / _TAILS)

@@ -1,20 +1,22 @@
-"""The search's whole view of the world."""
+"""The outcomes of runs, and the `Tester` through which the search gets them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol
+from typing import Protocol, TypeVar
+
+_T = TypeVar("_T")
 
 
 class Outcome(StrEnum):
     PASS = "pass"
     FAIL = "fail"
-    """The bug."""
+    """The run showed the bug."""
     OTHER = "other"
-    """A different failure."""
+    """The run failed in another way."""
     SKIP = "skip"
-    """It cannot be installed, loaded or tested."""
+    """The build cannot be installed, loaded or tested."""
 
 
 DECIDED = (Outcome.PASS, Outcome.FAIL)
@@ -60,20 +62,20 @@ UNTRIED = Tally()
 
 
 class OutOfBudget(Exception):
-    """Raised by a bench that will run nothing more."""
+    """--max-runs or --max-time has been reached."""
 
 
-class Tester(Protocol):
-    """Runs candidates, which the search knows only by number."""
+class Tester(Protocol[_T]):
+    """Runs candidates for the search."""
 
-    def run(self, candidate: int) -> None:
+    def run(self, candidate: _T) -> None:
         """Add one outcome to the candidate's tally, or raise `OutOfBudget`."""
 
-    def tallies(self) -> dict[int, Tally]:
+    def tallies(self) -> Mapping[_T, Tally]:
         """Of every candidate run so far. Old runs may be reclassified as more is learned of the bug."""
 
     def install_cost(self) -> float:
         """How many repeats a new candidate's install is worth."""
 
     def expect(self, installs: int) -> None:
-        """Hear about how many more candidates the search needs."""
+        """Tell the progress display about how many more candidates the search needs."""

@@ -1,4 +1,4 @@
-"""A belief about where the bug begins, and how often it shows.
+"""The Bayesian posterior for where the bug begins and how often it shows.
 
 Along a line that runs from the good end to the bad one, the bug begins at one position. Before it no run
 fails; from it on, each run fails at one unknown rate. The rate is exactly 1, or else drawn from a mixture of
@@ -36,28 +36,28 @@ def _entropy(p: float) -> float:
 
 
 @dataclass(frozen=True)
-class Belief:
+class Posterior:
     chances: list[float]
-    """That the bug begins at each position, up to the first that failed."""
+    """The probability that the bug begins at each position, up to the first that failed."""
     rates: list[float]
-    """The expected failure rate, were it to begin there."""
+    """The expected failure rate, if the bug begins there."""
 
     def information(self) -> list[float]:
         """The bits about where the bug begins that one more run at each position would give."""
         failing = accumulate(chance * rate for chance, rate in zip(self.chances, self.rates, strict=True))
         noise = accumulate(chance * _entropy(rate) for chance, rate in zip(self.chances, self.rates, strict=True))
-        return [_entropy(fails) - lost for fails, lost in zip(failing, noise, strict=True)]
+        return [_entropy(fails) - entropy for fails, entropy in zip(failing, noise, strict=True)]
 
     def interval(self, mass: float) -> tuple[int, int]:
         """First and last position of a stretch that holds at least `mass`, found by trimming the ends."""
-        first, last, spare = 0, len(self.chances) - 1, 1 - mass
-        while first < last and (least := min(self.chances[first], self.chances[last])) <= spare:
-            spare -= least
+        first, last, slack = 0, len(self.chances) - 1, 1 - mass
+        while first < last and (least := min(self.chances[first], self.chances[last])) <= slack:
+            slack -= least
             first, last = (first + 1, last) if least == self.chances[first] else (first, last - 1)
         return first, last
 
 
-def believe(line: Sequence[Tally]) -> Belief:
+def posterior_of(line: Sequence[Tally]) -> Posterior:
     """`line` must hold a failure. Position 0 is a candidate too: the good end's passes may be luck."""
     first_fail = next(place for place, tally in enumerate(line) if tally.fails)
     fails = sum(tally.fails for tally in line)
@@ -67,11 +67,11 @@ def believe(line: Sequence[Tally]) -> Belief:
     weights = [math.exp(log - peak) for log in logs]
     total = sum(weights)
     rates = [math.exp(_log_chance(fails + 1, passes) - log) for passes, log in zip(lucky, logs, strict=True)]
-    return Belief([weight / total for weight in weights], rates)
+    return Posterior([weight / total for weight in weights], rates)
 
 
 def chance_of_luck(tallies: Iterable[Tally], passes: int) -> float:
-    """That a build with the bug passes so many times in a row, going by the builds that have failed."""
+    """The probability that a build with the bug passes so many times in a row, going by the builds that have failed."""
     failing = [tally for tally in tallies if tally.fails]
     fails, lucky = sum(tally.fails for tally in failing), sum(tally.passes for tally in failing)
     return math.exp(_log_chance(fails, lucky + passes) - _log_chance(fails, lucky))

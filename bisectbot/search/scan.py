@@ -1,76 +1,72 @@
-"""Every change along a line, for bugs that come and go."""
+"""--scan: runs every build in the range, for a bug that comes and goes."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
 
-from bisectbot.search.finding import Ending, SearchResult
 from bisectbot.search.outcome import DECIDED, OutOfBudget, Tally
 from bisectbot.search.posterior import chance_of_luck, passes_to_trust
+from bisectbot.search.result import Ending, SearchResult
 from bisectbot.search.search import Search
 
 _RUNS_FOR_THE_RATE = 4
 
 
-def scan(hunt: Search, line: Sequence[int]) -> SearchResult:
-    """Run all of `line`. The finding is the first change in the direction asked for, or else the first."""
-    finished = False
+def scan(search: Search, line: Sequence[int]) -> SearchResult:
+    """The result is the first change in the direction that was asked for, or else the first change."""
+    cut_short = True
     with contextlib.suppress(OutOfBudget):
-        _run_all(hunt, line)
-        finished = True
-    tallies = hunt.bench.tallies()
+        _run_all(search, line)
+        cut_short = False
+    tallies = search.tester.tallies()
     if not (found := changes(line, tallies)):
-        return SearchResult(
-            Ending.NO_CHANGE if finished else Ending.OUT_OF_BUDGET, line[0], line[-1], cut_short=not finished
-        )
-    one, other = min(found, key=lambda pair: (bool(tallies[pair[0]].fails), min(pair)))
-    good, bad = (other, one) if tallies[one].fails else (one, other)
-    between = tuple(sorted(line[line.index(one) + 1 : line.index(other)]))
-    confidence = 1.0 if hunt.steady else 1 - chance_of_luck(tallies.values(), tallies[good].passes)
-    return SearchResult(Ending.LOCATED, good, bad, between, confidence, cut_short=not finished)
+        ending = Ending.OUT_OF_BUDGET if cut_short else Ending.NO_CHANGE
+        return SearchResult(ending, line[0], line[-1], cut_short=cut_short)
+    first, second = min(found, key=lambda pair: (bool(tallies[pair[0]].fails), min(pair)))
+    good, bad = (second, first) if tallies[first].fails else (first, second)
+    between = tuple(sorted(line[line.index(first) + 1 : line.index(second)]))
+    confidence = 1.0 if search.steady else 1 - chance_of_luck(tallies.values(), tallies[good].passes)
+    return SearchResult(Ending.LOCATED, good, bad, between, confidence, cut_short)
 
 
-def _run_all(hunt: Search, line: Sequence[int]) -> None:
-    bench = hunt.bench
-    order = [line[-1], *line[:-1]]  # The bad end first: it defines the bug.
-    for done, candidate in enumerate(order):
-        bench.expect(len(line) - done)
-        if (crew := hunt.crew) and candidate not in bench.tallies():
-            crew.prefetch(order[done : done + crew.width + 1])
-            if done % crew.width == 0:
-                crew.start(order[done : done + crew.width])
-        hunt.settle(candidate, passes=1)
-    bench.expect(0)
-    # A pass beside a failure may be luck. Repeating it may move the border, so go on until none moves.
-    while not hunt.steady:
-        before = dict(bench.tallies())
-        borders = {one for pair in changes(line, before) for one in pair}
-        for candidate in sorted(borders, key=lambda one: (not before[one].fails, one)):
-            while (tally := bench.tallies()[candidate]).fails and tally.runs < _RUNS_FOR_THE_RATE:
-                bench.run(candidate)
-            hunt.settle(candidate)
-        if bench.tallies() == before:
+def _run_all(search: Search, line: Sequence[int]) -> None:
+    tester, prefetcher = search.tester, search.prefetcher
+    order = [line[-1], *line[:-1]]  # The bad end is first, because it defines the bug.
+    for done, index in enumerate(order):
+        tester.expect(len(line) - done)
+        if prefetcher and index not in tester.tallies():
+            per_round = prefetcher.builds_per_round
+            prefetcher.prefetch(order[done : done + per_round + 1])
+            if done % per_round == 0:
+                prefetcher.start(order[done : done + per_round])
+        search.settle(index, passes=1)
+    tester.expect(0)
+    # A pass beside a failure may be luck. Repeating it may move the change, so go on until none moves.
+    while not search.steady:
+        before = dict(tester.tallies())
+        beside_a_change = {index for pair in changes(line, before) for index in pair}
+        for index in sorted(beside_a_change, key=lambda index: (not before[index].fails, index)):
+            while (tally := tester.tallies()[index]).fails and tally.runs < _RUNS_FOR_THE_RATE:
+                tester.run(index)
+            search.settle(index)
+        if tester.tallies() == before:
             return
 
 
 def changes(line: Sequence[int], tallies: Mapping[int, Tally]) -> list[tuple[int, int]]:
     """Each pair of neighbours among the testable builds of which one passes and the other fails."""
-    decided = [one for one in line if one in tallies and tallies[one].verdict in DECIDED]
-    return [(one, other) for one, other in pairwise(decided) if tallies[one].verdict != tallies[other].verdict]
+    decided = [index for index in line if index in tallies and tallies[index].verdict in DECIDED]
+    return [(first, second) for first, second in pairwise(decided) if tallies[first].verdict != tallies[second].verdict]
 
 
 def contradictions(line: Sequence[int], tallies: Mapping[int, Tally], steady: bool) -> list[int]:
-    """The builds past the first failure of `line` that passed too often for luck."""
-    tried = [one for one in line if one in tallies]
-    first_fail = next((place for place, one in enumerate(tried) if tallies[one].fails), len(tried))
+    """The builds after the first failure of `line` that passed too often for luck."""
+    tried = [index for index in line if index in tallies]
+    first_fail = next((place for place, index in enumerate(tried) if tallies[index].fails), len(tried))
     enough = 1 if steady else passes_to_trust(tallies.values(), doubt=0.001)
-    stretches = (
-        list(group) for fails, group in groupby(tried[first_fail:], lambda one: bool(tallies[one].fails)) if not fails
-    )
-    return [
-        one
-        for stretch in stretches
-        if sum(tallies[member].passes for member in stretch) >= enough
-        for one in stretch
-        if tallies[one].passes
-    ]
+    found = []
+    for fails, stretch in groupby(tried[first_fail:], lambda index: bool(tallies[index].fails)):
+        passing = [index for index in stretch if tallies[index].passes]
+        if not fails and sum(tallies[index].passes for index in passing) >= enough:
+            found += passing
+    return found

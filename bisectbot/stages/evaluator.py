@@ -8,7 +8,7 @@ from bisectbot.failures.bug import untestable, value_of
 from bisectbot.failures.run import Run
 from bisectbot.search.metric import Level, MetricTester
 from bisectbot.search.outcome import DECIDED, UNTRIED, Outcome, Tester
-from bisectbot.search.verdict import settle
+from bisectbot.search.search import settle
 from bisectbot.stages.candidate import Candidate, Uninstallable
 from bisectbot.stages.experiment import Experiment
 from bisectbot.stages.findings import Observation, ObservedRun

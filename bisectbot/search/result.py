@@ -13,8 +13,7 @@ class Ending(Enum):
     NO_GOOD = auto()
     """No build passed, as far back as the search could look."""
     OUT_OF_BUDGET = auto()
-    FLUKE = auto()
-    """The failure was seen once and never again."""
+    FAILED_ONLY_ONCE = auto()
     BRANCH_ONLY = auto()
     """A fix was asked for, but the bug is in a release and in no nightly around it."""
     NO_CHANGE = auto()
@@ -37,12 +36,12 @@ class SearchResult:
     cut_short: bool = False
     """The budget ended the search."""
     overruled: tuple[int, ...] = ()
-    """Releases whose verdict the nightlies at their cut did not share."""
+    """Releases whose verdict differs from that of the nightlies at their branch cut. The nightlies were followed."""
     branch_only: bool = False
     """The change is in a release, and in none of the nightlies that follow its cut."""
 
     @property
     def ends(self) -> tuple[int, int]:
-        """Good and bad, for a finding that has both."""
+        """Good and bad, for a result that has both."""
         assert self.good is not None and self.bad is not None
         return self.good, self.bad
