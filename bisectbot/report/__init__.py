@@ -1,1 +1,1 @@
-"""One result, rendered as text, Markdown and JSON."""
+"""Turns findings into a `Result`, and renders that as text, Markdown and JSON."""

@@ -1,16 +1,16 @@
-"""A result for an issue. Whatever a repro printed stays text."""
+"""Renders a report for a GitHub issue. Whatever a repro printed stays text."""
 
 import re
 from collections.abc import Sequence
 
-from bisectbot.report.result import Result
-from bisectbot.report.sections import Section, footer, sections
+from bisectbot.report.document import Document, Section
 from bisectbot.text import plain, quote
 
 
-def render_markdown(result: Result) -> str:
-    blocks = [f"### {prose(result.summary)}", "\n".join(f"- {prose(note)}" for note in result.notes)]
-    blocks += [*map(render_section, sections(result)), f"{footer(result)} {quote(result.logs)}"]
+def render_markdown(document: Document) -> str:
+    blocks = [f"### {prose(document.summary)}", "\n".join(f"- {prose(note)}" for note in document.notes)]
+    logs = f" Logs: {quote(document.logs)}" if document.logs else ""
+    blocks += [*map(render_section, document.sections), document.footer + logs]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -22,7 +22,7 @@ def render_section(section: Section) -> str:
 
 
 def prose(sentence: str) -> str:
-    """Foreign text arrives in backticks, where it is inert. All else is escaped."""
+    """Escapes a sentence. Untrusted text is already in backticks, where Markdown does not interpret it."""
 
     def escape(match: re.Match[str]) -> str:
         if len(found := match[0]) > 1:

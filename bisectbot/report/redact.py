@@ -1,4 +1,4 @@
-"""Keeping the runner's folders and mirrors out of a comment."""
+"""Removes the runner's folders and mirror addresses from a report before it is posted."""
 
 import dataclasses
 import os
@@ -21,9 +21,9 @@ _INSTALLED = re.compile(
 
 
 def without_paths(report: _T, options: Options, script_folders: Sequence[Path]) -> _T:
-    """`report` with a name such as `$CACHE` for each of this machine's places. A `script` in it stays as it is."""
-    places = _places(options)
-    known = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
+    """`report` with a name such as `$CACHE` for each of this machine's placeholders. A `script` in it stays as it is."""
+    placeholders = _placeholders(options)
+    known = "|".join(map(re.escape, sorted(placeholders, key=len, reverse=True)))
     scratch = re.escape(str(Path(tempfile.gettempdir()).resolve()))
 
     def scrub(text: str) -> str:
@@ -31,13 +31,13 @@ def without_paths(report: _T, options: Options, script_folders: Sequence[Path]) 
             text = re.sub(rf"(?<![\w./-]){re.escape(str(folder))}/", "", text)
         text = _INSTALLED.sub(lambda match: match[2] or match[1], text)
         text = re.sub(rf"{scratch}/bisectbot\d+-\w+", "$RUN", text)
-        return re.sub(rf"(?<![\w.-])(?:{known})(?![\w-])", lambda match: places[match[0]], text)
+        return re.sub(rf"(?<![\w.-])(?:{known})(?![\w-])", lambda match: placeholders[match[0]], text)
 
-    cleaned: _T = _everywhere(report, scrub)
+    cleaned: _T = _map_strings(report, scrub)
     return cleaned
 
 
-def _places(options: Options) -> dict[str, str]:
+def _placeholders(options: Options) -> dict[str, str]:
     folders = [
         (Path(os.path.expanduser("~")), "~"),  # noqa: PTH111 (Path.home raises for a user without a name)
         (Path(sys.prefix), "$BISECTBOT"),
@@ -51,7 +51,7 @@ def _places(options: Options) -> dict[str, str]:
         *((path, "$DATA") for path in options.data),
         *((where, "$REPO") for _, where in options.repo),
     ]
-    places = {
+    placeholders = {
         spelling: name
         for folder, name in folders
         if folder and str(folder).startswith("/") and str(folder) not in ("/", "/usr", "/usr/local")
@@ -60,19 +60,18 @@ def _places(options: Options) -> dict[str, str]:
     }
     for name in ("pypi_url", "torch_url", "nvidia_url"):
         if (url := getattr(options, name)) != getattr(Options(), name):
-            places |= dict.fromkeys((url, plain(url)), f"${name.upper()}")
-    return places
+            placeholders |= dict.fromkeys((url, plain(url)), f"${name.upper()}")
+    return placeholders
 
 
-def _everywhere(thing: Any, change: Callable[[str], str]) -> Any:
-    if type(thing) is str:
-        return change(thing)
-    if isinstance(thing, tuple):
-        return tuple(_everywhere(one, change) for one in thing)
-    if isinstance(thing, Mapping):
-        return {name: _everywhere(one, change) for name, one in thing.items()}
-    if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
-        return dataclasses.replace(
-            thing, **_everywhere({name: one for name, one in vars(thing).items() if name != "script"}, change)
-        )
-    return thing
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if type(value) is str:
+        return change(value)
+    if isinstance(value, tuple):
+        return tuple(_map_strings(item, change) for item in value)
+    if isinstance(value, Mapping):
+        return {key: _map_strings(item, change) for key, item in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {name: field for name, field in vars(value).items() if name != "script"}
+        return dataclasses.replace(value, **_map_strings(fields, change))
+    return value

@@ -1,113 +1,36 @@
-"""The result of a bisection. Its fields are the JSON's."""
+"""The result of a bisection, and the sections that its report shows."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
+from bisectbot.report import charts
+from bisectbot.report.document import Document, Section, describe_sandbox
+from bisectbot.report.markdown import render_markdown
+from bisectbot.report.records import (
+    Change,
+    CommitRecord,
+    Failure,
+    MetricChange,
+    OverlayRecord,
+    RunRecord,
+    Side,
+    Stretch,
+    Swap,
+    TimelineEntry,
+)
+from bisectbot.report.text import render_text
+from bisectbot.text import count, listing
+
 SCHEMA = 1
-START_AGAIN = "--fresh starts again."
 Status = Literal["found", "range", "not-reproduced", "good-fails", "inconclusive"]
-
-
-@dataclass(frozen=True)
-class Side:
-    """A build beside the change."""
-
-    version: str
-    outcome: str
-    packages: Mapping[str, str]
-    python: str
-    cuda: str | None
-    recreate: tuple[str, ...]
-    commit: str | None = None
-    """For a side that is a commit. `packages` has the wheel that it was laid over."""
-
-
-@dataclass(frozen=True)
-class RunRecord:
-    version: str
-    outcome: str
-    seconds: float
-    detail: str = ""
-    value: float | None = None
-    log: str | None = None
-
-
-@dataclass(frozen=True)
-class Failure:
-    summary: str
-    version: str
-    where: str | None
-    wrapper: str | None
-    output: str
-
-
-@dataclass(frozen=True)
-class TimelineEntry:
-    """One build on the timeline. Its outcome is None if it was not run."""
-
-    version: str
-    outcome: str | None
-    value: float | None = None
-
-
-@dataclass(frozen=True)
-class Stretch:
-    """Builds that were run one after another on the timeline, and ended alike."""
-
-    first: str
-    last: str
-    outcome: str
-    detail: str
-
-
-@dataclass(frozen=True)
-class Change:
-    before: str
-    after: str
-    direction: str
-
-
-@dataclass(frozen=True)
-class Swap:
-    packages: tuple[str, ...]
-    """Taken from the later build into the earlier one."""
-    outcome: str
-    detail: str
-
-
-@dataclass(frozen=True)
-class CommitRecord:
-    sha: str
-    subject: str
-    package: str
-    pull_request: int | None
-    url: str | None
-    files: tuple[str, ...]
-    cherry_picked_from: str | None
-
-
-@dataclass(frozen=True)
-class OverlayRecord:
-    package: str
-    sha: str
-    wheel: str
-    outcome: str
-
-
-@dataclass(frozen=True)
-class MetricChange:
-    before: float
-    after: float
-    change: float
-    interval: tuple[float, float] | None
-    """At 95%; None when each build was run once."""
+_MAX_LISTED = 12
 
 
 @dataclass(frozen=True)
 class Result:
-    """What `bisectbot.bisect` returns."""
+    """What `bisectbot.bisect` returns. Its fields are the JSON's."""
 
     status: Status
     direction: Literal["regression", "fix"]
@@ -141,11 +64,77 @@ class Result:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"
 
     def to_text(self) -> str:
-        from bisectbot.report.text import render_text  # The renderers import this module.
-
-        return render_text(self)
+        return render_text(_document(self))
 
     def to_markdown(self) -> str:
-        from bisectbot.report.markdown import render_markdown
+        return render_markdown(_document(self))
 
-        return render_markdown(self)
+
+def _document(result: Result) -> Document:
+    builds = len({run.version for run in result.runs})
+    footer = f"{count(len(result.runs), 'run')} of {count(builds, 'build')}, {describe_sandbox(result.sandbox)}."
+    return Document(result.summary, result.notes, list(_sections(result)), footer, result.logs)
+
+
+def _sections(result: Result) -> Iterator[Section]:
+    before, after = result.before, result.after
+    if result.tests:
+        rows = [(test.test or "", test.status, _answer_in_a_line(test)) for test in result.tests]
+        yield Section("Each test's answer", table=[("test", "status", "answer"), *rows])
+    if result.commit_found:
+        commit = result.commits[0]
+        files = [f"  {name}" for name in _first_few(commit.files)]
+        yield Section("The commit", [commit.url or commit.sha, commit.subject, *files])
+    elif result.commits:
+        yield Section("Suspect commits", _first_few([f"{commit.sha[:10]} {commit.subject}" for commit in result.commits]))
+    if before and after:
+        yield Section("What differs", table=[("package", "before", "after"), *_differences(result, before, after)])
+    if result.swaps:
+        rows = [(" + ".join(swap.packages), swap.outcome, swap.detail) for swap in result.swaps]
+        yield Section("Swaps into the earlier build", table=[("swapped", "outcome", ""), *rows], folded=True)
+    for failure in result.failures:
+        lines = [failure.summary]
+        lines += [f"  at {failure.where}"] if failure.where else []
+        lines += [f"  inside {failure.wrapper}"] if failure.wrapper else []
+        yield Section(f"The failure, on {failure.version}", lines)
+    if result.failures and result.failures[0].output:
+        yield Section("The end of its output", result.failures[0].output.split("\n"), folded=True)
+    if result.timeline:
+        title = f"Timeline of {count(len(result.timeline), 'build')}"
+        yield Section(title, charts.strip(result.timeline, result.suspects))
+    if plot := charts.plot(result.timeline):
+        yield Section("The metric by build", plot)
+    if len(result.stretches) > 2 or result.status != "found":
+        yield Section("What the builds showed", table=[("builds", "outcome", ""), *map(_stretch_row, result.stretches)])
+    if before and after:
+        yield Section("To recreate both venvs", [*before.recreate, "", *after.recreate], folded=True)
+
+
+def _answer_in_a_line(result: Result) -> str:
+    blame = f" Carried by {listing(result.blame)}." if result.blame else ""
+    commit = f" Commit {result.commits[0].sha[:10]}." if result.commit_found else ""
+    return result.summary + blame + commit
+
+
+def _first_few(lines: Sequence[str]) -> list[str]:
+    left_out = len(lines) - _MAX_LISTED
+    return [*lines[:_MAX_LISTED], f"and {left_out} more"] if left_out > 0 else list(lines)
+
+
+def _stretch_row(stretch: Stretch) -> tuple[str, str, str]:
+    builds = stretch.first if stretch.first == stretch.last else f"{stretch.first} to {stretch.last}"
+    return builds, stretch.outcome, stretch.detail
+
+
+def _differences(result: Result, before: Side, after: Side) -> list[tuple[str, str, str]]:
+    def importance(name: str) -> tuple[bool, bool, bool, str]:
+        return name not in result.blame, name != result.package, not name.startswith(("torch", "tensorrt")), name
+
+    names = sorted({*before.packages, *after.packages}, key=importance)
+    rows = [
+        *((name, before.packages.get(name, "-"), after.packages.get(name, "-")) for name in names),
+        ("Python", before.python, after.python),
+        ("CUDA variant", before.cuda or "-", after.cuda or "-"),
+        ("commit", (before.commit or "-")[:10], (after.commit or "-")[:10]),
+    ]
+    return [row for row in rows if row[1] != row[2]]

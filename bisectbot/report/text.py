@@ -1,18 +1,18 @@
-"""A result for the terminal."""
+"""Renders a report for the terminal."""
 
 import textwrap
 from collections.abc import Sequence
 
-from bisectbot.report.result import Result
-from bisectbot.report.sections import footer, sections
+from bisectbot.report.document import Document
 from bisectbot.text import plain
 
 
-def render_text(result: Result) -> str:
-    lines = [result.summary, *map(bullet, result.notes)]
-    for section in sections(result):
+def render_text(document: Document) -> str:
+    lines = [document.summary, *map(bullet, document.notes)]
+    for section in document.sections:
         lines += ["", section.title, *(f"  {line}".rstrip() for line in (*section.lines, *columns(section.table)))]
-    return plain("\n".join([*lines, "", f"{footer(result)} {result.logs}", ""]))
+    logs = f" Logs: {document.logs}" if document.logs else ""
+    return plain("\n".join([*lines, "", document.footer + logs, ""]))
 
 
 def bullet(note: str) -> str:

@@ -27,14 +27,13 @@ def run_stages(
     experiment = evaluator.experiment
     result = search_builds(axis, evaluator, good, line)
     confirmation: Confirmation | None = None
-    packages: PackageFinding | None = None
+    packages = PackageFinding()
     commits: list[CommitFinding] = []
     if result.ending is Ending.LOCATED and not result.cut_short and not experiment.options.scan:
         experiment.expect(0)
         result, confirmation = _confirm(axis, evaluator, result)
     if confirmation and result.ending is Ending.LOCATED:
         is_fix, pairer = result.ends[1] < result.ends[0], axis.pairer
-        packages = PackageFinding()
         if not result.between:
             packages = find_package(evaluator, confirmation, is_fix, pairer.stack.lead, pairer.stacks)
         if not packages.cut_short:

@@ -207,6 +207,15 @@ class CommitFinding:
     def culprit(self) -> Commit | None:
         return self.suspects[0] if self.step and not self.doubt and len(self.suspects) == 1 else None
 
+    @property
+    def is_in_the_wheels(self) -> bool:
+        return not self.step and self.cross_check is CrossCheck.FOLLOWS_WHEEL
+
+    @property
+    def compare_url(self) -> str | None:
+        differ = self.compared and self.compared[0] != self.compared[1]
+        return f"{self.web_address}/compare/{'...'.join(self.compared or ())}" if self.web_address and differ else None
+
 
 @dataclass(frozen=True)
 class NewestFinding:
@@ -219,7 +228,7 @@ class NewestFinding:
 class Findings:
     builds: BuildFinding
     confirmation: Confirmation | None
-    packages: PackageFinding | None
+    packages: PackageFinding
     commits: Sequence[CommitFinding]
     newest: NewestFinding | None
     bug: Bug
@@ -228,15 +237,39 @@ class Findings:
     runs: Sequence[ObservedRun]
     undeclared_modules: Sequence[tuple[str, Installed]]
 
-    def observed(self, index: int) -> Observation | None:
-        return self.observations.get(self.builds.timeline[index].candidate)
+    def observed(self, index: int) -> Observation:
+        """For a build that was run."""
+        return self.observations[self.builds.timeline[index].candidate]
 
     def verdict(self, index: int) -> Outcome | None:
-        observation = self.observed(index)
+        observation = self.observations.get(self.builds.timeline[index].candidate)
         return observation.verdict if observation else None
 
     def label(self, index: int) -> str:
         return self.builds.timeline[index].label
+
+    @property
+    def tested_builds(self) -> list[int]:
+        return [index for index in self.builds.timeline if self.verdict(index)]
+
+    @property
+    def failures_and_runs(self) -> tuple[int, int]:
+        """Counted over the candidates that have the bug."""
+        tallies = [seen.tally for seen in self.observations.values() if seen.tally.fails]
+        return sum(tally.fails for tally in tallies), sum(tally.fails + tally.passes for tally in tallies)
+
+    @property
+    def metric_change(self) -> Shift | None:
+        before, after = (self.observations[side].level for side in self.sides) if self.sides else (None, None)
+        return Shift(before, after) if before and after else None
+
+    @property
+    def blamed(self) -> tuple[str, ...]:
+        return self.packages.blame.carriers if self.packages.blame else ()
+
+    @property
+    def named_commit(self) -> CommitFinding | None:
+        return next((finding for finding in self.commits if finding.culprit), None)
 
     @property
     def sides(self) -> tuple[Candidate, Candidate] | None:

@@ -1,0 +1,181 @@
+"""Makes a `Result` from a search's findings."""
+
+import shlex
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+
+from bisectbot.builds.build import commit_label
+from bisectbot.environments.environment import Environment
+from bisectbot.environments.venv import commands_to_recreate
+from bisectbot.environments.venv_template import site_of
+from bisectbot.failures.bug import failure_of, value_of
+from bisectbot.failures.compare import same_failure
+from bisectbot.failures.signature import Signature
+from bisectbot.report import records
+from bisectbot.report.caveats import caveats
+from bisectbot.report.context import ReportContext
+from bisectbot.report.result import Result
+from bisectbot.report.stage_notes import describe, newest_build_notes
+from bisectbot.report.summary import Summarizer
+from bisectbot.search.outcome import Outcome
+from bisectbot.stages.candidate import Candidate, OverlaidCommit
+from bisectbot.stages.findings import Findings
+from bisectbot.text import plain, quote, shorten
+
+_OUTPUT_LINES = 12
+_MAX_FILES_OF_A_COMMIT = 50
+
+
+def assemble_result(found: Findings, context: ReportContext, name_the_test: bool = True) -> Result:
+    builds, summary = found.builds, Summarizer(found, context).summarize()
+    test_notes = [f"The test is {quote(found.test)}."] if found.test and name_the_test else []
+    notes = [*summary.notes, *test_notes, *newest_build_notes(found), *caveats(found, context)]
+    fails, runs = found.failures_and_runs
+    newest = found.newest and found.observations[found.newest.candidate]
+    return Result(
+        status=summary.status,
+        direction="fix" if builds.is_fix else "regression",
+        package=context.stack.lead,
+        summary=summary.text,
+        before=found.sides and _side(found, context, *found.closest_sides[0], "before"),
+        after=found.sides and _side(found, context, *found.closest_sides[1], "after"),
+        suspects=_suspects(found),
+        confidence=round(builds.search.confidence, 4) if found.sides else 0.0,
+        blame=found.blamed,
+        commits=tuple(_commits(found)),
+        commit_found=found.named_commit is not None,
+        compare={finding.package: url for finding in found.commits if (url := finding.compare_url)},
+        overlays=tuple(
+            records.OverlayRecord(finding.package, run.sha, run.wheel, str(found.observations[run.candidate].verdict))
+            for finding in found.commits
+            for run in finding.overlays
+        ),
+        runs=tuple(_runs(found, bool(context.options.metric))),
+        notes=tuple(dict.fromkeys(notes)),
+        failures=tuple(_failures(found)),
+        failure_rate=fails / runs if fails and not context.options.metric else None,
+        metric=_metric(found),
+        changes=tuple(
+            records.Change(found.label(old), found.label(new), "regression" if found.verdict(old) is Outcome.PASS else "fix")
+            for old, new in builds.changes
+        ),
+        stretches=tuple(_stretches(found)),
+        swaps=tuple(records.Swap(swap.packages, swap.outcome, swap.detail) for swap in found.packages.swaps),
+        timeline=tuple(_timeline_entry(found, index) for index in builds.timeline),
+        logs=context.logs,
+        sandbox=context.sandbox,
+        newest=newest and records.TimelineEntry(newest.prepared.label, newest.verdict),
+        test=found.test,
+    )
+
+
+def _suspects(found: Findings) -> tuple[str, ...]:
+    if found.commit_step:
+        return tuple(commit_label(commit.sha) for commit in found.commit_step.suspects)
+    return (*map(found.label, found.builds.search.between), found.sides[1].installed.label) if found.sides else ()
+
+
+def _side(
+    found: Findings, context: ReportContext, side: Candidate, commit: OverlaidCommit | None, folder: str
+) -> records.Side:
+    environment = side.installed.environment
+    packages = {**context.inherited_versions, **{name: pin.version for name, pin in environment.pins.items()}}
+    commands = commands_to_recreate(environment, folder, context.inherited, context.uv_flags)
+    return records.Side(
+        version=commit_label(commit.sha) if commit else side.installed.label,
+        outcome=str(found.observations[side].verdict),
+        packages=dict(sorted(packages.items())),
+        python=str(environment.python),
+        cuda=side.installed.pairing.variant,
+        recreate=(*commands, *(_commands_to_overlay(commit, environment, folder) if commit else ())),
+        commit=commit.sha if commit else None,
+    )
+
+
+def _commands_to_overlay(commit: OverlaidCommit, environment: Environment, folder: str) -> Iterator[str]:
+    """These use tar because it replaces a file, and so never writes through a link into uv's cache."""
+    site, clone = f"{folder}/{site_of(environment.python)}", commit.repository
+    if not Path(clone).is_absolute():
+        clone, url = f"{folder}/source", shlex.quote(plain(commit.repository))
+        yield f"git init -q {clone} && git -C {clone} fetch -q --depth 1 {url} {commit.sha}"
+    for root, packages in commit.packages.items():
+        yield f"{shlex.join(['git', '-C', clone, 'archive', f'{commit.sha}:{root}', *packages])} | tar -x -C {site}"
+    if deleted := [name for name, blob in environment.overlaid_files.items() if blob is None]:
+        yield f"(cd {site} && {plain(shlex.join(['rm', '--', *deleted]))} && find . -type d -empty -delete)"
+
+
+def _commits(found: Findings) -> Iterator[records.CommitRecord]:
+    for finding in [found.named_commit] if found.named_commit else found.commits:
+        for commit in finding.suspects:
+            yield records.CommitRecord(
+                sha=commit.sha,
+                subject=shorten(commit.subject, 200),
+                package=finding.package,
+                pull_request=commit.pull_request,
+                url=finding.web_address and f"{finding.web_address}/commit/{commit.sha}",
+                files=tuple(map(plain, commit.files[:_MAX_FILES_OF_A_COMMIT])),
+                cherry_picked_from=finding.cherry_picked_from and finding.cherry_picked_from.sha,
+            )
+
+
+def _runs(found: Findings, is_metric: bool) -> Iterator[records.RunRecord]:
+    for observed in found.runs:
+        build, run = found.observations[observed.candidate], observed.run
+        outcome, value = observed.outcome, None
+        if is_metric and run:  # A single value has no verdict, so the run takes its build's.
+            value = value_of(run)
+            outcome = (build.unmeasurable if value is None else build.verdict) or Outcome.OTHER
+        if observed.candidate.is_build:
+            seconds, log = (run.seconds, run.log) if run else (0.0, None)
+            yield records.RunRecord(build.prepared.label, outcome, seconds, observed.detail, value, log)
+
+
+def _failures(found: Findings) -> Iterator[records.Failure]:
+    """Each distinct failure that counted as the bug, as it was seen nearest to the change."""
+    builds = found.builds
+    nearest = found.sides[0 if builds.is_fix else 1] if found.sides else builds.timeline[builds.bad_end].candidate
+    shown: list[Signature | None] = []
+    for observed in sorted(found.runs, key=lambda observed: observed.candidate is not nearest):
+        if not (run := observed.run) or observed.outcome is not Outcome.FAIL:
+            continue
+        signature = None if found.bug.in_output else failure_of(run)
+        if not any(same_failure(signature, other) if signature and other else signature is other for other in shown):
+            shown.append(signature)
+            lines = run.tail.rstrip().split("\n")[-_OUTPUT_LINES:]
+            output = "\n".join(line if len(line) <= 200 else shorten(line, 200) for line in lines)
+            where, wrapper = (signature.where, signature.wrapper) if signature else (None, None)
+            yield records.Failure(found.bug.describe(run), observed.candidate.installed.label, where, wrapper, output)
+
+
+def _stretches(found: Findings) -> Iterator[records.Stretch]:
+    seen: list[Signature] = []
+
+    def result_of(index: int) -> tuple[Outcome | None, Signature | str | None]:
+        """Builds with the same failure get the same signature here: that of the first of them."""
+        build = found.observed(index)
+        if not build.run:
+            return build.verdict, build.detail
+        if (build.verdict is Outcome.FAIL and not found.bug.any_failure) or not (failure := failure_of(build.run)):
+            return build.verdict, None
+        seen.append(failure)
+        return build.verdict, next(first for first in seen if same_failure(first, failure))
+
+    for (verdict, _), group in groupby(found.tested_builds, result_of):
+        indexes = list(group)
+        detail = describe(found.observed(indexes[0]))
+        yield records.Stretch(found.label(indexes[0]), found.label(indexes[-1]), str(verdict), detail)
+
+
+def _timeline_entry(found: Findings, index: int) -> records.TimelineEntry:
+    observation = found.observations.get(found.builds.timeline[index].candidate)
+    level = observation and observation.level
+    return records.TimelineEntry(found.label(index), found.verdict(index), level.centre if level else None)
+
+
+def _metric(found: Findings) -> records.MetricChange | None:
+    if not (shift := found.metric_change):
+        return None
+    margin = shift.margin(0.95)
+    interval = (shift.size - margin, shift.size + margin) if min(shift.start.count, shift.end.count) > 1 else None
+    return records.MetricChange(shift.start.centre, shift.end.centre, shift.size, interval)

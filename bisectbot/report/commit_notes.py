@@ -1,0 +1,135 @@
+"""Words the findings of the commit stage, and says what was not rebuilt when a commit ran over a wheel."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from bisectbot.builds.build import commit_label
+from bisectbot.git.packaging import native_files
+from bisectbot.report.result import Status
+from bisectbot.stages.candidate import OverlaidCommit
+from bisectbot.stages.findings import CommitFinding, CommitStep, CrossCheck, DetourKind, Doubt, DoubtKind, Findings
+from bisectbot.text import count, listing, quote, shorten, some_of
+
+_WHY_NO_COMMIT = {
+    CrossCheck.FOLLOWS_WHEEL: "The shipped files of {} alone do not carry the change, so it is in native code or a dependency.",
+    CrossCheck.MIXED: "The shipped files of {} carry the change on only one wheel: native code or a dependency has a part.",
+    CrossCheck.UNKNOWN: "The source of {} does not run over the other wheel, and no commit was shown to be the cause.",
+    CrossCheck.FOLLOWS_SOURCE: "The shipped files of {} carry the change, but no commit was shown to do so by itself.",
+}
+_DETOURS = {
+    DetourKind.REVERTED: "The change first came with {sha:.10}, which {other:.10} reverted.",
+    DetourKind.ALREADY_AT_FORK: "{sha:.10} already has the change, though {other} does not, so the search went back.",
+    DetourKind.FOUND_IN_MERGE: "It came in with the merge {sha:.10}.",
+    DetourKind.NOT_FOUND_IN_MERGE: "{sha:.10} is a merge whose branch does not show the change by itself.",
+}
+
+
+def summary_between_commits(found: Findings, lead: str) -> tuple[Status, str]:
+    """Many commits lie between a `git:` point and its neighbour, so only a single commit counts as found."""
+    is_fix, sides = found.builds.is_fix, found.closest_sides
+    change = "fix" if is_fix else "change"
+    (_, parent), (_, culprit) = sides
+    if found.commit_step and found.commit_step.culprit and parent and culprit:
+        opening = f"Fixed in {lead} by the commit" if is_fix else f"First failing commit: {lead}"
+        before = f"The commit before it, {parent.sha[:10]}, {'fails' if is_fix else 'passes'}."
+        return "found", f"{opening} {culprit.sha[:10]}. {before}{not_rebuilt(culprit)}"
+    in_wheels = [finding.package for finding in found.commits if finding.is_in_the_wheels]
+    if lead in in_wheels and lead in found.blamed:
+        before, after = (commit.wheel if commit else side.installed.label for side, commit in sides)
+        return "range", f"The {change} is between two wheels of {lead}, {before} and {after}, whichever source runs."
+    before, after = (commit_label(commit.sha) if commit else side.installed.label for side, commit in sides)
+    summary = f"The {change} lies after {lead} {before}, up to {after}."
+    if found.blamed and lead not in found.blamed:
+        return "range", f"{summary} It is in {listing(found.blamed)}, and not in a commit of {lead}."
+    return "range", f"{summary} No single commit was shown to make it." if found.commits else summary
+
+
+def commit_notes(found: Findings) -> Iterator[str]:
+    if (named := found.named_commit) and (commit := named.culprit):
+        pull_request = f", pull request {commit.pull_request}" if commit.pull_request else ""
+        subject = quote(shorten(commit.subject, 200))
+        yield f"The commit is {commit.sha[:10]} in {named.package}{pull_request}: {subject}."
+    for finding in found.commits:
+        yield from _search_notes(finding, found.builds.is_fix)
+        if finding.matched_by:
+            yield "The earlier wheel was matched by {}, the later by {}.".format(*finding.matched_by)
+    if not named:
+        yield from (f"No commit of {finding.package}: {finding.error}." for finding in found.commits if finding.error)
+    yield from (f"Compare {finding.package}: {url}" for finding in found.commits if (url := finding.compare_url))
+
+
+def _search_notes(finding: CommitFinding, is_fix: bool) -> Iterator[str]:
+    detours = [_DETOURS[detour.kind].format(sha=detour.sha, other=detour.other) for detour in finding.detours]
+    considered = count(finding.commits_considered, "commit")
+    if finding.step and finding.doubt:
+        yield _doubt_note(finding.step, finding.doubt, is_fix)
+    elif finding.step:
+        yield _step_note(finding, finding.step, is_fix)
+        yield from detours
+        if finding.cherry_picked_from:
+            yield f"It is a cherry-pick of {finding.cherry_picked_from.sha[:10]} on main."
+        yield f"Shipped files change in {considered}; {count(len(finding.overlays), 'overlay')} ran."
+        yield from _unbuilt_files_notes(finding, finding.step)
+    elif finding.cross_check:
+        why = _WHY_NO_COMMIT[finding.cross_check].format(finding.package)
+        yield f"{why} That leaves {count(len(finding.suspects), 'suspect')} among {considered}."
+        yield from detours
+
+
+def _step_note(finding: CommitFinding, step: CommitStep, is_fix: bool) -> str:
+    old, new = ("fails", "passes") if is_fix else ("passes", "fails")
+    before = f"Laid over {finding.package} {step.before.wheel}, {step.before.sha[:10]} {old}"
+    after = f"{step.after.sha[:10]} {new}"
+    if step.before.wheel != step.after.wheel:
+        other_wheel = f"{finding.package} {step.after.wheel}"
+        return f"{before}. Over {other_wheel}, {after}, and no other commit between those wheels changes native code."
+    skipped = len(finding.suspects) - 1
+    return f"{before} and {after}." + (f" The {skipped} between them gave no verdict." if skipped else "")
+
+
+def _unbuilt_files_notes(finding: CommitFinding, step: CommitStep) -> Iterator[str]:
+    differing = step.commits[1].native_differences or () if step.commits else ()
+    if (commit := finding.culprit) and (unbuilt := [quote(path) for path in differing if path in commit.files]):
+        yield (
+            f"{commit.sha[:10]} also changes {listing(some_of(unbuilt))}, which the wheel was not built with. "
+            "Only its shipped files were run, and a full build of it may behave differently."
+        )
+
+
+def _doubt_note(step: CommitStep, doubt: Doubt, is_fix: bool) -> str:
+    first = f"{step.after.sha[:10]} is the first to {'pass' if is_fix else 'fail'} over the {step.after.wheel} wheel"
+    if doubt.kind is DoubtKind.DIFFERS_ON_LATER_WHEEL:
+        behaves = "fails" if is_fix else "passes"
+        return f"{first}, but it {behaves} over {doubt.about[0]}, which has its native code and requirements."
+    if doubt.kind is DoubtKind.ASKS_FOR_NEW_SYMBOL:
+        return f"{first}, but it asks for {quote(doubt.about[0])}, which is in native code that is newer than that wheel."
+    files = listing(some_of([quote(path, 80) for path in doubt.about]))
+    return (
+        f"{first}, but it also changes {files}, which that wheel was not built with. To test it whole, "
+        "build a wheel for --find-links, or give its new requirements with --with."
+    )
+
+
+def not_rebuilt(commit: OverlaidCommit | None) -> str:
+    """A sentence to append to a summary that names this commit, or nothing."""
+    if commit and commit.other_native_code:
+        return f" The native code was that of {commit.wheel}."
+    return f" The requirements were those of {commit.wheel}." if commit and commit.other_requirements else ""
+
+
+def native_code_notes(commits: Iterable[OverlaidCommit]) -> Iterator[str]:
+    """For each wheel, one note on the commits whose native code differs from it, and one on the others."""
+    groups: dict[tuple[str, bool | None], list[OverlaidCommit]] = defaultdict(list)
+    for commit in commits:
+        differs = None if commit.native_differences is None else bool(commit.native_differences)
+        groups[commit.wheel, differs].append(commit)
+    for (wheel, differs), group in groups.items():
+        ran = f"{listing(dict.fromkeys(commit_label(commit.sha) for commit in group))} ran over the {wheel} wheel"
+        if differs:
+            paths = native_files({path for commit in group for path in commit.native_differences or ()})
+            files = listing(some_of([quote(path, 80) for path in paths]))
+            yield f"{ran}. Native code or build files differ from that wheel's, and were not rebuilt: {files}."
+        elif differs is None:
+            yield f"{ran}. The repository has no commit that matches that wheel, so native code may differ."
+        else:
+            yield f"{ran}, which was built from the same native code."

@@ -1,0 +1,98 @@
+"""Words the findings of the confirmation, package and newest-build stages, and says how sure the answer is."""
+
+from collections.abc import Iterator
+
+from bisectbot.builds.build import commit_label
+from bisectbot.options import Options
+from bisectbot.search.outcome import Outcome
+from bisectbot.stages.candidate import Uninstallable
+from bisectbot.stages.findings import Findings, Observation, PlatformCheck
+from bisectbot.text import count, listing, quote
+
+
+def describe(observation: Observation) -> str:
+    """Why a candidate has its verdict. Under --metric, a run that did not fail can still be `other`."""
+    if observation.detail or observation.verdict is not Outcome.OTHER:
+        return observation.detail
+    return "measures like neither end" if observation.level else "gave no single number"
+
+
+def reason(observation: Observation) -> str:
+    """The same for use in a sentence, where a repro's own words must be quoted."""
+    return observation.detail if isinstance(observation.prepared, Uninstallable) else quote(describe(observation))
+
+
+def platform_notes(found: Findings) -> Iterator[str]:
+    if not (confirmation := found.confirmation) or confirmation.check is PlatformCheck.SAME_ALREADY:
+        return
+    good, bad = confirmation.pairings
+    differences = []
+    if good.variant and bad.variant and good.variant != bad.variant:
+        differences.append(f"the CUDA variant ({good.variant}, {bad.variant})")
+    if good.python != bad.python:
+        differences.append(f"Python ({good.python}, {bad.python})")
+    differ, common, outcomes = f"The two sides differ in {listing(differences)}", confirmation.common, confirmation.outcomes
+    if not common or not outcomes:
+        yield f"{differ}, and the two builds share none that works, so that is a suspect too."
+        return
+    platform = listing(filter(None, [common.variant, f"Python {common.python}"]))
+    if confirmation.check is PlatformCheck.CHANGE_HELD:
+        yield f"{differ}, so both sides were run on {platform}. The change held."
+        return
+    seen = f"both {outcomes[0]}" if outcomes[0] is outcomes[1] else "they behave the other way round"
+    flags = (f"--cuda {common.variant} " if common.variant else "") + f"--python {common.python}"
+    yield (
+        f"{differ}, and on {platform} {seen}. So that difference matters, and neither build can be blamed. "
+        f"`{flags}` searches on that platform alone."
+    )
+
+
+def package_notes(found: Findings) -> Iterator[str]:
+    if not (blame := found.packages.blame):
+        return
+    change, effect = ("the fix", "pass") if found.builds.is_fix else ("the change", "fail")
+    if not blame.carriers:
+        why = f"mixed either way, they show {change}" if blame.either_way else "their mixes do not load, or fail in another way"
+        yield f"Could not separate {listing(blame.unseparated)}: {why}."
+        return
+    carriers = listing(blame.carriers)
+    if found.packages.only_difference:
+        yield f"{carriers} carries {change}: no other package differs."
+    elif blame.unseparated:
+        yield (
+            f"Putting back the earlier {carriers} undoes {change}. "
+            f"Could not separate {listing(blame.unseparated)} from that, since the other mixes do not work."
+        )
+    elif len(blame.carriers) > 1:
+        yield f"{carriers} carry {change} together; none does alone."
+    else:
+        yield f"{carriers} carries {change}: swapping it alone into the earlier build makes that {effect}."
+
+
+def confidence_notes(found: Findings, options: Options) -> Iterator[str]:
+    if (shift := found.metric_change) and (whole := found.builds.metric_at_ends):
+        relative = f" ({shift.size / abs(shift.start.centre):+.1%})" if shift.start.centre else ""
+        margin = f" \u00b1 {shift.margin(0.95):.2g} at 95%" if shift.start.count > 1 else ""
+        yield f"The metric goes from {shift.start.centre:.4g} to {shift.end.centre:.4g}: {shift.size:+.4g}{margin}{relative}."
+        if abs(shift.size) + shift.margin(0.95) < 0.8 * abs(whole.size):
+            yield f"That is {abs(shift.size / whole.size):.0%} of the difference between the two ends."
+    elif not options.steady:
+        fails, runs = found.failures_and_runs
+        flaky = f"The bug is flaky: it showed in {fails} of {runs} runs ({fails / runs:.0%})"
+        rate = flaky if fails < runs else f"The bug showed in all {count(runs, 'run')}"
+        yield f"{rate} on builds that have it. Confidence: {min(found.builds.search.confidence, 0.999):.1%}."
+
+
+def newest_build_notes(found: Findings) -> Iterator[str]:
+    if not found.newest:
+        return
+    newest = found.observations[found.newest.candidate]
+    behaviour = {
+        Outcome.FAIL: "still fails",
+        Outcome.PASS: "passes",
+        Outcome.OTHER: f"fails in another way: {reason(newest)}",
+        Outcome.SKIP: f"cannot be tested: {reason(newest)}",
+    }
+    yield f"The newest build, {newest.prepared.label}, {behaviour[newest.verdict or Outcome.SKIP]}."
+    if found.newest.lacks_commit:  # Without this, a pass would read as a fix.
+        yield f"That build does not have {commit_label(found.newest.lacks_commit)}."
