@@ -32,6 +32,14 @@ class UnsupportedCuda(Untestable):
     """This GPU or its driver can run none of the build's CUDA variants."""
 
 
+class NoCommit(Exception):
+    """A git history cannot be read, or does not answer the question. The message is the end of a sentence."""
+
+
+class NoSuchCommit(NoCommit):
+    """The history could be read, but lacks the commit."""
+
+
 def describe_os_error(error: OSError) -> str:
     """Return a sentence such as `Permission denied: /var/cache/bisectbot.`"""
     reason = error.strerror or error

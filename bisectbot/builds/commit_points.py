@@ -1,7 +1,9 @@
-"""`git:REF` and `pr:N`: which commit each names, where it lies among the builds, and which wheels are nearest."""
+"""For the points `git:REF` and `pr:N`, finds the commit, its place on the timeline and the nearest wheels."""
 
 import contextlib
-import functools
+from bisectbot.builds.locate_build import BuildLocator
+from bisectbot.system.memo import Memo, memoize
+from bisectbot.errors import NoCommit
 import heapq
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -14,7 +16,7 @@ from bisectbot.builds.points import Point
 from bisectbot.builds.source_versions import on_day
 from bisectbot.builds.timeline import Timeline
 from bisectbot.errors import InputError, MachineError
-from bisectbot.git.history import History, NoCommit, open_history
+from bisectbot.git.history import History, open_history
 from bisectbot.git.packaging import native_distance, native_files
 from bisectbot.git.wheel_commits import WheelCommits
 from bisectbot.options import Options
@@ -26,27 +28,23 @@ _RELEASES_CHECKED = 8
 
 
 @contextlib.contextmanager
-def open_commit_points(
-    where: str, options: Options, stack: Stack, timeline: Timeline, look_for: Callable[[Point], None]
-) -> Iterator["CommitPoints"]:
+def open_commit_points(repository: str, locator: BuildLocator) -> Iterator["CommitPoints"]:
     """Unlike a search between two builds, one from a commit has no answer without the repository."""
+    options = locator.options
     try:
-        with open_history(where, cache_root(options.cache_dir), options.offline) as history:
-            yield CommitPoints(history, where, stack, timeline, look_for)
+        with open_history(repository, cache_root(options.cache_dir), options.offline) as history:
+            yield CommitPoints(history, repository, locator)
     except NoCommit as reason:
-        error = InputError if Path(where).is_absolute() or options.offline else MachineError
-        raise error(f"The commits of {stack.lead} cannot be run: {reason}.") from None
+        error = InputError if Path(repository).is_absolute() or options.offline else MachineError
+        raise error(f"The commits of {locator.stack.lead} cannot be run: {reason}.") from None
 
 
 class CommitPoints:
-    def __init__(
-        self, history: History, where: str, stack: Stack, timeline: Timeline, look_for: Callable[[Point], None]
-    ) -> None:
-        """`look_for` admits the unlisted nightly of a day."""
-        self.history, self.where = history, where
-        self._stack, self._timeline, self._look_for = stack, timeline, look_for
-        self._likeliest = functools.cache(WheelCommits(history, stack).likeliest)
-        self._fork = functools.cache(lambda sha: history.merge_base(sha, history.main))
+    def __init__(self, history: History, repository: str, locator: BuildLocator) -> None:
+        self.history, self.repository = history, repository
+        self._stack, self._timeline, self._find_unlisted = locator.stack, locator.timeline, locator.find_unlisted
+        self._likeliest = memoize(WheelCommits(history, locator.stack).likeliest)
+        self._fork: Memo[str, str | None] = Memo(lambda sha: history.merge_base(sha, history.main))
         self._resolved: dict[Point, str] = {}
 
     def resolve(self, point: Point) -> str:
@@ -58,15 +56,15 @@ class CommitPoints:
                 raise InputError(f"Unknown point {point.text!r}: {self._why_unknown(point)}")
             if not self._fork(sha):
                 raise InputError(
-                    f"The point {point.text!r} shares no history with main in {quote(self.where)}. "
+                    f"The point {point.text!r} shares no history with main in {quote(self.repository)}. "
                     "If that clone is shallow, deepen it with `git fetch --unshallow`."
                 )
-            self._look_for(on_day(self.day(sha)))
+            self._find_unlisted(on_day(self.day(sha)))
             self._resolved[point] = sha
         return self._resolved[point]
 
     def _why_unknown(self, point: Point) -> str:
-        where, number = quote(self.where), point.pull_request
+        where, number = quote(self.repository), point.pull_request
         if number and self.history.may_fetch:
             return f"{where} has no pull request {number}. --repo names another repository."
         if number:
@@ -76,21 +74,24 @@ class CommitPoints:
         return f"{where} has no single commit, branch or tag of that name. If it exists upstream, {remedy}."
 
     def day(self, sha: str) -> date:
-        """For a commit on a branch, when that left main."""
+        """When the commit was made. For a commit on a branch, when that branch left main."""
         return self.history.log("-1", self._fork(sha) or sha, files=False)[0].time.date()
 
     def commit_of(self, build: Build) -> str | None:
-        """The likeliest one. None for a build that is older than the history."""
+        """The commit that it was most likely built from. None for a build that is older than the history."""
         return self._likeliest(build.version, build.built)
 
+    def was_built_with(self, build: Build, sha: str) -> bool:
+        return self.history.contains(self.commit_of(build), sha)
+
     def common_ancestor(self, sha: str | None, other: str | None) -> str | None:
-        """Only where one is a point on a branch and neither contains the other. Which is earlier is then unknown."""
+        """None unless one of them is a point on a branch and neither contains the other, so that they have no order."""
         base = self.history.merge_base(sha, other) if sha and other else None
         on_a_branch = any(self._fork(point) != point for point in self._resolved.values() if point in (sha, other))
         return base if on_a_branch and base not in (sha, other) else None
 
     def precedes(self, sha: str | None, other: str | None) -> bool:
-        """Of two commits on different branches, the one that left main first."""
+        """On different branches, the commit whose branch left main first precedes the other."""
         if sha is None or other is None:
             return sha is None
         if (base := self.history.merge_base(sha, other)) in (sha, other):
@@ -99,12 +100,12 @@ class CommitPoints:
         return fork is None or self.history.contains(self._fork(other), fork)
 
     def add(self, sha: str) -> int:
-        """For a point on its own. It goes last, so that no build's number changes."""
+        """Adds a point on its own to the end of the timeline, so that no build's index changes."""
         self._timeline.insert(place := len(self._timeline.builds), self._as_build(sha))
         return place
 
     def insert(self, sha: str, after: int | None = None, before: int | None = None) -> int:
-        """For the end of a range, whose other end may be given. The later builds are renumbered."""
+        """Inserts the end of a range, `after` or `before` the other end. The later builds are renumbered."""
         builds, build = self._timeline.builds, self._as_build(sha)
         place = self._place(sha)
         place = place if after is None else max(place, after + 1)
@@ -118,7 +119,7 @@ class CommitPoints:
         return place
 
     def nearest_builds(self, sha: str) -> Iterator[tuple[Build, bool]]:
-        """Each with whether it is later than the commit. The one whose native code differs least comes first."""
+        """The builds, each with whether it is later than the commit. The closest native code comes first."""
         builds, place = self._timeline.builds, self._place(sha)
 
         def distance(pair: tuple[Build, bool]) -> tuple[float, ...]:
@@ -137,7 +138,7 @@ class CommitPoints:
         return replace(nearest[0], day=self.day(sha), commit=sha)
 
     def _place(self, sha: str) -> int:
-        """Among the nightlies, and then among the releases between those two."""
+        """Finds the two nightlies around the commit, and then its place among the releases between them."""
         builds = self._timeline.builds
 
         def narrow(span: range, nightly: bool) -> range:

@@ -1,4 +1,4 @@
-"""Between which builds a commit lies, going by the repository's history."""
+"""Estimates between which builds a commit lies, from the repository's history."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -8,34 +8,30 @@ from pathlib import Path
 from bisectbot.builds.build import Build
 from bisectbot.builds.source_versions import Estimate, naming, on_day, order_of
 from bisectbot.git.history import History, open_history
-from bisectbot.git.history import NoCommit as NoCommit
+from bisectbot.errors import NoSuchCommit
 from bisectbot.git.wheel_commits import WheelCommits
 from bisectbot.stacks import Stack
 
 _DAY = timedelta(days=1)
 
 
-class NoSuchCommit(NoCommit):
-    """The history could be read."""
-
-
-def trace(commit: str, stack: Stack, builds: Sequence[Build], where: str, cache: Path, offline: bool) -> Estimate:
+def by_history(commit: str, stack: Stack, builds: Sequence[Build], repository: str, cache: Path, offline: bool) -> Estimate:
     """Raises `NoCommit` with the reason if the history cannot tell."""
-    with open_history(where, cache, offline) as history:
+    with open_history(repository, cache, offline) as history:
         sha = history.resolve(commit)
         if not sha or not sha.startswith(commit):  # A branch may have a name that looks like a hash.
             raise NoSuchCommit(f"the repository has no single commit {commit}")
-        return _Tracer(history, stack, builds).place(sha)
+        return _CommitLocator(history, stack, builds).estimate(sha)
 
 
-class _Tracer:
+class _CommitLocator:
     def __init__(self, history: History, stack: Stack, builds: Sequence[Build]) -> None:
         self._history, self._stack = history, stack
         self._releases = [build for build in builds if not build.nightly and not build.unlisted]
         self._commits = WheelCommits(history, stack)
         self._nights = self._commits.nights
 
-    def place(self, sha: str) -> Estimate:
+    def estimate(self, sha: str) -> Estimate:
         history, commit = self._history, self._history.log("-1", sha, files=False)[0]
         # A nightly wheel records its commit on the nightly branch, which is a copy of one on main.
         for night, source in self._nights.items():
@@ -65,17 +61,17 @@ class _Tracer:
         return Estimate(earliest, latest, latest, how, order, lacking)
 
     def _nights_around(self, sha: str) -> tuple[date, date, bool]:
-        """The last night that surely lacks a commit of main, the first that surely has it, and whether as its tip."""
+        """For a commit of main: the last nightly that lacks it, the first that has it, and whether that was built from it."""
         nights = sorted(self._nights)
-        place = bisect_left(nights, True, key=lambda night: self._history.contains(self._nights[night], sha))
-        if 0 < place < len(nights):
-            return nights[place - 1], nights[place], self._nights[nights[place]] == sha
+        index = bisect_left(nights, True, key=lambda night: self._history.contains(self._nights[night], sha))
+        if 0 < index < len(nights):
+            return nights[index - 1], nights[index], self._nights[nights[index]] == sha
         # A merge may bring a commit to main long after its own date.
-        made = self._history.log("-1", sha, files=False)[0].time.date()
+        committed = self._history.log("-1", sha, files=False)[0].time.date()
         tip = self._history.log("-1", self._history.main, files=False)[0].time.date()
-        days = [made + _DAY * passed for passed in range(max((tip - made).days, 0) + 2)]
-        place = bisect_left(days, True, key=lambda day: self._history.contains(self._main_on(day), sha))
-        after = days[min(place, len(days) - 1)]
+        days = [committed + _DAY * passed for passed in range(max((tip - committed).days, 0) + 2)]
+        index = bisect_left(days, True, key=lambda day: self._history.contains(self._main_on(day), sha))
+        after = days[min(index, len(days) - 1)]
         after = (
             max(after, nights[-1] + _DAY)
             if nights and not self._history.contains(self._nights[nights[-1]], sha)

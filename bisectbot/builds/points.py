@@ -54,6 +54,11 @@ class Point:
         return self.from_source or self.commit is not None
 
     @property
+    def nightly_day(self) -> date | None:
+        """The date, or the date in a nightly's version."""
+        return self.day or (nightly_date(self.version) if self.version else None)
+
+    @property
     def variant(self) -> str | None:
         local = self.version.local if self.version else None
         return local if local and VARIANT.fullmatch(local) else None

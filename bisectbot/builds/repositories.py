@@ -1,4 +1,4 @@
-"""Where a package's git history is."""
+"""Finds the URL or path of a package's git repository."""
 
 from bisectbot.index.project_urls import is_on_a_known_host
 from bisectbot.options import Options
@@ -12,6 +12,6 @@ def given_repository(options: Options, package: str, stacks: Stacks) -> str | No
 
 
 def published_repository(options: Options, stack: Stack, in_metadata: str | None) -> str | None:
-    # A stranger chooses the package, and with it the address in its metadata.
+    # With --untrusted, a stranger may have chosen the package, and with it the address in its metadata.
     distrusted = options.untrusted and not is_on_a_known_host(in_metadata or "")
     return stack.repository or (None if distrusted else in_metadata)

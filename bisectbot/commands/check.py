@@ -1,4 +1,4 @@
-"""`bisectbot check`: does the repro pass at these points?"""
+"""`bisectbot check`: runs the repro at each of the given points."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,26 +9,31 @@ from bisectbot.builds.points import parse_point
 from bisectbot.builds.source_versions import made_from
 from bisectbot.commands.plan import Plan
 from bisectbot.commands.request import check_runnable, read_request
-from bisectbot.commands.session import Session, borrowed
+from bisectbot.commands.session import Session, shared_or_new
 from bisectbot.errors import as_machine_errors
 from bisectbot.failures import machine_faults
 from bisectbot.failures.bug import failure_of, value_of
 from bisectbot.failures.tests import run_of_test
-from bisectbot.job.bench import BuildBench
-from bisectbot.job.caveats import of_home_folders
-from bisectbot.job.commit_wording import of_native_code
-from bisectbot.job.crew import BuildCrew
-from bisectbot.job.trials import Trial
-from bisectbot.job.workshop import open_workshop
+from bisectbot.builds.pairing import Pairer
+from bisectbot.commands.runner_setup import open_preparer
+from bisectbot.report.caveats import home_folder_notes, missing_module_notes
+from bisectbot.report.commit_notes import native_code_notes
+from bisectbot.stages.build_axis import BuildAxis
+from bisectbot.stages.candidate import Candidate, Installed
+from bisectbot.stages.evidence import Entry, Evidence
+from bisectbot.stages.experiment import Experiment
+from bisectbot.stages.parallel import ParallelRuns
 from bisectbot.progress import Listener
 from bisectbot.search.outcome import Outcome, Tally
-from bisectbot.search.search import Search
+from bisectbot.search.search import settle
 
 _PASSES = 3
 
 
 @dataclass(frozen=True)
 class Checked:
+    """What one point showed. The field names are the JSON's."""
+
     point: str
     version: str
     outcome: Outcome
@@ -76,81 +81,80 @@ class Check:
 def run_check(
     repro: str | None, at: Sequence[str], given: Mapping[str, object], listener: Listener, shared: Session | None = None
 ) -> Check:
-    with as_machine_errors(), borrowed(shared) as commons:
-        request = read_request(repro, {**given, "scan": False}, commons)
-        check_runnable(request, commons)
+    with as_machine_errors(), shared_or_new(shared) as session:
+        request = read_request(repro, {**given, "scan": False}, session)
+        check_runnable(request, session)
         points = list(map(parse_point, at))
-        plan = Plan(request, listener, commons)
-        chosen = [plan.at(point, earlier=True) for point in points]
-        pairer = plan.pairer(chosen, chosen, at)
-        plan.require_supported_cuda(pairer, chosen)
-        with open_workshop(plan, pairer) as workshop:
-            bench = BuildBench(plan, pairer, workshop, listener)
-            # Two points may be one build in two variants, so each is a candidate of its own.
-            trials = _prepare(bench, [(build, point.variant) for build, point in zip(chosen, points, strict=True)])
-            checked = tuple(_check(bench, text, bench.add(trial)) for text, trial in zip(at, trials, strict=True))
-            trials = list(bench.trials.values())
-            notes = [*plan.notes, *of_native_code(trial.commit for trial in trials if trial.commit)]
-            notes += [*bench.missing.notes(trials), *(note for trial in trials for note in trial.notes)]
-            if plan.script and any(one.outcome is Outcome.FAIL for one in checked):
-                notes += of_home_folders(plan.script)
-            log, sandbox = workshop.lab.log, workshop.lab.launcher.sandbox
-            return Check(plan.stack.lead, checked, tuple(dict.fromkeys(notes)), str(log.folder), sandbox.name)
+        plan = Plan(request, listener, session)
+        indexes = [plan.points.at(point, earlier=True) for point in points]
+        pairer = plan.pairer(indexes, indexes, at)
+        plan.require_supported_cuda(pairer, indexes)
+        with open_preparer(plan, pairer) as preparer:
+            axis, experiment = BuildAxis(plan.points, pairer, preparer), Experiment(preparer, plan.options, listener)
+            # Two points may be one build in two variants, so each point is a candidate of its own.
+            builds = [(index, point.variant) for index, point in zip(indexes, points, strict=True)]
+            candidates = [axis.in_variant(*build) for build in builds]
+            ParallelRuns(experiment).prepare([candidates[builds.index(build)] for build in dict.fromkeys(builds)])
+            checked = []
+            for text, candidate in zip(at, candidates, strict=True):
+                outcome = settle(experiment, candidate, plan.options.steady, _PASSES)
+                checked.append(_describe_point(plan, pairer, experiment.evidence, text, candidate, outcome))
+            notes = _notes(plan, experiment, any(point.outcome is Outcome.FAIL for point in checked))
+            return Check(plan.stack.lead, tuple(checked), notes, str(preparer.log.folder), preparer.runner.launcher.sandbox.name)
 
 
-def _prepare(bench: BuildBench, builds: Sequence[tuple[int, str | None]]) -> list[Trial]:
-    crew, distinct = BuildCrew(bench), list(dict.fromkeys(builds))
-    trials: dict[tuple[int, str | None], Trial] = {}
+def _describe_point(
+    plan: Plan, pairer: Pairer, evidence: Evidence, text: str, candidate: Candidate, outcome: Outcome
+) -> Checked:
+    entries, build, point = evidence.entries_of(candidate), candidate.prepared, parse_point(text)
+    assert build
+    packages, reason = dict(pairer.needs.inherited), evidence.describe(entries[-1])
+    instead_of = None if made_from(point, plan.builds) else point.commit
+    if not isinstance(build, Installed) or not (run := entries[-1].run):
+        return Checked(text, build.label, outcome, 0, reason, packages, "", False, instead_of=instead_of, reason=reason)
+    if needs_gpu := machine_faults.lacks_gpu(run):
+        outcome, reason = Outcome.SKIP, f"needs a GPU: {reason}"
+    value = value_of(run) if plan.options.metric else None
+    detail = reason if value is None or needs_gpu else f"metric {value:g} {reason}".strip()
+    if len(tests := _outcomes_of_tests(evidence, entries, build.imports)) > 1:
+        counts = ", ".join(f"{number} {kind}" for kind, number in Counter(tests.values()).items())
+        detail, reason = (f"tests: {counts}. {words}".strip() for words in (detail, reason))
+    failure = failure_of(run)
+    return Checked(
+        point=text,
+        version=build.label,
+        outcome=outcome,
+        runs=len(entries),
+        detail=detail,
+        packages=packages | {pin.name: pin.version for pin in build.environment.pins.values()},
+        output=run.tail,
+        loaded=build.imports,
+        tests=tests,
+        value=value,
+        where=failure.where if failure else None,
+        missing=machine_faults.missing(run),
+        commit=build.commit.sha if build.commit else None,
+        instead_of=instead_of,
+        reason=reason,
+        needs_gpu=needs_gpu,
+        missing_module=machine_faults.missing_module(run),
+    )
 
-    def prepare(build: tuple[int, str | None], company: int) -> None:
-        trials[build] = bench.prepare(*build, company)
 
-    if crew.width > 1 and not bench.plan.options.metric and not bench.plan.options.allow_network:
-        for first in range(0, len(distinct), crew.width):
-            crew.side_by_side([partial(prepare, build) for build in distinct[first : first + crew.width]])
-    return [trials.pop(build) if build in trials else bench.prepare(*build) for build in builds]
-
-
-def _tests(bench: BuildBench, candidate: int) -> dict[str, Outcome]:
-    runs, loaded = [run for one, run in bench.whole if run and one == candidate], bench.trials[candidate].loaded
-    names = dict.fromkeys(test for run in runs if run.session for test in run.session.tests)
-    bug = bench.bug
-    tallies = {test: Tally.of(bug.outcome(run_of_test(run, test), loaded) for run in runs) for test in names}
+def _outcomes_of_tests(evidence: Evidence, entries: Sequence[Entry], imports: bool) -> dict[str, Outcome]:
+    runs, bug = [entry.logged_run for entry in entries if entry.logged_run], evidence.bug
+    tests = dict.fromkeys(test for run in runs if run.session for test in run.session.tests)
+    tallies = {test: Tally.of(bug.outcome(run_of_test(run, test), imports) for run in runs) for test in tests}
     return {test: tally.verdict or Outcome.SKIP for test, tally in tallies.items()}
 
 
-def _check(bench: BuildBench, point: str, candidate: int) -> Checked:
-    outcome = Search(bench.plan.candidates, bench, bench.plan.options.steady).settle(candidate, _PASSES)
-    trial = bench.trials[candidate]
-    last = trial.runs[-1] if trial.runs else None
-    detail = bench.describe(candidate, last)
-    value = value_of(last) if last and bench.plan.options.metric else None
-    if last and machine_faults.lacks_gpu(last):
-        outcome, detail = Outcome.SKIP, f"needs a GPU: {detail}"
-    elif value is not None:
-        detail = f"metric {value:g} {detail}".strip()
-    if tests := _tests(bench, candidate):
-        counts = ", ".join(f"{number} {kind}" for kind, number in Counter(tests.values()).items())
-        detail = f"tests: {counts}. {detail}".strip() if len(tests) > 1 else detail
-    failure = last and failure_of(last)
-    pins = trial.lock.pins.values() if trial.lock else ()
-    packages = bench.workshop.inherited_versions | {pin.name: pin.version for pin in pins}
-    return Checked(
-        point,
-        trial.version,
-        outcome,
-        len(trial.runs),
-        detail,
-        packages,
-        last.tail if last else "",
-        trial.loaded,
-        tests,
-        value,
-        failure.where if failure else None,
-        machine_faults.missing(last) if last else None,
-        trial.commit.sha if trial.commit else None,
-        None if made_from(asked := parse_point(point), bench.plan.builds) else asked.commit,
-        detail.removeprefix(f"metric {value:g}").strip() if value is not None else detail,
-        bool(last and machine_faults.lacks_gpu(last)),
-        machine_faults.missing_module(last) if last else None,
-    )
+def _notes(plan: Plan, experiment: Experiment, any_failed: bool) -> tuple[str, ...]:
+    builds = [candidate.prepared for candidate in experiment.evidence.candidates if candidate.prepared]
+    notes = [
+        *plan.notes,
+        *native_code_notes(build.commit for build in builds if isinstance(build, Installed) and build.commit),
+        *missing_module_notes(experiment.missing_modules.undeclared, builds),
+        *(note for build in builds for note in build.notes),
+        *(home_folder_notes(experiment.preparer.repro) if any_failed else ()),
+    ]
+    return tuple(dict.fromkeys(notes))

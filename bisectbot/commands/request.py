@@ -1,4 +1,4 @@
-"""What the user asked for, checked as far as it can be without the network."""
+"""Reads the repro and the options into a `Request`, and checks them as far as possible without the network."""
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -26,52 +26,55 @@ from bisectbot.text import count
 class Request:
     options: Options
     header: Header
-    script: Repro | None
+    repro: Repro | None
     stacks: Stacks
     lead: str
+    """The package whose builds are searched."""
     python: Python | None
     inherited: Inherited | None
-    stated: tuple[Requirement, ...]
+    requirements: tuple[Requirement, ...]
     """From `--with`, the header, and the extras of `--package`."""
-    with_modules: Callable[[Collection[str]], Repro | None]
-    """Reads the repro again, once more modules are known to come from the venv."""
+    reload_repro: Callable[[Collection[str]], Repro | None]
+    """Reads the repro again, given all the modules that come from the venv and not from its own folder."""
 
 
-def read_request(repro: str | os.PathLike[str] | None, given: Mapping[str, object], commons: Session) -> Request:
-    path, selector = split_test_id(repro)
+def read_request(file: str | os.PathLike[str] | None, given: Mapping[str, object], session: Session) -> Request:
+    path, test_selector = split_test_id(file)
     source = read_source(path) if path else ""
     header = read_header(source, str(path))
     options = gather(given, header.options)
     ends = [parse_point(text) for text in (options.good, options.bad) if text]
     if any(point.is_git_ref for point in ends) and not options.scan:
         options = replace(options, commits=True)
-    stacks = commons.once(("stacks", options.envs), lambda: load_stacks(options.envs))
-    python = _python(options, commons)
-    load = partial(load_repro, path, source, selector, options, python=python.path if python else None)
-    named = (options.package or "").partition("[")[0]
-    # A likely name for the lead's module spares reading all of its source in a checkout.
-    likely = stack_modules(stacks) | (
-        {named.removesuffix("-nightly").replace("-", "_")} if named and options.cmd else set()
-    )
-    script = load(likely) if path or options.cmd else None
-    imports = tuple(script.imports) if script else ()
-    given_names = {wanted.name for wanted in options.with_}
-    stated = [*options.with_, *(one for one in header.dependencies if one.name not in given_names)]
-    inherited = _inherited(options, imports, commons)
+    stacks, python = session.load_stacks(options.envs), _python(options, session)
+    package = (options.package or "").partition("[")[0]
+
+    load = partial(load_repro, path, source, test_selector, options, python=python.path if python else None)
+    installed_modules = stack_modules(stacks)
+    if package and options.cmd:  # Guessing the package's module avoids reading all of its source in a checkout.
+        installed_modules.add(package.removesuffix("-nightly").replace("-", "_"))
+    repro = load(installed_modules) if path or options.cmd else None
+
+    def reload_repro(modules: Collection[str]) -> Repro | None:
+        is_one_file = not repro or (repro.script and not repro.script.siblings and not repro.command)
+        return repro if is_one_file or set(modules) == installed_modules else load(modules)
+
+    imports = tuple(repro.imports) if repro else ()
+    inherited = session.inherit_from(options.inherit, imports) if options.inherit else None
     inherited_names = list(inherited.packages) if inherited else []
-    lead = named or default_lead(stacks, imports, [*(wanted.name for wanted in stated), *inherited_names])
+    given_names = [wanted.name for wanted in options.with_]
+    from_header = [wanted for wanted in header.dependencies if wanted.name not in given_names]
+    names = [*given_names, *(wanted.name for wanted in from_header), *inherited_names]
+    lead = package or default_lead(stacks, imports, names)
     if any(wanted.name == lead and is_held(wanted) for wanted in options.with_):
         raise InputError(f"{lead} is the package being searched, so it cannot be held. Name another with --package.")
     # A header's dependency on torch-tensorrt only says that the script imports it, so --package may choose the other.
-    stated = [one for one in stated if one.name in given_names or one.name not in same_import_name(stacks, lead)]
-    _refuse_two_of_one_module(stacks, [lead, *(wanted.name for wanted in stated)], inherited_names)
-    stated += [Requirement(options.package)] if options.package and "[" in options.package else []
-
-    def with_modules(installed: Collection[str]) -> Repro | None:
-        plain = not script or (script.script and not script.script.siblings and not script.command)
-        return script if plain or set(installed) == likely else load(installed)
-
-    return Request(options, header, script, stacks, lead, python, inherited, tuple(stated), with_modules)
+    from_header = [wanted for wanted in from_header if wanted.name not in same_import_name(stacks, lead)]
+    requirements = [*options.with_, *from_header]
+    _refuse_two_of_one_module(stacks, [lead, *(wanted.name for wanted in requirements)], inherited_names)
+    if options.package and "[" in options.package:
+        requirements.append(Requirement(options.package))
+    return Request(options, header, repro, stacks, lead, python, inherited, tuple(requirements), reload_repro)
 
 
 def _refuse_two_of_one_module(stacks: Stacks, wanted: Sequence[str], inherited: Sequence[str]) -> None:
@@ -86,17 +89,13 @@ def _refuse_two_of_one_module(stacks: Stacks, wanted: Sequence[str], inherited: 
                 )
 
 
-def check_runnable(request: Request, commons: Session) -> None:
-    if not request.script:
+def check_runnable(request: Request, session: Session) -> None:
+    if not request.repro:
         raise InputError("Give a script to run, or --cmd COMMAND.")
-    if (wanted := request.options.gpus or 0) > (have := len(usable_gpus(commons))):
+    if (wanted := request.options.gpus or 0) > (have := len(session.gpu_names)):
         raise MissingResource(
             f"The repro needs {count(wanted, 'GPU')} for each run, and this machine offers {have or 'none'}."
         )
-
-
-def usable_gpus(commons: Session) -> dict[str, str]:
-    return commons.once("GPU names", lambda: gpu_names(visible_gpus()))
 
 
 def stack_modules(stacks: Stacks) -> set[str]:
@@ -104,21 +103,16 @@ def stack_modules(stacks: Stacks) -> set[str]:
 
 
 def split_test_id(repro: str | os.PathLike[str] | None) -> tuple[Path | None, str]:
+    """Splits `test_x.py::test_y` into the file and `::test_y`."""
     if repro is None:
         return None, ""
     file, colons, rest = str(repro).partition(".py::")
     return (Path(f"{file}.py"), f"::{rest}") if colons and not os.access(repro, os.F_OK) else (Path(repro), "")
 
 
-def _python(options: Options, commons: Session) -> Python | None:
-    asked, offline = options.python, options.offline
-    python = commons.once(("python", asked, offline), lambda: find_python(asked, offline) if asked else None)
-    base = inherited.python if (inherited := _inherited(options, (), commons)) else None
-    if base and python and str(base) != str(python):
-        raise InputError(f"Python {python} was asked for, but the interpreter to inherit from is {base}.")
-    return base or python
-
-
-def _inherited(options: Options, modules: tuple[str, ...], commons: Session) -> Inherited | None:
-    base = options.inherit
-    return commons.once(("inherit", base, frozenset(modules)), lambda: inherit_from(base, modules)) if base else None
+def _python(options: Options, session: Session) -> Python | None:
+    requested = session.find_python(options.python, options.offline) if options.python else None
+    inherited = session.inherit_from(options.inherit, ()).python if options.inherit else None
+    if inherited and requested and str(inherited) != str(requested):
+        raise InputError(f"Python {requested} was asked for, but the interpreter to inherit from is {inherited}.")
+    return inherited or requested

@@ -1,31 +1,34 @@
 """`bisectbot run`: from a repro and two points to a result."""
 
-import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from bisectbot.builds.build import commit_label
+from bisectbot.builds.pairing import Pairer
 from bisectbot.commands.plan import Plan
 from bisectbot.commands.request import check_runnable, read_request
-from bisectbot.commands.session import Session, borrowed
+from bisectbot.commands.runner_setup import open_preparer
+from bisectbot.commands.session import Session, shared_or_new
 from bisectbot.errors import InputError, MachineError, as_machine_errors
 from bisectbot.failures import machine_faults
-from bisectbot.job.bench import BuildBench
-from bisectbot.job.conclusion import Conclusion
-from bisectbot.job.investigation import investigate
-from bisectbot.job.workshop import open_workshop
-from bisectbot.job.writeup import run_records, write_up
 from bisectbot.progress import Listener, Progress
+from bisectbot.report.assemble import assemble_result, assemble_result_of_tests
+from bisectbot.report.context import ReportContext
 from bisectbot.report.result import Result
-from bisectbot.search.line import line_between, listed
-from bisectbot.search.outcome import Outcome, OutOfBudget
-from bisectbot.search.search import BAD_END_TRIES, Search
-from bisectbot.text import count, listing, quote, some_of
+from bisectbot.search.line import line_between, visible
+from bisectbot.search.outcome import Outcome
+from bisectbot.stages.bisection import run_stages, verdict_at_common_ancestor
+from bisectbot.stages.build_axis import BuildAxis
+from bisectbot.stages.evaluator import Evaluator
+from bisectbot.stages.experiment import Experiment
+from bisectbot.stages.findings import Findings
+from bisectbot.stages.prepare import EnvironmentPreparer
+from bisectbot.text import quote
 
 # With no good end, the Python and the CUDA variant are chosen to suit this many builds before the bad one.
 _LOOK_BACK = 16
-_MOST_TESTS = 100
-_BEST_FIRST = ("found", "range")
+_MAX_TESTS = 100
 
 
 def run_bisection(
@@ -35,79 +38,95 @@ def run_bisection(
     shared: Session | None = None,
     mention_log: bool = True,
 ) -> Result:
-    with as_machine_errors(), borrowed(shared) as commons:
-        request = read_request(repro, given, commons)
-        check_runnable(request, commons)
+    """`given` has options by their keyword. Turn `mention_log` off for readers who cannot get at this machine."""
+    with as_machine_errors(), shared_or_new(shared) as session:
+        request = read_request(repro, given, session)
+        check_runnable(request, session)
         options = request.options
         if not options.good and (options.scan or options.metric):
             raise InputError(f"--{'scan' if options.scan else 'metric'} needs both ends: add --good.")
         if options.scan and options.commits:
             raise InputError("--commits follows one change. Scan first, then give the two builds beside it.")
-        plan = Plan(request, listener, commons)
-        good, bad = plan.ends()
+        plan = Plan(request, listener, session)
+        good, bad = plan.points.ends()
         line = _line(plan, good, bad)
         pairer = plan.pairer([bad] if good is None else [good, bad], line, [options.bad, options.good])
         plan.require_supported_cuda(pairer, line)
-        with open_workshop(plan, pairer) as workshop:
-            if _common_ancestor_fails(BuildBench(plan, pairer, workshop, listener, good, bad)):
-                good, bad = plan.ends_of_a_fix()
-                line = _line(plan, good, bad)
-            found = investigate(BuildBench(plan, pairer, workshop, listener, good, bad), line)
-            _insist_on_a_gpu(found)
-            return _with_other_tests(found, line)
+        with open_preparer(plan, pairer) as preparer:
+            if _common_ancestor_has_the_bug(plan, *_start(plan, pairer, preparer, good, bad)):
+                good, bad = plan.points.ends_of_a_fix()
+            axis, experiment = _start(plan, pairer, preparer, good, bad)
+            findings, unsearched = _search_each_test(plan, axis, experiment, good, _line(plan, good, bad))
+            context = _report_context(plan, pairer, preparer, mention_log)
+    if len(findings) == 1 and not unsearched:
+        return assemble_result(findings[0], context)
+    return assemble_result_of_tests(findings, unsearched, context)
 
 
 def _line(plan: Plan, good: int | None, bad: int) -> list[int]:
     if good is None:
-        return [*listed(plan.candidates, range(bad))[-_LOOK_BACK:], bad]
-    return line_between(plan.candidates, good, bad)
+        return [*visible(plan.timeline.positions, range(bad))[-_LOOK_BACK:], bad]
+    return line_between(plan.timeline.positions, good, bad)
 
 
-def _common_ancestor_fails(bench: BuildBench) -> bool:
+def _start(
+    plan: Plan, pairer: Pairer, preparer: EnvironmentPreparer, good: int | None, bad: int
+) -> tuple[BuildAxis, Experiment]:
+    axis = BuildAxis(plan.points, pairer, preparer)
+    good_end = None if good is None else axis.candidate(good)
+    return axis, Experiment(preparer, plan.options, plan.listener, good_end, axis.candidate(bad))
+
+
+def _common_ancestor_has_the_bug(plan: Plan, axis: BuildAxis, experiment: Experiment) -> bool:
     """With ends on two branches, this tells a fix on the good end's branch from a regression on the bad end's."""
-    plan = bench.plan
-    if not plan.common_ancestor or plan.options.metric or plan.options.scan:
+    if not (ancestor := plan.points.common_ancestor) or plan.options.metric or plan.options.scan:
         return False
-    assert bench.bad is not None
-    hunt = Search(plan.candidates, bench, plan.options.steady)
-    with contextlib.suppress(OutOfBudget):
-        if hunt.settle(bench.bad, BAD_END_TRIES) is Outcome.FAIL and (trial := bench.try_commit(plan.common_ancestor)):
-            verdict = hunt.settle(bench.add(trial, aside=True))
-            how = {Outcome.FAIL: "has the bug", Outcome.PASS: "passes"}.get(verdict, "gave no verdict")
-            plan.note(f"The two points are on different branches. Their common ancestor, {trial.version}, {how}.")
-            return verdict is Outcome.FAIL
-    return False
+    if verdict := verdict_at_common_ancestor(axis, Evaluator(experiment), ancestor):
+        behaves = {Outcome.FAIL: "has the bug", Outcome.PASS: "passes"}.get(verdict, "gave no verdict")
+        plan.add_note(f"The two points are on different branches. Their common ancestor, {commit_label(ancestor)}, {behaves}.")
+    return verdict is Outcome.FAIL
 
 
-def _with_other_tests(found: Conclusion, line: Sequence[int]) -> Result:
-    """Each further test that fails gets a search of its own, which starts from all the runs so far."""
-    results, bench = {found.bench.test: write_up(found)}, found.bench
-    most = 1 if bench.plan.common_ancestor else _MOST_TESTS  # There, each test may need the ends in another order.
-    while (left := [test for test in bench.failing_tests() if test not in results]) and len(results) < most:
-        bench.listener(Progress("note", detail=f"Now for {quote(left[0])}."))
-        bench = bench.for_test(left[0])
-        results[left[0]] = write_up(investigate(bench, line))
-    if len(results) == 1:
-        only = results[found.bench.test]
-        others = [f"{listing(some_of(list(map(quote, left))))} failed too. Search for each by itself."] if left else []
-        return replace(only, notes=(*only.notes, *others))
-    each = tuple(results.values())
-    first = next((one for status in _BEST_FIRST for one in each if one.status == status), each[0])
-    assert first.test
-    notes = [f"{count(len(each) + len(left), 'test')} fail at the bad point. This answer is for {quote(first.test)}."]
-    notes += [f"Only the first {len(each)} were searched."] if left else []
-    # The notes that name the one test would say the same again.
-    rest = [note for note in first.notes if quote(first.test) not in note]
-    return replace(first, notes=(*notes, *rest), tests=each, runs=run_records(bench.for_test(first.test)))
+def _search_each_test(
+    plan: Plan, axis: BuildAxis, experiment: Experiment, good: int | None, line: Sequence[int]
+) -> tuple[list[Findings], list[str]]:
+    """Each test that fails gets a search, which starts from all the runs so far. Also returns the tests left over."""
+    findings = [run_stages(axis, Evaluator(experiment), good, line, plan.add_note)]
+    _raise_if_a_gpu_is_lacking(experiment)
+    max_tests = 1 if plan.points.common_ancestor else _MAX_TESTS  # There, each test may need the ends in another order.
+    while True:
+        searched = {found.test for found in findings}
+        left = [test for test in experiment.evidence.failing_tests() if test not in searched]
+        if not left or len(findings) == max_tests:
+            return findings, left
+        plan.listener(Progress("note", detail=f"Now for {quote(left[0])}."))
+        experiment = experiment.for_test(left[0], list(axis.candidates.values()))
+        findings.append(run_stages(axis, Evaluator(experiment), good, line, plan.add_note))
 
 
-def _insist_on_a_gpu(conclusion: Conclusion) -> None:
-    """When nothing passed and both ends asked for a GPU, the machine has failed and not the builds."""
-    bench = conclusion.bench
-    ends = [bench.trials[end].runs for end in (bench.good, bench.bad) if end is not None and end in bench.trials]
-    lacking = [runs[-1] for runs in ends if runs and machine_faults.lacks_gpu(runs[-1])]
-    if lacking and len(lacking) == len(ends) and not any(run and run.clean for _, run in bench.order):
+def _raise_if_a_gpu_is_lacking(experiment: Experiment) -> None:
+    """If nothing passed and both ends asked for a GPU, the machine has failed and not the builds."""
+    evidence = experiment.evidence
+    last_runs = [entries[-1].run for end in (experiment.good, experiment.bad) if (entries := evidence.entries_of(end))]
+    lacking = [run for run in last_runs if run and machine_faults.lacks_gpu(run)]
+    if lacking and len(lacking) == len(last_runs) and not any(run.clean for run in evidence.runs):
         raise MachineError(
-            f"The repro needs a GPU, and none can be used here: {quote(bench.bug.describe(lacking[0]))}. "
+            f"The repro needs a GPU, and none can be used here: {quote(evidence.bug.describe(lacking[0]))}. "
             "`bisectbot doctor` shows what was found."
         )
+
+
+def _report_context(plan: Plan, pairer: Pairer, preparer: EnvironmentPreparer, mention_log: bool) -> ReportContext:
+    return ReportContext(
+        options=plan.options,
+        repro=preparer.repro,
+        stack=plan.stack,
+        preferred_variant=pairer.preference.variant,
+        preferred_python=pairer.pythons[0],
+        inherited=plan.request.inherited,
+        inherited_versions=dict(pairer.needs.inherited),
+        uv_flags=preparer.runner.venvs.uv.source_flags_for_user,
+        notes=tuple(plan.notes),
+        sandbox=preparer.runner.launcher.sandbox.name,
+        logs=str(preparer.log.folder) if mention_log else "",
+    )

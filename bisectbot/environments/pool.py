@@ -106,10 +106,6 @@ class VenvPool:
             if wait or self._runs_are_timed:
                 bytecode.wait()
 
-    def recipe(self, environment: Environment, folder: str) -> list[str]:
-        """Shell commands with which the user can make the same venv in `folder`."""
-        return commands_to_recreate(environment, folder, self._inherited, self.uv.source_flags_for_user)
-
     def close(self) -> None:
         self.uv.tasks.closing.set()
         self._downloads.cancel_all()

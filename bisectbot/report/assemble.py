@@ -1,7 +1,8 @@
 """Makes a `Result` from a search's findings."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from bisectbot.report.summary import Summarizer
 from bisectbot.search.outcome import Outcome
 from bisectbot.stages.candidate import Candidate, OverlaidCommit
 from bisectbot.stages.findings import Findings
-from bisectbot.text import plain, quote, shorten
+from bisectbot.text import count, listing, plain, quote, shorten, some_of
 
 _OUTPUT_LINES = 12
 _MAX_FILES_OF_A_COMMIT = 50
@@ -68,6 +69,21 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         newest=newest and records.TimelineEntry(newest.prepared.label, newest.verdict),
         test=found.test,
     )
+
+
+def assemble_result_of_tests(findings: Sequence[Findings], unsearched: Sequence[str], context: ReportContext) -> Result:
+    """For several failing tests. The result is that of the test with the best answer, and `tests` has them all."""
+    results = [assemble_result(found, context) for found in findings]
+    if len(results) == 1:
+        others = f"{listing(some_of(list(map(quote, unsearched))))} failed too. Search for each by itself."
+        return replace(results[0], notes=(*results[0].notes, others))
+    statuses = [result.status for result in results]
+    best = findings[next((statuses.index(status) for status in ("found", "range") if status in statuses), 0)]
+    result = assemble_result(best, context, name_the_test=False)
+    failing = count(len(results) + len(unsearched), "test")
+    notes = [f"{failing} fail at the bad point. This answer is for {quote(best.test or '')}."]
+    notes += [f"Only the first {len(results)} were searched."] if unsearched else []
+    return replace(result, notes=(*notes, *result.notes), tests=tuple(results))
 
 
 def _suspects(found: Findings) -> tuple[str, ...]:

@@ -44,13 +44,16 @@ def site_files() -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class RunLimits:
-    """The resources that one run may use."""
+class LaunchSettings:
+    """The resources that one run may use, its own variables, and where its output goes."""
 
     timeout: float
     memory: float
     gpus: Sequence[str] | None
     stop: threading.Event
+    variables: Mapping[str, str]
+    save_output: Callable[[bytes], str]
+    """Returns the name of the file."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,6 @@ class Launched:
 
 @dataclass(frozen=True)
 class Launcher:
-    repro: Repro
     installed: Collection[str]
     """Modules that must come from the venv."""
     inherited: Inherited | None
@@ -76,29 +78,25 @@ class Launcher:
     """The limit on processes and threads."""
     downloads: Path | None
     """The folder for downloads from model hubs. It is set if and only if the network is allowed."""
-    passed: Mapping[str, str]
+    host_variables: Mapping[str, str]
     """The variables that the repro inherits from bisectbot's environment."""
-    asked: Mapping[str, str]
-    """The variables from `--env`."""
     scratch: Path
-    keep: Callable[[bytes], str]
-    """Stores a run's output, and returns the file's name."""
 
-    def run(self, venv: Venv, limits: RunLimits) -> Launched:
+    def run(self, repro: Repro, venv: Venv, settings: LaunchSettings) -> Launched:
         try:
             with self._run_directory() as directory, contextlib.ExitStack() as cleanup:
                 search = cleanup.enter_context(pattern_searcher(self.pattern.pattern)) if self.pattern else None
-                staged = self.repro.stage(directory.root, venv.python, self.installed, self.sandbox.confines)
-                return self._launch(venv, directory, staged, limits, OutputBuffer(search))
+                staged = repro.stage(directory.root, venv.python, self.installed, self.sandbox.confines)
+                return self._launch(venv, directory, staged, settings, OutputBuffer(search))
         except BadPattern as error:
             raise InputError(f"The pattern {quote(self.pattern.pattern if self.pattern else '')} {error}.") from None
 
-    def load(self, venv: Venv, modules: Sequence[str], limits: RunLimits) -> Launched:
+    def import_modules(self, venv: Venv, modules: Sequence[str], settings: LaunchSettings) -> Launched:
         """Only import `modules`, to check that the build works at all."""
         command = [str(venv.python), "-c", "\n".join(f"import {module}" for module in modules)]
         with self._run_directory() as directory:
             staged = StagedRepro(command, directory.root / "cwd")
-            return self._launch(venv, directory, staged, replace(limits, timeout=_IMPORT_SECONDS), OutputBuffer(None))
+            return self._launch(venv, directory, staged, replace(settings, timeout=_IMPORT_SECONDS), OutputBuffer(None))
 
     @contextlib.contextmanager
     def _run_directory(self) -> Iterator[RunDirectory]:
@@ -111,9 +109,9 @@ class Launcher:
             remove_tree(directory.root)
 
     def _launch(
-        self, venv: Venv, directory: RunDirectory, staged: StagedRepro, limits: RunLimits, output: OutputBuffer
+        self, venv: Venv, directory: RunDirectory, staged: StagedRepro, settings: LaunchSettings, output: OutputBuffer
     ) -> Launched:
-        env = directory.variables(venv, self.passed, self.asked, limits.gpus)
+        env = directory.variables(venv, self.host_variables, settings.variables, settings.gpus)
         env[hook.MODULES_VARIABLE] = ",".join(sorted(self.installed))
         env["PYTEST_PLUGINS"] = ",".join(filter(None, [env.get("PYTEST_PLUGINS"), _PLUGIN]))
         readable = [venv.root, *host_paths.python_paths(venv.interpreter), *staged.readable, *self._inherited_paths]
@@ -123,7 +121,7 @@ class Launcher:
             readable=readable,
             writable=[*directory.writable, self.downloads] if self.downloads else directory.writable,
             network=bool(self.downloads),
-            memory=int(limits.memory),
+            memory=int(settings.memory),
             max_tasks=self.tasks,
             private_dir=directory.root,
         )
@@ -134,9 +132,9 @@ class Launcher:
                 staged.cwd,
                 env,
                 output.write,
-                limits.timeout,
-                limits.memory,
-                limits.stop,
+                settings.timeout,
+                settings.memory,
+                settings.stop,
                 sandbox,
                 setup,
             )
@@ -144,7 +142,7 @@ class Launcher:
         log = read_file(directory.setup_log, 1 << 20) if process_exit.in_setup else output.contents()
         sites = [venv.site, *map(Path, self._inherited_sites)]
         sources = SourceFolders([directory.root / "src", directory.root / "cwd"], sites)
-        run = read_run(process_exit, log, directory.report, sources, staged.by_shell, output.matches(), self.keep(log))
+        run = read_run(process_exit, log, directory.report, sources, staged.by_shell, output.matches(), settings.save_output(log))
         imported = read_file(directory.imported, hook.IMPORTED_BYTES).decode(errors="replace").split("\n")
         files = tuple(dict.fromkeys(name for name in imported if name.endswith(".py")))
         return Launched(run, frozenset(imported).difference(files), files)

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from functools import partial
+
 import tenacity
 
 from bisectbot.environments.environment import Environment
@@ -19,7 +21,7 @@ from bisectbot.failures.tests import failing_tests, run_of_test
 from bisectbot.progress import OnProgress
 from bisectbot.repro.repro import Repro
 from bisectbot.runner.gpu_leases import GpuLeases
-from bisectbot.runner.launcher import Launched, Launcher, RunLimits
+from bisectbot.runner.launcher import Launched, Launcher, LaunchSettings
 from bisectbot.runner.run_log import ImportCheck, RunLog, RunLogs
 from bisectbot.system import gpu
 from bisectbot.system.locks import machine_lock
@@ -126,12 +128,9 @@ class Runner:
     def _log(self, trial: Trial) -> RunLog:
         return self.logs.open(trial.repro, trial.variables)
 
-    def _launcher(self, trial: Trial) -> Launcher:
-        return replace(self.launcher, repro=trial.repro, asked=trial.variables, keep=self._log(trial).save_output)
-
     def _run_repro(self, trial: Trial, venv: Venv, settings: RunSettings) -> Launched:
         settings.on_progress("run", "")
-        launched = self._launch(lambda limits: self._launcher(trial).run(venv, limits), settings, self.runs_alone)
+        launched = self._launch(partial(self.launcher.run, trial.repro, venv), trial, settings, self.runs_alone)
         if settings.check_run:
             settings.check_run(launched.run)
         self.venvs.compile(venv, launched.files)
@@ -142,7 +141,7 @@ class Runner:
         self._warm.add(trial.environment.key)
         settings.on_progress("load", ", ".join(modules))
         settings = replace(settings, label="the import check")
-        launched = self._launch(lambda limits: self._launcher(trial).load(venv, modules, limits), settings, alone=False)
+        launched = self._launch(partial(self.launcher.import_modules, venv, modules), trial, settings, alone=False)
         self.venvs.compile(venv, launched.files, wait=self.warms_up)
         return launched.run
 
@@ -152,7 +151,7 @@ class Runner:
         wait=tenacity.wait_exponential(1),
         reraise=True,
     )
-    def _launch(self, launch: Callable[[RunLimits], Launched], settings: RunSettings, alone: bool) -> Launched:
+    def _launch(self, launch: Callable[[LaunchSettings], Launched], trial: Trial, settings: RunSettings, alone: bool) -> Launched:
         """Start a process with its GPUs and limits. A run that the machine spoiled is retried, and never returned."""
 
         def while_waiting(polls: int) -> None:
@@ -162,8 +161,9 @@ class Runner:
                 settings.on_progress("wait", "a GPU that another run has")
 
         memory = self.memory_limit if self.memory_limit_is_per_run else self.memory_limit / settings.concurrent_runs
+        save_output = self._log(trial).save_output
         with self.gpus.lease(while_waiting) as gpus, machine_lock(alone):
-            launched = launch(RunLimits(settings.timeout, memory, gpus, self.cancelled))
+            launched = launch(LaunchSettings(settings.timeout, memory, gpus, self.cancelled, trial.variables, save_output))
             if settings.concurrent_runs > 1 and self._may_have_collided(launched.run, settings):
                 raise MustRunAlone
             _raise_machine_fault(launched.run, gpus, settings.label)

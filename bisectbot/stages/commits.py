@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from bisectbot.builds.repositories import given_repository, published_repository
 from bisectbot.environments.installed import Origin
-from bisectbot.git.history import Commit, History, NoCommit, open_history, web_address
+from bisectbot.errors import NoCommit
+from bisectbot.git.history import Commit, History, open_history, web_address
 from bisectbot.git.packaging import native_files
 from bisectbot.git.reverts import by_traceback, original_of
 from bisectbot.git.sources import PackageSource, WheelFiles
@@ -99,7 +100,7 @@ class _PackageCommits:
         before, after = (OverlayRun(sha, axis.wheel(side), axis.candidate(sha, side)) for sha, side in ends)
         overlaid, doubt, suspects = None, None, list(step.suspects)
         if self._has_commit_point:
-            first, second = (describe_commit(source, side, sha, self.axis.points.commits.where) for sha, side in ends)
+            first, second = (describe_commit(source, side, sha, self.axis.points.commits.repository) for sha, side in ends)
             overlaid, doubt = (first, second), doubt_about(last, step.sides[1], self.is_fix, axis, self.axis)
         if doubt and last in commits:  # Then the real change may come later.
             later = commits[commits.index(last) + 1 :]

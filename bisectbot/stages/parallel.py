@@ -51,9 +51,16 @@ class ParallelRuns:
                 tasks += [partial(self._add_run, candidate)] * (wanted - self._unread_runs(candidate))
         tasks = tasks[: min(self.max_runs_at_once, experiment.runs_left())]
         if len(tasks) > 1:
-            self.run_tasks(tasks)
+            self._run_tasks(tasks)
 
-    def run_tasks(self, tasks: Sequence[Task]) -> None:
+    def prepare(self, candidates: Sequence[Candidate]) -> None:
+        """With --jobs, install these side by side. That also logs the first run of each."""
+        options, per_round = self.experiment.options, self.builds_per_round
+        if per_round > 1 and not options.metric and not options.allow_network:
+            for first in range(0, len(candidates), per_round):
+                self._run_tasks([partial(self.experiment.prepare, build) for build in candidates[first : first + per_round]])
+
+    def _run_tasks(self, tasks: Sequence[Task]) -> None:
         errors: list[BaseException] = []
         cancelled = self.experiment.preparer.runner.cancelled
 

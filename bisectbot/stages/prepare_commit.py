@@ -86,7 +86,7 @@ class CommitPreparer:
         installed = self.preparer.install(environment, pairing, self._settings)
         if isinstance(installed, Uninstallable):
             raise Untestable(installed.reason)
-        commit = describe_commit(source, 0, self.sha, self.commits.where)
+        commit = describe_commit(source, 0, self.sha, self.commits.repository)
         return replace(installed, notes=(*installed.notes, *pairing.warnings), commit=commit)
 
     def _add_missing_modules(self, installed: Installed) -> Installed:

@@ -1,12 +1,13 @@
 """Computing each value once, however many threads ask for it, and computing several at a time."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, TypeVarTuple
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
+_Arguments = TypeVarTuple("_Arguments")
 
 
 class Memo(Generic[_K, _V]):
@@ -39,6 +40,11 @@ class Memo(Generic[_K, _V]):
         keys = list(keys)
         in_parallel(self, [key for key in keys if key not in self._values])
         return list(map(self, keys))
+
+
+def memoize(function: Callable[[*_Arguments], _V]) -> Callable[[*_Arguments], _V]:
+    memo: Memo[Hashable, _V] = Memo()
+    return lambda *arguments: memo.get(arguments, lambda: function(*arguments))
 
 
 def in_parallel(function: Callable[[_K], _V], items: Iterable[_K]) -> list[_V]:
