@@ -1,10 +1,10 @@
-"""What a sweep costs besides its repros, with a year of state; and the size and speed of its page.
+"""Measures a sweep's overhead on top of a year of state, and the size and speed of its page.
 
     python -m benchmarks.sweep [--repros 50 500] [--nights 365] [--keep DIR]
 
 The repros import a one-line package from a folder of wheels. "Own" is the CPU time of the sweep's process, without
-uv and the repros. In the `calm` history, most repros pass; in the `stormy` one, every night of every repro is a
-coin toss, no two messages are alike, and each repro changes twenty times.
+uv and the repros. In the `calm` history, most repros pass. In the `stormy` one, every outcome is random, no two
+messages are alike, and each repro changes twenty times.
 """
 
 import argparse
@@ -29,8 +29,8 @@ from bisectbot.sweep.runner import recipe_of
 from tests.world.browser import CHROMIUM, open_tab
 from tests.world.wheels import module
 
-FIRST = date(2025, 1, 1)
-MEASURED = """
+FIRST_DAY = date(2025, 1, 1)
+MAIN_WITH_CPU_TIME = """
 import atexit, resource, sys
 from bisectbot.cli.main import main
 atexit.register(lambda: print(sum(resource.getrusage(resource.RUSAGE_SELF)[:2])))
@@ -39,76 +39,110 @@ main()
 
 
 def build(night: int) -> BuildId:
-    day = FIRST + timedelta(night)
+    day = FIRST_DAY + timedelta(night)
     return BuildId("lib", f"1.0.dev{day:%Y%m%d}", day.isoformat())
 
 
-def sweep(root: Path, state: str, *flags: str) -> tuple[float, float, float]:
-    """Its own CPU time, that with its children's, and the time on the clock."""
-    command = [sys.executable, "-c", MEASURED, "sweep", "repros", "--state", state, "--package", "lib", "--steady"]
+def time_sweep(root: Path, state: str, *flags: str) -> tuple[float, float, float]:
+    """Returns the sweep's own CPU time, the CPU time including its children, and the wall time."""
+    command = [
+        sys.executable,
+        "-c",
+        MAIN_WITH_CPU_TIME,
+        "sweep",
+        "repros",
+        "--state",
+        state,
+        "--package",
+        "lib",
+        "--steady",
+    ]
     command += ["--find-links", "wheels", "--offline", "--cache-dir", "cache", *flags]
-    started, used = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
-    whole = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
-    return float(done.stdout.split()[-1]), whole, time.monotonic() - started
+    started, cpu = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    process = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    assert process.returncode == 0, process.stdout[-2000:] + process.stderr[-2000:]
+    total = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - cpu
+    return float(process.stdout.split()[-1]), total, time.monotonic() - started
 
 
-def invent_history(folder: Path, recipes: dict[str, str], nights: int, stormy: bool) -> None:
-    """One file a night, as sweeps leave them. Every repro passes on the last."""
-    dice = random.Random(0)
+def write_history(folder: Path, recipes: dict[str, str], nights: int, stormy: bool) -> None:
+    """Write one file for each night, as sweeps do. Every repro passes on the last night."""
+    rng = random.Random(0)
     failing = dict.fromkeys(recipes, False)
-    told = set()
+    stored_outputs = set()
     for night in range(nights):
-        records, today = [], build(night)
+        records, today, is_last = [], build(night), night == nights - 1
         for name, recipe in recipes.items():
-            turn = night and dice.random() < (20 if stormy else 0.5) / nights
-            words = ["".join(dice.choices("abcdefghij<&", k=7)) for _ in range(25)] if stormy else ["mismatch", name]
+            changes = night > 0 and rng.random() < (20 if stormy else 0.5) / nights
+            words = ["".join(rng.choices("abcdefghij<&", k=7)) for _ in range(25)] if stormy else ["mismatch", name]
             detail = f"AssertionError: {' '.join(words)}"
-            if turn or (failing[name] and night == nights - 1):
-                failing[name] = not failing[name] and night < nights - 1
-                direction, report = "regression" if failing[name] else "fix", f"{detail}\n" * (10 if stormy else 80)
-                sides = build(night - 1), today, build(night - 1).version
-                found = {"suspects": (today.version,), "summary": detail, "text": report, "markdown": report}
-                change = SweepChange(name, recipe, "", direction, *sides, "found", today.day, **found)
-                records += [{"kind": "change", **asdict(change)}, {"kind": "reported", "changes": [change.id]}]
-            elif stormy and 0 < night < nights - 1 and dice.random() < 0.5:
-                flaky = SweepRun(name, recipe, today, dice.choice(["flaky", "other", "skip"]), today.day, detail)
-                records.append({"kind": "night", **{key: one for key, one in asdict(flaky).items() if one}})
+            if changes or (failing[name] and is_last):
+                failing[name] = not failing[name] and not is_last
+                report = f"{detail}\n" * (10 if stormy else 80)
+                records += change_records(name, recipe, night, failing[name], detail, report)
+            elif stormy and night > 0 and not is_last and rng.random() < 0.5:
+                outcome = rng.choice(["flaky", "other", "skip"])
+                records.append(run_record(SweepRun(name, recipe, today, outcome, today.day, detail)))
                 continue
-            output = "" if (name, detail) in told or (stormy and night < nights - 20) else f"  {detail}\n" * 12
-            shown = ("fail", today.day, detail, output) if failing[name] else ("pass", today.day)
-            told |= {(name, detail)} if failing[name] else set()
-            fields = asdict(SweepRun(name, recipe, today, *shown))
-            records.append({"kind": "night", **{key: one for key, one in fields.items() if one}})
+            if failing[name]:
+                has_output = (name, detail) not in stored_outputs and (not stormy or night >= nights - 20)
+                stored_outputs.add((name, detail))
+                output = f"  {detail}\n" * 12 if has_output else ""
+                records.append(run_record(SweepRun(name, recipe, today, "fail", today.day, detail, output)))
+            else:
+                records.append(run_record(SweepRun(name, recipe, today, "pass", today.day)))
         file = folder / "nights" / today.day[:7] / f"{today.day[8:]}.jsonl"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text("".join(json.dumps({"format": 1, **record}) + "\n" for record in records))
 
 
-def packed(folder: Path) -> int:
+def run_record(run: SweepRun) -> dict:
+    return {"kind": "night", **{name: value for name, value in asdict(run).items() if value}}
+
+
+def change_records(repro: str, recipe: str, night: int, broke: bool, summary: str, report: str) -> list[dict]:
+    before, after = build(night - 1), build(night)
+    change = SweepChange(
+        repro=repro,
+        recipe=recipe,
+        test="",
+        direction="regression" if broke else "fix",
+        before=before,
+        after=after,
+        origin=before.version,
+        status="found",
+        date=after.day,
+        suspects=(after.version,),
+        summary=summary,
+        text=report,
+        markdown=report,
+    )
+    return [{"kind": "change", **asdict(change)}, {"kind": "reported", "changes": [change.id]}]
+
+
+def size_in_git(folder: Path) -> int:
     git = ["git", "-C", str(folder), "-c", "user.name=b", "-c", "user.email=b@example.com"]
     for arguments in (["init", "-q"], ["add", "nights"], ["commit", "-qm", "State"], ["gc", "-q"]):
         subprocess.run([*git, *arguments], check=True)
     return sum(file.stat().st_size for file in folder.glob(".git/objects/pack/*"))
 
 
-def browser_time() -> float:
+def browser_cpu_time() -> float:
     return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
 
 
-def opening(page: Path) -> str:
+def time_to_open(page: Path) -> str:
     if not CHROMIUM:
         return "no Chromium here"
     with open_tab() as tab:
         (blank := page.with_name("blank.html")).write_text("<p>Starting the browser is not the page's cost.")
         tab.open(blank)
         time.sleep(5)
-        started, used = time.monotonic(), browser_time()
+        started, cpu = time.monotonic(), browser_cpu_time()
         tab.open(page)
-        seconds, used = time.monotonic() - started, browser_time() - used
-        assert tab.value("document.querySelectorAll('td b').length")
-    return f"opens in {seconds:.2f} s ({used:.2f} CPU-s in all of Chromium)"
+        seconds, cpu = time.monotonic() - started, browser_cpu_time() - cpu
+        assert tab.evaluate("document.querySelectorAll('td b').length")
+    return f"opens in {seconds:.2f} s ({cpu:.2f} CPU-s in all of Chromium)"
 
 
 def measure(root: Path, repros: int, nights: int) -> None:
@@ -116,19 +150,19 @@ def measure(root: Path, repros: int, nights: int) -> None:
     for number in range(repros):
         (root / "repros" / f"bug_{number:04}.py").write_text(f"import lib\nassert lib.N != -{number + 1}\n")
     given = {"package": "lib", "steady": True}
-    with Session() as commons:
-        recipes = {file.name: recipe_of(read_request(file, given, commons)) for file in (root / "repros").iterdir()}
-    for storm, kind in enumerate(("calm", "stormy")):
-        invent_history(root / kind, recipes, nights, bool(storm))
-        size = packed(root / kind)
-        module("lib", build(nights + storm).version, "N = 1").save(root / "wheels")
-        own, whole, clock = sweep(root, kind)
-        reporting = sweep(root, kind, "--no-run")[0]
+    with Session() as session:
+        recipes = {file.name: recipe_of(read_request(file, given, session)) for file in (root / "repros").iterdir()}
+    for index, kind in enumerate(("calm", "stormy")):
+        write_history(root / kind, recipes, nights, stormy=kind == "stormy")
+        size = size_in_git(root / kind)
+        module("lib", build(nights + index).version, "N = 1").save(root / "wheels")
+        own_cpu, total, wall = time_sweep(root, kind)
+        reporting = time_sweep(root, kind, "--no-run")[0]
         page = root / kind / "index.html"
         print(
-            f"{repros} repros x {nights} nights, {kind}: own {own:.1f} CPU-s ({own / repros:.3f} a repro), "
-            f"{whole / repros:.3f} a repro with uv and the runs, {clock:.0f} s in all; --no-run {reporting:.1f} CPU-s; "
-            f"{size / 1e6:.1f} MB in git; the page is {page.stat().st_size / 1e6:.2f} MB and {opening(page)}",
+            f"{repros} repros x {nights} nights, {kind}: own {own_cpu:.1f} CPU-s ({own_cpu / repros:.3f} a repro), "
+            f"{total / repros:.3f} a repro with uv and the runs, {wall:.0f} s in all; --no-run {reporting:.1f} CPU-s; "
+            f"{size / 1e6:.1f} MB in git; the page is {page.stat().st_size / 1e6:.2f} MB and {time_to_open(page)}",
             flush=True,
         )
 

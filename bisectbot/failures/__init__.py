@@ -1,1 +1,1 @@
-"""What a run did, and whether its failure is the bug. Nothing here starts a process."""
+"""Describes what a run did, and decides whether its failure is the bug. Nothing here starts a process."""

@@ -1,4 +1,4 @@
-"""What a run means, given what the bug is."""
+"""Classifies a run: it passes, shows the bug, fails in another way, or cannot be tested."""
 
 import functools
 import math
@@ -13,6 +13,8 @@ from bisectbot.failures.tests import required_tests, skipped_test
 from bisectbot.search.outcome import Outcome
 from bisectbot.text import shorten
 
+_NUMBER_WITH_COMMAS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+
 failure_of = functools.lru_cache(maxsize=2048)(signature_of)
 
 
@@ -21,50 +23,62 @@ class Bug:
     signatures: tuple[Signature, ...] = ()
     """The failures seen at the bad point."""
     in_output: bool = False
+    """The bug is a line of output that matches `--fail-on`."""
     any_failure: bool = False
     at_import: bool = False
-    """The stack does not load at the bad point."""
+    """The stack cannot be imported at the bad point."""
     erratic: bool = False
-    """The bad point's runs vary, as they do when memory is corrupted, so a crash may fall anywhere."""
+    """The runs at the bad point vary, as they do when memory is corrupted, so a crash may happen on any line."""
     tests: frozenset[str] = frozenset()
-    """When a run of tests is read as a whole, those that it cannot pass by skipping."""
+    """When a test session is judged as a whole, it does not pass if it skipped one of these tests."""
 
     @staticmethod
     def learned(runs: list[Run], loaded: bool, in_output: bool, any_failure: bool) -> "Bug":
+        """The bug that the bad point's runs show. `loaded` says whether the stack can be imported there."""
         failures = distinct_failures(runs)
-        erratic = len(failures) + any(run.clean for run in runs) > 1
+        sometimes_passes = any(run.clean for run in runs)
+        erratic = len(failures) > 1 or (bool(failures) and sometimes_passes)
         return Bug(failures, in_output, any_failure, not loaded, erratic, required_tests(runs))
 
     def is_like(self, failure: Signature) -> bool:
-        crashes = {known.code for known in self.signatures if known.kind == "signal" and self.erratic}
-        crashed = failure.kind == "signal" and failure.code in crashes
-        return crashed or any(same_failure(failure, known) for known in self.signatures)
+        """Whether `failure` is one of the failures seen at the bad point."""
+        known_signals = {known.code for known in self.signatures if known.kind == "signal"}
+        if self.erratic and failure.kind == "signal" and failure.code in known_signals:
+            return True
+        return any(same_failure(failure, known) for known in self.signatures)
 
     def outcome(self, run: Run, loaded: bool) -> Outcome:
+        """`loaded` says whether the stack can be imported in the run's environment."""
         if run.in_setup and not untestable(run):
             return Outcome.OTHER if loaded else Outcome.SKIP
         if self.in_output and run.matches:
             return Outcome.FAIL
-        if (failure := failure_of(run)) is None:
+        failure = failure_of(run)
+        if failure is None:
             return Outcome.SKIP if skipped_test(run, self.tests) else Outcome.PASS
         if untestable(run):
             return Outcome.SKIP
-        # A crash or a hang says too little to be recognised in a build that does not even load.
-        if not self.in_output and (loaded or self.at_import or failure.kind == "exception") and self.is_like(failure):
+        # A crash or a hang has too little detail to be recognised in a build that cannot even be imported.
+        recognisable = loaded or self.at_import or failure.kind == "exception"
+        if not self.in_output and recognisable and self.is_like(failure):
             return Outcome.FAIL
         if not loaded:
             return Outcome.SKIP
         return Outcome.FAIL if self.any_failure and not self.in_output else Outcome.OTHER
 
     def describe(self, run: Run) -> str:
+        """One line that says how the run failed. It is empty if the run passed."""
         if self.in_output and run.matches:
-            return shorten(run.matches[0][0], 300)
+            matching_line, _ = run.matches[0]
+            return shorten(matching_line, 300)
         if run.status == CANNOT_TEST:
             return shorten(run.untested, 300) or f"the repro exited with {CANNOT_TEST}"
         if run.clean and (test := skipped_test(run, self.tests)):
             return shorten(f"{test} did not run", 300)
         failure = failure_of(run)
-        return ("in --setup: " * run.in_setup + failure.summary) if failure else ""
+        if failure is None:
+            return ""
+        return f"in --setup: {failure.summary}" if run.in_setup else failure.summary
 
 
 def untestable(run: Run) -> bool:
@@ -72,21 +86,26 @@ def untestable(run: Run) -> bool:
 
 
 def distinct_failures(runs: list[Run]) -> tuple[Signature, ...]:
-    found: list[Signature] = []
+    failures: list[Signature] = []
     for run in runs:
-        failure = None if run.in_setup else failure_of(run)
-        if failure and not untestable(run) and not any(same_failure(failure, known) for known in found):
-            found.append(failure)
-    return tuple(found)
+        if run.in_setup or untestable(run):
+            continue
+        failure = failure_of(run)
+        if failure and not any(same_failure(failure, known) for known in failures):
+            failures.append(failure)
+    return tuple(failures)
 
 
 def value_of(run: Run) -> float | None:
-    """The `--metric` number, if the run gave exactly one."""
+    """The number that `--metric` captured, if the run printed exactly one."""
     if len(run.matches) != 1 or untestable(run):
         return None
-    text = run.matches[0][1].strip().rstrip(".")
+    _, captured = run.matches[0]
+    text = captured.strip().rstrip(".")
+    if _NUMBER_WITH_COMMAS.fullmatch(text):
+        text = text.replace(",", "")
     try:
-        value = float(text.replace(",", "") if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text) else text)
+        value = float(text)
     except ValueError:
         return None
     return value if math.isfinite(value) else None

@@ -1,82 +1,186 @@
-"""When two failures are the same one. In doubt they are not, which widens a range but blames nobody."""
+"""Decides whether two failures are the same. In doubt they are not, which widens a range but blames no wrong build.
+
+`same_failure` compares the signatures of two runs. `same_error_line` compares failures of which only the error line
+is known, such as a traceback pasted into an issue or a run in a sweep's state.
+"""
 
 import re
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from bisectbot.failures.signature import Cause, Signature
+from bisectbot.failures.run import Frame
+from bisectbot.failures.signature import PLACEHOLDERS, Cause, Signature, normalize_message
 
-_ABOUT_A_NAME = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "KeyError", "TypeError")
+_ERRORS_ABOUT_A_NAME = ("ImportError", "ModuleNotFoundError", "AttributeError", "NameError", "KeyError", "TypeError")
+_COMMON_FUNCTION_NAMES = ("<module>", "forward", "__init__", "__call__")
+# A message of up to this many words, such as "list index out of range", can come from anywhere.
+_GENERIC_MESSAGE_WORDS = 5
+_SYMBOL = re.compile(r"\b_Z\w+|\baten(?:\.|::)\w+")
+_NAME_OR_SYMBOL = re.compile(rf"'[\w.]++'|{_SYMBOL.pattern}")
+_FOREIGN_PATH = re.compile(r"(?:[A-Z]:)?(?:[/\\][\w.@+-]++){2,}+")
 
 
-def same_failure(one: Signature, other: Signature) -> bool:
-    if (one.kind, one.code) != (other.kind, other.code):
+@dataclass(frozen=True)
+class ErrorLine:
+    """A failure that is known only by its `Type: message` line, and perhaps by a few frames."""
+
+    type: str
+    """The exception's class or the signal's name. It is empty for other failures, such as a hang."""
+    message: str = ""
+    frames: tuple[tuple[str, str], ...] = ()
+    """The base name of the file and the function of the innermost frames. The innermost comes last."""
+
+    @staticmethod
+    def parse(summary: str, where: str | None = None) -> "ErrorLine":
+        """Read a failure that was stored as its `Signature.summary` and `Signature.where`."""
+        if killed := re.match(r"killed by (SIG\w+)(?:: (.*))?", summary):
+            return ErrorLine(killed[1], killed[2] or "")
+        if raised := re.fullmatch(r"(?:\w+\.)*([A-Za-z_]\w*)(?:: (.*))?", summary):
+            site = re.fullmatch(r"(?:.*/)?(.+):\d+ in (.+)", where or "")
+            return ErrorLine(raised[1], raised[2] or "", ((site[1], site[2]),) if site else ())
+        return ErrorLine("", summary)
+
+
+def same_failure(first: Signature, second: Signature) -> bool:
+    if (first.kind, first.code) != (second.kind, second.code):
         return False
-    same_line = one.script_line == other.script_line
-    if one.kind != "exception":
-        if one.script_line and other.script_line and not same_line:
+    same_script_line = first.script_line == second.script_line
+    if first.kind == "exception":
+        if _same_cause(first.causes[-1], second.causes[-1], same_script_line):
+            return True
+        # Wrappers come and go between versions, so the root of one chain may be anywhere in the other.
+        return _root_is_in_chain(first, second) or _root_is_in_chain(second, first)
+    if first.script_line and second.script_line and not same_script_line:
+        return False
+    if not first.last_output or not second.last_output:
+        return True
+    return _similarity(first.last_output, second.last_output) >= 0.6
+
+
+def same_error_line(known: ErrorLine, seen: ErrorLine) -> bool:
+    """Whether `seen` is the `known` failure. Only the innermost frame of `seen` is used."""
+    if known == seen:
+        return True
+    if known.type != seen.type:
+        return False
+    same_site = _raised_in_known_function(known, seen)
+    both_at_top_level = all(error.frames and error.frames[-1][1] == "<module>" for error in (known, seen))
+    if not known.message or not seen.message:
+        return same_site or (both_at_top_level and known.message == seen.message) or known.type.startswith("SIG")
+
+    known_message, seen_message = _normalize_line(known.message), _normalize_line(seen.message)
+    known_names, seen_names = _NAME_OR_SYMBOL.findall(known_message), _NAME_OR_SYMBOL.findall(seen_message)
+    if any(known_name != seen_name for known_name, seen_name in zip(known_names, seen_names, strict=False)):
+        return False
+    shorter, longer = sorted((_fixed_words(known_message), _fixed_words(seen_message)), key=len)
+    if len(shorter) <= _GENERIC_MESSAGE_WORDS:
+        # People often trim a traceback to their own script's frames, which then say nothing about the site.
+        known_has_site = any(function != "<module>" for _, function in known.frames)
+        raised_elsewhere = known_has_site and seen.frames and not same_site and not both_at_top_level
+        if raised_elsewhere and not known_names:
             return False
-        return not one.last_words or not other.last_words or _likeness(one.last_words, other.last_words) >= 0.6
-    # Wrappers come and go between versions, so either root may be found anywhere in the other's chain.
-    return _same_cause(one.causes[-1], other.causes[-1], same_line) or any(
-        root == wrapper and root.message
-        for root, wrappers in ((one.causes[-1], other.causes), (other.causes[-1], one.causes))
-        for wrapper in wrappers
+    elif " ".join(longer).startswith(" ".join(shorter)):  # One of them was cut short, perhaps within a word.
+        return True
+    # The threshold is higher than those for signatures, because no source code backs the message up.
+    return _share_in_common(shorter, longer) >= 0.9
+
+
+def _root_is_in_chain(failure: Signature, wrapped: Signature) -> bool:
+    root = failure.causes[-1]
+    return bool(root.message) and root in wrapped.causes
+
+
+def _same_cause(first: Cause, second: Cause, same_script_line: bool) -> bool:
+    if first.type != second.type:
+        return False
+    first_site, second_site = first.site, second.site
+    if first_site is None or second_site is None:
+        return _similarity(first.message, second.message) >= 0.85
+    same_file, same_line = first_site.file == second_site.file, first_site.line == second_site.line
+    if first_site.in_script and second_site.in_script and not (same_file and same_line):
+        return False
+    same_function = first_site.function == second_site.function and (same_file or first_site.function != "<module>")
+    same_code = bool(first_site.code) and first_site.code == second_site.code
+
+    if first.message and first.message == second.message:
+        # Code moves between versions, but only a distinctive message is enough to follow it by.
+        distinctive = len(first.message.split()) > _GENERIC_MESSAGE_WORDS
+        return same_function or same_code or (same_script_line and distinctive)
+    if not same_script_line or not same_function:
+        return False
+    if first.deliberate and second.deliberate:
+        return _same_check(first.message, first_site, second.message, second_site)
+    if not first.message and not second.message:
+        return same_code or (not first_site.code and same_line)
+    if first.type in _ERRORS_ABOUT_A_NAME and _quoted_names(first.message) != _quoted_names(second.message):
+        return False
+    same_symbol = _first_symbol(first.message) == _first_symbol(second.message)
+    return same_symbol and _similarity(first.message, second.message) >= 0.85
+
+
+def _same_check(first_message: str, first_site: Frame, second_message: str, second_site: Frame) -> bool:
+    """Whether two `raise` or `assert` statements in one function are the same check, perhaps reworded."""
+    same_code = bool(first_site.code) and first_site.code == second_site.code
+    if same_code and first_message:
+        is_assert = first_site.code.startswith("assert")
+        return first_site.in_script or _same_subject(first_message, second_message, is_assert)
+    if first_site.guard == second_site.guard and (same_code or first_site.guard):
+        return True
+    if not first_message and not second_message:
+        return bool(first_site.guard) and _similarity(first_site.guard, second_site.guard) >= 0.8
+    guards_differ = bool(first_site.guard and second_site.guard)
+    return _similarity(first_message, second_message) >= (0.85 if guards_differ else 0.7)
+
+
+def _same_subject(first: str, second: str, is_assert: bool) -> bool:
+    """Compare two messages from one template. "No converter for relu" and "... for scatter" are different bugs."""
+    if is_assert:
+        first_terms, second_terms = ({*_quoted_names(text), *_first_symbol(text)} for text in (first, second))
+    else:
+        first_terms, second_terms = set(_words(first)), set(_words(second))
+    return first_terms <= second_terms or second_terms <= first_terms
+
+
+def _raised_in_known_function(known: ErrorLine, seen: ErrorLine) -> bool:
+    """The same script may have had another name, so files are compared only for very common function names."""
+    if not seen.frames:
+        return False
+    seen_file, seen_function = seen.frames[-1]
+    return any(
+        function == seen_function and (function not in _COMMON_FUNCTION_NAMES or file == seen_file)
+        for file, function in known.frames
     )
 
 
-def _same_cause(one: Cause, other: Cause, same_script_line: bool) -> bool:
-    if one.type != other.type:
-        return False
-    here, there = one.site, other.site
-    if here is None or there is None:
-        return _likeness(one.message, other.message) >= 0.85
-    if here.in_script and there.in_script and (here.file, here.line) != (there.file, there.line):
-        return False
-    same_function = here.function == there.function and (here.file == there.file or here.function != "<module>")
-    same_code = bool(here.code) and here.code == there.code
-    if one.message and one.message == other.message:
-        # Code moves. A short message such as "list index out of range" is not enough to follow it by.
-        return same_function or same_code or (same_script_line and len(one.message.split()) > 5)
-    if not same_script_line or not same_function:
-        return False
-    if one.deliberate and other.deliberate:
-        if same_code and one.message:
-            return here.in_script or _same_subject(one.message, other.message, here.code.startswith("assert"))
-        if same_code and here.guard == there.guard:
-            return True
-        if here.guard and here.guard == there.guard:
-            return True
-        if not one.message and not other.message:
-            return bool(here.guard) and _likeness(here.guard, there.guard) >= 0.8
-        both_guarded = bool(here.guard and there.guard)
-        return _likeness(one.message, other.message) >= (0.85 if both_guarded else 0.7)
-    if not one.message and not other.message:
-        return same_code or (not here.code and here.line == there.line)
-    if one.type in _ABOUT_A_NAME and _names(one.message) != _names(other.message):
-        return False
-    return _likeness(one.message, other.message) >= 0.85 and _symbols(one.message) == _symbols(other.message)
+def _normalize_line(message: str) -> str:
+    """An error line may come from another machine, so it may also hold Windows paths."""
+    return normalize_message(_FOREIGN_PATH.sub(" PATH ", message))
 
 
-def _same_subject(one: str, other: str, asserted: bool) -> bool:
-    """Two fillings of one template. "No converter for relu" and "... for scatter" are different bugs."""
-    if asserted:
-        names, others = ({*_names(message), *_symbols(message)} for message in (one, other))
-        return not names or not others or names <= others or others <= names
-    words, more = sorted((set(re.findall(r"\w+", message)) for message in (one, other)), key=len)
-    return words <= more
-
-
-def _likeness(one: str, other: str) -> float:
-    """The share of words in common. A message that only gained a sentence is wholly alike."""
-    words, others = sorted((re.findall(r"\w+", one), re.findall(r"\w+", other)), key=len)
-    if len(words) >= 4 and others[: len(words)] == words:
+def _similarity(first: str, second: str) -> float:
+    """From 0 to 1. A message that only gained a sentence at its end counts as identical."""
+    shorter, longer = sorted((_words(first), _words(second)), key=len)
+    if len(shorter) >= 4 and longer[: len(shorter)] == shorter:
         return 1.0
-    return SequenceMatcher(None, words, others, autojunk=False).ratio()
+    return _share_in_common(shorter, longer)
 
 
-def _names(message: str) -> list[str]:
+def _share_in_common(first: list[str], second: list[str]) -> float:
+    return SequenceMatcher(None, first, second, autojunk=False).ratio()
+
+
+def _words(message: str) -> list[str]:
+    return re.findall(r"\w+", message)
+
+
+def _fixed_words(normalized: str) -> list[str]:
+    return [word for word in _words(normalized) if word not in PLACEHOLDERS]
+
+
+def _quoted_names(message: str) -> list[str]:
     return re.findall(r"'([^' ]+)'", message)[:2]
 
 
-def _symbols(message: str) -> list[str]:
-    return re.findall(r"\b_Z\w+|\baten(?:\.|::)\w+", message)[:1]
+def _first_symbol(message: str) -> list[str]:
+    """The first mangled C++ name or ATen operator, if there is one."""
+    return _SYMBOL.findall(message)[:1]

@@ -1,4 +1,7 @@
-"""What the hook wrote during a run. The repro can write there too, so nothing in it is taken on trust."""
+"""Reads the file in which the injected hook reports a run's exceptions and tests.
+
+The repro can write to that file too, so every record is checked and cut to a bounded size.
+"""
 
 import contextlib
 import json
@@ -9,82 +12,100 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-Link = dict[str, Any]
-_MAX_BYTES = 16 << 20
-_MAX_LINE = 1 << 20
-_MAX_TEXT = 25_000
-_WEIGHT = {"running": 0, "pass": 1, "skip": 2, "fail": 3}
+from bisectbot.failures.run import Frame, Raised
+
+_MAX_FILE_BYTES = 16 << 20
+_MAX_RECORD_BYTES = 1 << 20
+_MAX_MESSAGE_LENGTH = 25_000
+_MAX_CHAIN_LENGTH = 9
+_MAX_FRAMES = 40
+# A test is reported once for each of its phases, and the highest outcome stands.
+_OUTCOME_RANK = {"running": 0, "pass": 1, "skip": 2, "fail": 3}
 
 
 @dataclass
 class TestReport:
     outcome: str = "running"
     said: str = ""
-    links: list[Link] = field(default_factory=list)
+    """The test framework's failure report, or the reason for a skip."""
+    links: list[Raised] = field(default_factory=list)
+    """The chain of exceptions that failed the test."""
 
 
 @dataclass
 class HookReport:
-    endings: dict[int, list[Link]] = field(default_factory=dict)
-    """By process, the one that failed last at the end."""
+    """Its frames have absolute paths and no source code. `tracebacks.raised_chain` completes them."""
+
+    chains_by_pid: dict[int, list[Raised]] = field(default_factory=dict)
+    """The exceptions that ended each process. The process that failed last comes last."""
     tests: dict[str, TestReport] = field(default_factory=dict)
     uncollected: str = ""
+    """Why a test file could not be collected."""
     session: int | None = None
     """pytest's own exit status."""
 
 
 def read_file(path: Path, limit: int) -> bytes:
-    """The end of a regular file. The repro may have put a link or a pipe in its place."""
+    """The last `limit` bytes of a regular file. The repro may have put a link or a pipe in its place."""
     with contextlib.suppress(OSError), os.fdopen(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-        if stat.S_ISREG((facts := os.fstat(file.fileno())).st_mode):
-            file.seek(max(facts.st_size - limit, 0))
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            file.seek(max(status.st_size - limit, 0))
             return file.read(limit)
     return b""
 
 
-def read_hook_report(report: Path) -> HookReport:
-    notes = HookReport()
-    for note in _records(report):
+def read_hook_report(path: Path) -> HookReport:
+    report = HookReport()
+    for record in _records(path):
         with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, AttributeError):
-            _take(notes, note)
-    return notes
+            _add_record(report, record)
+    return report
 
 
-def _records(report: Path) -> Iterator[Any]:
-    data, start = read_file(report, _MAX_BYTES), 0
+def _records(path: Path) -> Iterator[Any]:
+    # Splitting at every newline would be slow on a file that holds millions of them.
+    data, start = read_file(path, _MAX_FILE_BYTES), 0
     while (end := data.find(b"}\n", start)) >= 0:
-        with contextlib.suppress(ValueError, RecursionError):
-            yield json.loads(data[start : end + 1]) if end - start < _MAX_LINE else {}
+        if end - start < _MAX_RECORD_BYTES:
+            with contextlib.suppress(ValueError, RecursionError):
+                yield json.loads(data[start : end + 1])
         start = end + 2
 
 
-def _take(notes: HookReport, note: Any) -> None:
-    if "test" in note:
-        test = notes.tests.setdefault(_text(note["test"], 1000), TestReport())
-        if "chain" in note:
-            test.links = test.links or _links(note["chain"])
-        elif _WEIGHT[note["outcome"]] > _WEIGHT[test.outcome]:
-            test.outcome, test.said = note["outcome"], _text(note.get("said", ""), 4000)
-    elif "session" in note:
-        notes.session = int(note["session"])
-    elif "uncollected" in note:
-        notes.uncollected = _text(note["uncollected"], 400)
+def _add_record(report: HookReport, record: Any) -> None:
+    if "test" in record:
+        test = report.tests.setdefault(_bounded_text(record["test"], 1000), TestReport())
+        if "chain" in record:
+            test.links = test.links or _chain(record["chain"])
+        elif _OUTCOME_RANK[record["outcome"]] > _OUTCOME_RANK[test.outcome]:
+            test.outcome, test.said = record["outcome"], _bounded_text(record.get("said", ""), 4000)
+    elif "session" in record:
+        report.session = int(record["session"])
+    elif "uncollected" in record:
+        report.uncollected = _bounded_text(record["uncollected"], 400)
     else:
-        notes.endings.pop(int(note["pid"]), None)
-        notes.endings[int(note["pid"])] = _links(note["chain"])
+        pid = int(record["pid"])
+        report.chains_by_pid.pop(pid, None)  # This moves the process to the end.
+        report.chains_by_pid[pid] = _chain(record["chain"])
 
 
-def _links(chain: Any) -> list[Link]:
-    return [
-        {
-            "type": _text(link["type"], 200),
-            "message": _text(link["message"], _MAX_TEXT),
-            "frames": [(_text(file, 1000), int(line), _text(name, 200)) for file, line, name in link["frames"][:40]],
-            "implicit": bool(link.get("implicit")),
-        }
-        for link in chain[:9]
-    ]
+def _chain(exceptions: Any) -> list[Raised]:
+    return [_exception(exception) for exception in exceptions[:_MAX_CHAIN_LENGTH]]
 
 
-def _text(value: Any, limit: int) -> str:
+def _exception(exception: Any) -> Raised:
+    frames = tuple(
+        Frame(_bounded_text(file, 1000), int(line), _bounded_text(function, 200))
+        for file, line, function in exception["frames"][:_MAX_FRAMES]
+    )
+    return Raised(
+        _bounded_text(exception["type"], 200),
+        _bounded_text(exception["message"], _MAX_MESSAGE_LENGTH),
+        frames,
+        bool(exception.get("implicit")),
+    )
+
+
+def _bounded_text(value: Any, limit: int) -> str:
     return str(value[:limit].replace("\0", ""))

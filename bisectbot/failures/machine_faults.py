@@ -1,4 +1,4 @@
-"""Failures that speak of the machine, or of something the script lacks, and not of a build."""
+"""Recognises failures that the machine or the script causes and no build does, such as a missing GPU or file."""
 
 import re
 
@@ -17,80 +17,94 @@ _WRONG_DRIVER = re.compile(
     r"driver on your system is too old|CUDA driver version is insufficient|no kernel image is available"
     r"|PTX was compiled with an unsupported toolchain"
 )
+_PORT_TAKEN = re.compile(r"address already in use|EADDRINUSE", re.IGNORECASE)
 _FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded")
-_NETWORK = re.compile(r"Temporary failure in name resolution|Name or service not known|Network is unreachable")
+_NO_NETWORK = re.compile(r"Temporary failure in name resolution|Name or service not known|Network is unreachable")
+_NO_LIBRARY = re.compile(r"(lib[\w+-]+\.so[.\d]*): cannot open shared|Could not find (lib\S+\.so[.\d]*)")
+_FILE_ERROR = re.compile(r"(No such file or directory|Read-only file system|Permission denied): ['\"](.+?)['\"]")
+_HOME_FOLDER = re.compile(r"/(home|Users|root)(/|$)|[A-Za-z]:[\\/]")
 
 
-def _said(run: Run) -> str:
-    """The error alone. Passing runs and unrelated failures print warnings in the same words."""
+def _error_text(run: Run) -> str:
+    """Only the error is searched, because passing runs and unrelated failures print warnings in the same words."""
     if run.clean or run.stopped:
         return ""
-    return "\n".join(link.message for link in run.chain) or run.tail[-500:]
+    return "\n".join(raised.message for raised in run.chain) or run.tail[-500:]
 
 
 def lacks_gpu(run: Run) -> bool:
-    checked = any("cuda.is_available()" in link.frames[-1].guard for link in run.chain[:1] if link.frames)
-    return checked or bool(_NO_GPU.search(_said(run)))
+    frames = run.chain[0].frames if run.chain else ()
+    failed_own_check = bool(frames) and "cuda.is_available()" in frames[-1].guard
+    return failed_own_check or bool(_NO_GPU.search(_error_text(run)))
 
 
 def gpu_busy(run: Run) -> bool:
-    return bool(_BUSY_GPU.search(_said(run)))
+    return bool(_BUSY_GPU.search(_error_text(run)))
 
 
 def out_of_gpu_memory(run: Run) -> bool:
-    return bool(_GPU_MEMORY.search(_said(run)))
+    return bool(_GPU_MEMORY.search(_error_text(run)))
 
 
 def wrong_driver(run: Run) -> bool:
-    return bool(_WRONG_DRIVER.search(_said(run)))
+    return bool(_WRONG_DRIVER.search(_error_text(run)))
 
 
 def port_taken(run: Run) -> bool:
-    return not run.clean and bool(re.search("(?i)address already in use|EADDRINUSE", run.tail + _said(run)))
+    return not run.clean and bool(_PORT_TAKEN.search(run.tail + _error_text(run)))
 
 
 def disk_full(run: Run) -> bool:
-    return bool(_FULL_DISK.search(_said(run)))
+    return bool(_FULL_DISK.search(_error_text(run)))
 
 
 def missing_module(run: Run) -> str | None:
-    """The top-level module whose absence stopped the run. An error that came while handling that is another one."""
-    texts = [run.session.uncollected] if run.session and not run.clean else []
-    for link in run.chain:
-        if link.implicit and run.chain[0].type not in ("ImportError", "ModuleNotFoundError"):
+    """The top-level module whose absence stopped the run.
+
+    If the run caught the import error and then raised another kind of error, it did not stop for the module.
+    """
+    errors = [run.session.uncollected] if run.session and not run.clean else []
+    for raised in run.chain:
+        if raised.implicit and run.chain[0].type not in ("ImportError", "ModuleNotFoundError"):
             break
-        texts += [f"{link.type}: {link.message}"]
-    found = (re.search(r"ModuleNotFoundError: No module named '(\w+)'", text) for text in texts)
-    return next((match[1] for match in found if match), None)
+        errors.append(f"{raised.type}: {raised.message}")
+    match = re.search(r"ModuleNotFoundError: No module named '(\w+)'", "\n".join(errors))
+    return match[1] if match else None
 
 
 def missing(run: Run) -> str | None:
-    """What the script could not find, with the remedy."""
-    said = _said(run)
-    if module := re.search(r"No module named '([\w.]+)'", said):
-        if re.search(r"\.tests?$", module[1]):
-            return f"the module {quote(module[1])}. Tests that the wheel omits must be copied out of the package"
-        if "." in module[1]:
-            return f"the module {quote(module[1])}, which neither build has"
-        return f"the module {quote(module[1])}. Name the project that provides it with --with"
-    if library := re.search(r"(lib[\w+-]+\.so[.\d]*): cannot open shared|Could not find (lib\S+\.so[.\d]*)", said):
+    """What the script could not find, and the remedy. The text completes a sentence such as "It lacks ..."."""
+    error = _error_text(run)
+    if module := re.search(r"No module named '([\w.]+)'", error):
+        return _module_advice(module[1])
+    if library := _NO_LIBRARY.search(error):
         return f"the library {quote(library[1] or library[2])}"
-    if file := re.search(r"(No such file or directory|Read-only file system|Permission denied): ['\"](.+?)['\"]", said):
-        return _file(file[2], absent=file[1].startswith("No"))
+    if file := _FILE_ERROR.search(error):
+        return _file_advice(file[2], exists=file[1] != "No such file or directory")
     if wrong_driver(run):
         return "a GPU and a driver that this build supports. --cuda chooses another variant"
-    if "invalid device ordinal" in said:
+    if "invalid device ordinal" in error:
         return "another GPU. --gpus gives each run more than one"
-    return "the network. A confined repro has it only with --allow-network" if _NETWORK.search(said) else None
+    if _NO_NETWORK.search(error):
+        return "the network. A confined repro has it only with --allow-network"
+    return None
 
 
-def _file(name: str, absent: bool) -> str:
-    if re.match(r"/(home|Users|root)(/|$)|[A-Za-z]:[\\/]", name):
+def _module_advice(module: str) -> str:
+    if module.endswith((".test", ".tests")):
+        return f"the module {quote(module)}. Tests that the wheel omits must be copied out of the package"
+    if "." in module:
+        return f"the module {quote(module)}, which neither build has"
+    return f"the module {quote(module)}. Name the project that provides it with --with"
+
+
+def _file_advice(path: str, exists: bool) -> str:
+    if _HOME_FOLDER.match(path):
         return (
-            f"{quote(name)}, in a home folder that the repro cannot use. "
+            f"{quote(path)}, in a home folder that the repro cannot use. "
             "Write to a relative path, and offer files to read with --data"
         )
-    if not absent:
-        return f"the right to use {quote(name)}. A confined repro writes only under its own folders, and reads --data"
-    hint = "Offer it with --data" if name.startswith("/") else "Each run starts in a fresh folder: offer it with --data"
-    return f"the file {quote(name)}. {hint}"
+    if exists:
+        return f"the right to use {quote(path)}. A confined repro writes only under its own folders, and reads --data"
+    hint = "Offer it with --data" if path.startswith("/") else "Each run starts in a fresh folder: offer it with --data"
+    return f"the file {quote(path)}. {hint}"

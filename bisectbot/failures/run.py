@@ -1,28 +1,31 @@
-"""What one run of a repro did, before anyone asks what it means."""
+"""The record of one run of a repro, before it is classified. The field names are keys in the stored run log."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import msgspec
+
 from bisectbot.system.process import Limit
 
 CANNOT_TEST = 125
+"""The exit status with which a repro says that it cannot test this build, as in `git bisect run`."""
 SCRIPT = "<repro>"
-"""Stands for the script's folder in a frame's file."""
+"""Replaces the script's folder in `Frame.file`."""
 
 
 @dataclass(frozen=True)
 class Frame:
     file: str
-    """From site-packages or from `SCRIPT`, so that it is the same in every venv."""
+    """Relative to site-packages, or starting with `SCRIPT`, so that it is the same in every venv."""
     line: int
     function: str
     code: str = ""
-    """The statement."""
+    """The source of the statement."""
     guard: str = ""
-    """For an `assert`, its test; for a `raise`, the condition that leads to it."""
+    """The test of an `assert`, or the condition that leads to a `raise`."""
     relays: bool = False
-    """The statement raises what its caller told it to, so the caller is the place that matters."""
+    """The statement only raises what its caller passed in, so the caller is the real site of the error."""
 
     @property
     def in_script(self) -> bool:
@@ -31,20 +34,23 @@ class Frame:
 
 @dataclass(frozen=True)
 class Raised:
+    """One exception in a chain. A chain starts with the outermost exception and ends with the root cause."""
+
     type: str
     message: str
     frames: tuple[Frame, ...]
-    """Outermost first."""
+    """The outermost frame comes first."""
     implicit: bool = False
-    """It was merely being handled when the exception before it in the chain was raised."""
+    """This is the `__context__` of the exception before it in the chain, and not its `__cause__`."""
 
 
 @dataclass(frozen=True)
 class TestRun:
     outcome: str
-    """`pass`, `fail`, `skip`, or `running` for one that never ended."""
+    """`pass`, `fail`, `skip`, or `running` for a test that never ended."""
     chain: tuple[Raised, ...]
     said: str
+    """The test framework's failure report, or the reason for a skip."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,7 @@ class TestSession:
 
     status: int | None
     uncollected: str
-    """Why a file gave no tests."""
+    """Why a test file could not be collected."""
     tests: Mapping[str, TestRun] = field(hash=False)
 
 
@@ -65,12 +71,13 @@ class Run:
     chain: tuple[Raised, ...]
     """The exception that ended the run, then its causes."""
     tail: str
+    """The end of the output."""
     matches: tuple[tuple[str, str], ...]
-    """For `--fail-on` or `--metric`: the first few matching lines, each with its group 1."""
+    """The first few lines that match `--fail-on` or `--metric`, each with its group 1."""
     log: str
-    """The output's file name."""
+    """The name of the file that holds the output."""
     in_setup: bool = False
-    """It ended in the step before the repro."""
+    """The run ended in the `--setup` command, before the repro started."""
     session: TestSession | None = None
     untested: str = ""
     """Why the test in question did not run."""
@@ -85,11 +92,8 @@ class Run:
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> "Run":
-        if session := data.get("session"):
-            tests = {name: TestRun(**{**one, "chain": _chain(one["chain"])}) for name, one in session["tests"].items()}
-            data = {**data, "session": TestSession(**{**session, "tests": tests})}
-        return Run(**{**data, "chain": _chain(data["chain"]), "matches": tuple(map(tuple, data["matches"]))})
-
-
-def _chain(links: list[dict[str, Any]]) -> tuple[Raised, ...]:
-    return tuple(Raised(**{**link, "frames": tuple(Frame(**frame) for frame in link["frames"])}) for link in links)
+        """Raises `TypeError` if the record is damaged."""
+        try:
+            return msgspec.convert(data, Run)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise TypeError(str(error)) from error

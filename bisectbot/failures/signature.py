@@ -1,6 +1,5 @@
-"""What a failure is, without what varies from run to run."""
+"""Reduces a failed run to its signature: what identifies the failure, without what varies from run to run."""
 
-import contextlib
 import re
 import signal
 from dataclasses import dataclass
@@ -9,50 +8,59 @@ from typing import Literal
 from bisectbot.failures.run import SCRIPT, Frame, Raised, Run
 from bisectbot.text import plain, shorten
 
-Kind = Literal["exception", "exit", "signal", "hang", "memory", "log"]
+Kind = Literal["exception", "exit", "signal", "hang", "memory"]
 
-_VOLATILE = (
-    (r"(?<![\w.])(?:/[\w.@+=-]+(?: [\w.@+=-]+(?=/))*){2,}/?", "PATH"),
-    (r"\b0x[0-9a-fA-F]+\b|\b(?=[a-z]*\d)[0-9a-z]{24,}\b|\b(?=[a-f]*\d)[0-9a-f]{7,}\b", "N"),
-    (r"\btmp\w{8}\b", "TMP"),
-    (r"(?<![A-Za-z\d])[-+]?\d+(?:\.\d+)*(?:e[-+]?\d+|(?:\.dev|a|b|rc|\.post)\d+)?(?:\+[\w.]+)?", "N"),
-    (r"N(?:, ?N)+", "N"),
+PLACEHOLDERS = ("PATH", "TMP", "N")
+"""The words that `normalize_message` puts in place of the parts that vary."""
+_VOLATILE_PARTS = (
+    (re.compile(r"(?<![\w.])(?:/[\w.@+=-]+(?: [\w.@+=-]+(?=/))*){2,}/?"), "PATH"),
+    # Addresses and hashes.
+    (re.compile(r"\b0x[0-9a-fA-F]+\b|\b(?=[a-z]*\d)[0-9a-z]{24,}\b|\b(?=[a-f]*\d)[0-9a-f]{7,}\b"), "N"),
+    (re.compile(r"\btmp\w{8}\b"), "TMP"),
+    # Numbers and versions. A digit inside a name, as in `conv1d`, stays.
+    (re.compile(r"(?<![A-Za-z\d])[-+]?\d+(?:\.\d+)*(?:e[-+]?\d+|(?:\.dev|a|b|rc|\.post)\d+)?(?:\+[\w.]+)?"), "N"),
+    # Shapes of any rank.
+    (re.compile(r"N(?:, ?N)+"), "N"),
 )
-# Advice that dynamo and CUDA append to every message, and that would make any two look alike.
+# Dynamo and CUDA append this advice to every message, which would make any two messages look alike.
 _BOILERPLATE = re.compile(
     r"\n\s*(from user code:|Set TORCH|You can suppress|CUDA kernel errors might|Search for `cuda"
     r"|Exception raised from|While executing|For more details).*",
     re.DOTALL,
 )
-_ASSERTING = ("torch/testing/", "numpy/testing/", "unittest/", "_pytest/")
-_CHATTER = re.compile(r"(?i:warn)|^\s|^\[?[IW]\d{4}|^\[?INFO|^Skipping ")
-_HEAP = re.compile(r"free\(\)|malloc|double free|corrupted|munmap_chunk")
+_ASSERTION_HELPERS = ("torch/testing/", "numpy/testing/", "unittest/", "_pytest/")
+_LOG_NOISE = re.compile(r"(?i:warn)|^\s|^\[?[IW]\d{4}|^\[?INFO|^Skipping ")
+_HEAP_CORRUPTION = re.compile(r"free\(\)|malloc|double free|corrupted|munmap_chunk")
 
 
 @dataclass(frozen=True)
 class Cause:
+    """One exception of a chain, in the form in which it is compared."""
+
     type: str
     message: str
-    """With its volatile parts removed."""
+    """The result of `normalize_message`."""
     site: Frame | None
-    """The innermost frame that is more than a relay."""
+    """The innermost frame outside helpers that only raise on behalf of their caller."""
     deliberate: bool
-    """It came from a check, not from a stumble."""
+    """A `raise` or an `assert` raised it, as opposed to an accident such as `rows[5]`."""
 
 
 @dataclass(frozen=True)
 class Signature:
     kind: Kind
     summary: str
-    """One line for people."""
+    """The line that reports show. `compare.ErrorLine.parse` reads it where nothing else is known of the failure."""
     code: int = 0
     """The signal's number or the exit status."""
     causes: tuple[Cause, ...] = ()
-    """Wrappers first, the root cause last."""
+    """Wrappers come first, and the root cause last."""
     script_line: int | None = None
+    """The line of the script that called into the library."""
     wrapper: str | None = None
-    last_words: str = ""
-    """For an exit or an abort, what it printed last, without the volatile parts."""
+    """The type of the outermost exception, if it differs from the root cause's."""
+    last_output: str = ""
+    """For an exit or an abort, the last line that was printed, normalized."""
 
     @property
     def where(self) -> str | None:
@@ -61,7 +69,7 @@ class Signature:
 
 
 def signature_of(run: Run) -> Signature | None:
-    """None for a run that ended well."""
+    """None for a run that succeeded."""
     if run.clean:
         return None
     if run.stopped == "time":
@@ -69,65 +77,100 @@ def signature_of(run: Run) -> Signature | None:
     if run.status is None:
         return Signature("memory", "grew past the memory limit")
     if run.status < 0:
-        return _killed(-run.status, run)
-    chain = _unwrapped(run.chain)
+        return _signal_signature(-run.status, run.tail)
+    chain = _relevant_chain(run.chain)
     if not chain or chain[-1].type == "SystemExit":
-        said = (chain and chain[-1].message) or _last_words(run.tail)
-        summary = shorten(f"exit status {run.status}: {said}" if said else f"exit status {run.status}", 300)
-        causes, line = tuple(map(_cause, chain)), _script_line(chain[-1]) if chain else None
-        return Signature("exit", summary, run.status, causes, line, last_words=_steady(said))
-    root, causes = chain[-1], tuple(map(_cause, chain))
+        return _exit_signature(run.status, chain, run.tail)
+    return _exception_signature(chain)
+
+
+def normalize_message(message: str) -> str:
+    """Replace what varies between runs. `size [3, 4] in /tmp/a.py` becomes `size [N] in PATH`."""
+    text = _BOILERPLATE.sub("", plain(message)[:2000])
+    for pattern, placeholder in _VOLATILE_PARTS:
+        text = pattern.sub(placeholder, text)
+    return " ".join(text.split())[:600]
+
+
+def _exception_signature(chain: list[Raised]) -> Signature:
+    outermost, root = chain[0], chain[-1]
     first_line = next((line for line in root.message.split("\n") if line.strip()), "")
-    summary = f"{root.type}: {_without_folders(first_line[:1000])}" if first_line else root.type
-    wrapper = chain[0].type if chain[0].type != root.type else None
-    return Signature("exception", shorten(summary, 300), 0, causes, _script_line(chain[0]), wrapper)
+    summary = f"{root.type}: {_without_site_packages(first_line[:1000])}" if first_line else root.type
+    return Signature(
+        "exception",
+        shorten(summary, 300),
+        causes=tuple(map(_cause, chain)),
+        script_line=_script_line(outermost),
+        wrapper=outermost.type if outermost.type != root.type else None,
+    )
 
 
-def _killed(number: int, run: Run) -> Signature:
-    name = f"signal {number}"
-    with contextlib.suppress(ValueError):
+def _exit_signature(status: int, chain: list[Raised], output: str) -> Signature:
+    message = chain[-1].message if chain and chain[-1].message else _last_error_line(output)
+    summary = f"exit status {status}: {message}" if message else f"exit status {status}"
+    return Signature(
+        "exit",
+        shorten(summary, 300),
+        code=status,
+        causes=tuple(map(_cause, chain)),
+        script_line=_script_line(chain[-1]) if chain else None,
+        last_output=normalize_message(message),
+    )
+
+
+def _signal_signature(number: int, output: str) -> Signature:
+    try:
         name = signal.Signals(number).name
-    before, dumped, dump = run.tail.rpartition("Fatal Python error:")
-    # faulthandler lists the innermost frame first, and the tail gives the script's name without a folder.
-    lines = re.findall(r'File "[^/"<]+", line (\d+) in <module>', dump) if dumped else []
-    said = _last_words(before if dumped else run.tail) if number == signal.SIGABRT else ""
-    summary = shorten(f"killed by {name}: {said}" if said else f"killed by {name}", 300)
-    words = "heap corruption" if _HEAP.search(said) else _steady(said)
-    return Signature("signal", summary, number, (), int(lines[-1]) if lines else None, last_words=words)
+    except ValueError:
+        name = f"signal {number}"
+    script_lines = []
+    if "Fatal Python error:" in output:
+        output, _, dump = output.rpartition("Fatal Python error:")
+        # faulthandler lists the innermost frame first. In `Run.tail` the script's name has no folder.
+        script_lines = re.findall(r'File "[^/"<]+", line (\d+) in <module>', dump)
+    message = _last_error_line(output) if number == signal.SIGABRT else ""
+    summary = f"killed by {name}: {message}" if message else f"killed by {name}"
+    return Signature(
+        "signal",
+        shorten(summary, 300),
+        code=number,
+        script_line=int(script_lines[-1]) if script_lines else None,
+        last_output="heap corruption" if _HEAP_CORRUPTION.search(message) else normalize_message(message),
+    )
 
 
-def _last_words(output: str) -> str:
-    """The last thing printed that is not a warning. It is all there is to go by when no exception is."""
+def _last_error_line(output: str) -> str:
+    """The message of an uncaught C++ exception, or else the last line that is not a warning or a log line."""
     lines = [line for line in output.split("\n") if line.strip()]
-    if said := [line for line in lines if "what():" in line]:
-        return said[-1].partition("what():")[2].strip()
-    return next((line for line in reversed(lines[-5:]) if not _CHATTER.search(line)), "")
+    if cpp_errors := [line for line in lines if "what():" in line]:
+        return cpp_errors[-1].partition("what():")[2].strip()
+    return next((line for line in reversed(lines[-5:]) if not _LOG_NOISE.search(line)), "")
 
 
-def _unwrapped(chain: tuple[Raised, ...]) -> list[Raised]:
-    kept = list(chain[:1])
+def _relevant_chain(chain: tuple[Raised, ...]) -> list[Raised]:
+    """Drop the exceptions that are not part of the failure, and a `SystemExit` that only wraps it."""
+    relevant = list(chain[:1])
     for inner in chain[1:]:
-        # One that was merely being handled counts only if the outer one repeats it.
-        repeated = (inner.message.strip()[:200] or inner.type) in kept[-1].message
-        if inner.implicit and not repeated:
+        # An exception that was merely being handled counts only if the outer one quotes it.
+        quoted = (inner.message.strip()[:200] or inner.type) in relevant[-1].message
+        if inner.implicit and not quoted:
             break
-        kept.append(inner)
-    return kept[1:] if len(kept) > 1 and kept[0].type == "SystemExit" else kept
+        relevant.append(inner)
+    return relevant[1:] if len(relevant) > 1 and relevant[0].type == "SystemExit" else relevant
 
 
 def _cause(raised: Raised) -> Cause:
     frames = list(raised.frames)
     deliberate = raised.type == "SystemExit" or bool(frames and frames[-1].code.startswith(("raise", "assert ")))
-    while len(frames) > 1 and (frames[-1].relays or frames[-1].file.startswith(_ASSERTING)):
-        dropped = frames.pop()
+    while len(frames) > 1 and (frames[-1].relays or frames[-1].file.startswith(_ASSERTION_HELPERS)):
+        helper = frames.pop()
         deliberate = deliberate or raised.type == "AssertionError"
-        # A relay's caller may be any expression; only an assertion helper makes it a check.
-        deliberate = deliberate and (dropped.file.startswith(_ASSERTING) or not raised.message)
-    return Cause(raised.type, _steady(raised.message), frames[-1] if frames else None, deliberate)
+        # Any expression may call a helper that raises. Only a call of an assertion helper is a deliberate check.
+        deliberate = deliberate and (helper.file.startswith(_ASSERTION_HELPERS) or not raised.message)
+    return Cause(raised.type, normalize_message(raised.message), frames[-1] if frames else None, deliberate)
 
 
 def _script_line(raised: Raised) -> int | None:
-    """The script's line from which the library was entered."""
     line = None
     for frame in raised.frames:
         if frame.in_script:
@@ -137,12 +180,5 @@ def _script_line(raised: Raised) -> int | None:
     return line
 
 
-def _without_folders(text: str) -> str:
+def _without_site_packages(text: str) -> str:
     return re.sub(r"/[^(\n'\"]*?/(?:site|dist)-packages/", "", text)
-
-
-def _steady(message: str) -> str:
-    text = _BOILERPLATE.sub("", plain(message)[:2000])
-    for pattern, token in _VOLATILE:
-        text = re.sub(pattern, token, text)
-    return " ".join(text.split())[:600]

@@ -1,4 +1,4 @@
-"""The exception that ended a run: from the hook's notes, or failing that from the output."""
+"""Finds the exception that ended a run, in the hook's report or else in the output, and adds its source code."""
 
 import ast
 import contextlib
@@ -6,162 +6,182 @@ import os
 import re
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bisectbot.failures.hook_report import HookReport, Link, read_file
+from bisectbot.failures.hook_report import HookReport, read_file
 from bisectbot.failures.run import SCRIPT, Frame, Raised
 from bisectbot.text import plain
 
-_START = "Traceback (most recent call last):"
-_FRAME = re.compile(r'\s+File "(.{1,1000})", line (\d{1,9}), in (.+)')
-_ERROR = re.compile(r"(?:[\w<>]+\.)*([A-Za-z_]\w*)(?::(?: |$)(.*))?")
-_RANK = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
-_LINES_AFTER = 10
-_FRAMES_READ = 6
-_FILES_READ = 60
-_MAX_BYTES = 2_000_000
+_TRACEBACK_HEADER = "Traceback (most recent call last):"
+_FRAME_LINE = re.compile(r'\s+File "(.{1,1000})", line (\d{1,9}), in (.+)')
+_ERROR_LINE = re.compile(r"(?:[\w<>]+\.)*([A-Za-z_]\w*)(?::(?: |$)(.*))?")
+_CHAINED_TO_NEXT = re.compile(r"(following exception|another exception occurred):\s*$")
+_RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
+_CHILD_PROCESS_ERRORS = ("CalledProcessError", "ProcessExitedException", "ChildFailedError")
+_MAX_LINES_AFTER_TRACEBACK = 10
+_MAX_PRINTED_CHAIN = 8
+_FRAMES_WITH_SOURCE = 6
+_MAX_SOURCE_FILES = 60
+_MAX_SOURCE_BYTES = 2_000_000
 
 
 @dataclass(frozen=True)
 class SourceFolders:
-    """Where a run's code lies. No file outside these folders is read, whatever a traceback names."""
+    """The folders that hold a run's code. No file outside them is read, whatever a traceback names."""
 
     scripts: Sequence[Path]
     libraries: Sequence[Path]
     parsed: dict[Path, ast.AST | None] = field(default_factory=dict)
 
 
-def ending_chain(notes: HookReport, pid: int | None, output: str, sources: SourceFolders) -> tuple[Raised, ...]:
-    links = notes.endings.get(pid or 0) or _of_a_child(notes, output)
-    return raised_chain(links, output, sources)
+def ending_chain(report: HookReport, pid: int | None, output: str, sources: SourceFolders) -> tuple[Raised, ...]:
+    """The chain of exceptions that ended the process `pid`."""
+    reported = report.chains_by_pid.get(pid or 0) or _chain_of_child(report, output)
+    return raised_chain(reported, output, sources)
 
 
-def _of_a_child(notes: HookReport, output: str) -> list[Link]:
-    """Under a shell, Python is a child. Its exception counts if it is the last thing that was printed."""
-    printed, last = _printed(output, _LINES_AFTER), next(reversed(notes.endings.values()), [])
-    if last and last[0]["type"] != "SystemExit" and last[0]["message"].strip():
-        said = plain(last[0]["message"]).strip()
-        return last if plain(output).rstrip().endswith(said[-200:]) or _same_type(printed, last) else []
-    return last if _same_type(printed, last) else []
-
-
-def _same_type(one: list[Link], other: list[Link]) -> bool:
-    return bool(one and other and one[0]["type"] == other[0]["type"])
-
-
-def raised_chain(noted: list[Link], output: str, sources: SourceFolders) -> tuple[Raised, ...]:
-    links = list(noted)
-    bare_exit = len(links) == 1 and links[0]["type"] == "SystemExit" and not links[0]["message"]
-    if not links or bare_exit:
-        links += _printed(output, _LINES_AFTER)
-    if links and _START in links[-1]["message"]:  # A worker's exception arrives as text inside another.
-        links += _printed(links[-1]["message"], len(output))
-    chain = [_raised(link, sources) for link in links]
-    if chain and _about_a_child(chain[-1]):  # All that the parent knows is a status; the child printed the rest.
-        chain += (_raised(link, sources) for link in _printed(output.rpartition(_START)[0], _LINES_AFTER))
+def raised_chain(reported: list[Raised], output: str, sources: SourceFolders) -> tuple[Raised, ...]:
+    """Complete a chain from the hook with the causes that were only printed, and with source code."""
+    chain = list(reported)
+    bare_exit = len(chain) == 1 and chain[0].type == "SystemExit" and not chain[0].message
+    if not chain or bare_exit:
+        chain += _printed_chain(output)
+    if chain and _TRACEBACK_HEADER in chain[-1].message:  # A worker's exception arrives as text inside another.
+        chain += _printed_chain(chain[-1].message, max_lines_after=len(output))
+    chain = [_with_source(raised, sources) for raised in chain]
+    if chain and _reports_child_failure(chain[-1]):  # The parent knows only a status. The child printed the rest.
+        child_output = output.rpartition(_TRACEBACK_HEADER)[0]
+        chain += [_with_source(raised, sources) for raised in _printed_chain(child_output)]
     return tuple(chain)
 
 
-def _about_a_child(raised: Raised) -> bool:
-    checks = raised.frames and re.search(r"exitcode|returncode", raised.frames[-1].guard)
-    return bool(checks) or raised.type in ("CalledProcessError", "ProcessExitedException", "ChildFailedError")
+def _chain_of_child(report: HookReport, output: str) -> list[Raised]:
+    """Under a shell, Python is a child process. Its exception counts if it is the last thing that was printed."""
+    chain = next(reversed(report.chains_by_pid.values()), [])
+    if not chain:
+        return []
+    outermost = chain[0]
+    printed = _printed_chain(output)
+    if printed and printed[0].type == outermost.type:
+        return chain
+    if outermost.type == "SystemExit" or not outermost.message.strip():
+        return []
+    message_end = plain(outermost.message).strip()[-200:]
+    return chain if plain(output).rstrip().endswith(message_end) else []
 
 
-def _printed(text: str, lines_after: int) -> list[Link]:
-    """The last traceback in `text` with its causes, unless so much follows that it was not the end."""
-    blocks = _RANK.sub("", plain(text)).split(_START)
-    links: list[Link] = []
-    for place in range(len(blocks) - 1, 0, -1)[:8]:
-        lines = blocks[place].strip("\n").split("\n")
-        end = next((number for number, line in enumerate(lines) if not line.startswith(" ")), len(lines) - 1)
-        if not (error := _ERROR.fullmatch(lines[end])) or (not links and len(lines) - end > lines_after):
+def _reports_child_failure(raised: Raised) -> bool:
+    checks_status = raised.frames and re.search(r"exitcode|returncode", raised.frames[-1].guard)
+    return bool(checks_status) or raised.type in _CHILD_PROCESS_ERRORS
+
+
+def _printed_chain(text: str, max_lines_after: int = _MAX_LINES_AFTER_TRACEBACK) -> list[Raised]:
+    """The last traceback in `text` with its causes. It is ignored if so much follows that it did not end the run."""
+    blocks = _RANK_PREFIX.sub("", plain(text)).split(_TRACEBACK_HEADER)
+    chain: list[Raised] = []
+    for index in range(len(blocks) - 1, 0, -1)[:_MAX_PRINTED_CHAIN]:
+        lines = blocks[index].strip("\n").split("\n")
+        error_at = next((number for number, line in enumerate(lines) if not line.startswith(" ")), len(lines) - 1)
+        error = _ERROR_LINE.fullmatch(lines[error_at])
+        if not error or (not chain and len(lines) - error_at > max_lines_after):
             break
-        frames = [[one[1], int(one[2]), one[3]] for one in map(_FRAME.fullmatch, lines[:end]) if one]
-        implicit = bool(links) and "During handling of the above exception" in blocks[place]
-        links.append({"type": error[1], "message": error[2] or "", "frames": frames, "implicit": implicit})
-        if not re.search(r"(following exception|another exception occurred):\s*$", blocks[place - 1]):
+        matches = filter(None, map(_FRAME_LINE.fullmatch, lines[:error_at]))
+        frames = tuple(Frame(match[1], int(match[2]), match[3]) for match in matches)
+        implicit = bool(chain) and "During handling of the above exception" in blocks[index]
+        chain.append(Raised(error[1], error[2] or "", frames, implicit))
+        if not _CHAINED_TO_NEXT.search(blocks[index - 1]):
             break
-    return links
+    return chain
 
 
-def _raised(link: Link, sources: SourceFolders) -> Raised:
-    raw = [one for one in link["frames"] if not one[0].startswith("<frozen importlib")]
-    frames = tuple(
-        _frame(one[0], one[1], one[2], sources, read=len(raw) - place <= _FRAMES_READ) for place, one in enumerate(raw)
-    )
-    return Raised(link["type"], link["message"], frames, link.get("implicit", False))
+def _with_source(raised: Raised, sources: SourceFolders) -> Raised:
+    """Make each frame's path relative, and add the source code of the innermost frames."""
+    frames = [frame for frame in raised.frames if not frame.file.startswith("<frozen importlib")]
+    first_with_source = len(frames) - _FRAMES_WITH_SOURCE
+    resolved = (_resolve_frame(frame, sources, index >= first_with_source) for index, frame in enumerate(frames))
+    return replace(raised, frames=tuple(resolved))
 
 
-def _frame(file: str, line: int, function: str, sources: SourceFolders, read: bool) -> Frame:
-    path = Path(file)
-    for root in (*sources.scripts, *sources.libraries):
-        if path.is_relative_to(root) and ".." not in path.parts:
-            name = str(path.relative_to(root))
-            name = f"{SCRIPT}/{name}" if root in sources.scripts else name
-            if read and path not in sources.parsed and len(sources.parsed) < _FILES_READ:
-                sources.parsed[path] = _parse(path, root)
-            with contextlib.suppress(RecursionError, ValueError):
-                if read and (tree := sources.parsed.get(path)):
-                    return Frame(name, line, function, *_statement(tree, line))
-            return Frame(name, line, function)
-    stdlib = re.search(r"/python3\.\d+t?/(.+)", file)
-    return Frame(stdlib[1] if stdlib else "<generated>", line, function)
+def _resolve_frame(frame: Frame, sources: SourceFolders, read_source: bool) -> Frame:
+    path = Path(frame.file)
+    root = next((root for root in (*sources.scripts, *sources.libraries) if path.is_relative_to(root)), None)
+    if root is None or ".." in path.parts:
+        in_stdlib = re.search(r"/python3\.\d+t?/(.+)", frame.file)
+        return replace(frame, file=in_stdlib[1] if in_stdlib else "<generated>")
+    relative = path.relative_to(root)
+    frame = replace(frame, file=f"{SCRIPT}/{relative}" if root in sources.scripts else str(relative))
+    if not read_source:
+        return frame
+    if path not in sources.parsed and len(sources.parsed) < _MAX_SOURCE_FILES:
+        sources.parsed[path] = _parse(path, root)
+    if tree := sources.parsed.get(path):
+        with contextlib.suppress(RecursionError, ValueError):
+            return _with_statement(frame, tree)
+    return frame
 
 
 def _parse(path: Path, root: Path) -> ast.AST | None:
     with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if (real := Path(os.path.realpath(path))).is_relative_to(os.path.realpath(root)):
-            return ast.parse(read_file(real, _MAX_BYTES))
+        real_path = Path(os.path.realpath(path))
+        if real_path.is_relative_to(os.path.realpath(root)):
+            return ast.parse(read_file(real_path, _MAX_SOURCE_BYTES))
     return None
 
 
-def _statement(node: ast.AST, line: int) -> tuple[str, str, bool]:
-    guard, parameters = "", set()
-    while inner := next((child for child in _blocks(node) if _spans(child, line)), None):
+def _with_statement(frame: Frame, tree: ast.AST) -> Frame:
+    """Fill in `code`, `guard` and `relays` from the innermost statement on the frame's line."""
+    node, guard, parameters = tree, "", set()
+    while inner := _child_on_line(node, frame.line):
         guard = _condition(node, inner)
         if isinstance(inner, ast.FunctionDef | ast.AsyncFunctionDef):
-            parameters = {one.arg for one in ast.walk(inner.args) if isinstance(one, ast.arg)}
+            parameters = {argument.arg for argument in ast.walk(inner.args) if isinstance(argument, ast.arg)}
         node = inner
+    code = _unparse(node)
     if isinstance(node, ast.Assert):
-        relays = isinstance(node.test, ast.Name) and node.test.id in parameters and not _has_words(node)
-        return _text(node), _text(node.test), relays
+        tests_a_parameter = isinstance(node.test, ast.Name) and node.test.id in parameters
+        relays = tests_a_parameter and not _has_own_message(node)
+        return replace(frame, code=code, guard=_unparse(node.test), relays=relays)
     if isinstance(node, ast.Raise):
-        return _text(node), guard, bool(parameters) and not _has_words(node) and _passes_on(node)
-    return _text(node).partition("\n")[0], "", False
+        relays = bool(parameters) and not _has_own_message(node) and _raises_a_value(node)
+        return replace(frame, code=code, guard=guard, relays=relays)
+    return replace(frame, code=code.partition("\n")[0])
 
 
-def _blocks(node: ast.AST) -> list[ast.AST]:
-    kinds = (ast.stmt, ast.ExceptHandler, ast.match_case)
-    return [child for child in ast.iter_child_nodes(node) if isinstance(child, kinds)]
+def _child_on_line(node: ast.AST, line: int) -> ast.AST | None:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case) and _spans(child, line):
+            return child
+    return None
 
 
-def _spans(node: ast.AST, line: int) -> bool:
-    if isinstance(node, ast.match_case):
+def _spans(node: ast.stmt | ast.ExceptHandler | ast.match_case, line: int) -> bool:
+    if isinstance(node, ast.match_case):  # It has no line numbers of its own.
         return any(_spans(child, line) for child in node.body)
-    return bool(getattr(node, "lineno", 0) <= line <= getattr(node, "end_lineno", 0))
+    return node.lineno <= line <= (node.end_lineno or 0)
 
 
 def _condition(parent: ast.AST, child: ast.AST) -> str:
+    """The condition under which `parent` runs `child`."""
     if isinstance(parent, ast.If):
-        return ("if " if child in parent.body else "unless ") + _text(parent.test)
+        return ("if " if child in parent.body else "unless ") + _unparse(parent.test)
     if isinstance(parent, ast.ExceptHandler) and parent.type:
-        return f"except {_text(parent.type)}"
+        return f"except {_unparse(parent.type)}"
     return ""
 
 
-def _has_words(node: ast.AST) -> bool:
-    strings = (one.value for one in ast.walk(node) if isinstance(one, ast.Constant))
-    return any(isinstance(text, str) and re.search(r"\w", text) for text in strings)
+def _has_own_message(statement: ast.AST) -> bool:
+    constants = (node.value for node in ast.walk(statement) if isinstance(node, ast.Constant))
+    return any(isinstance(constant, str) and re.search(r"\w", constant) for constant in constants)
 
 
-def _passes_on(node: ast.Raise) -> bool:
-    """False for `raise Error` and `raise Error()`, which carry nothing of the caller's."""
+def _raises_a_value(node: ast.Raise) -> bool:
+    """False for `raise Error` and `raise Error()`, which carry nothing that the caller passed in."""
     if isinstance(node.exc, ast.Call):
         return bool(node.exc.args or node.exc.keywords)
     return not (isinstance(node.exc, ast.Name) and node.exc.id[0].isupper())
 
 
-def _text(node: ast.AST) -> str:
+def _unparse(node: ast.AST) -> str:
     return ast.unparse(node)[:400]

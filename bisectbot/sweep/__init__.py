@@ -1,1 +1,1 @@
-"""Known repros on each new build: their state, their announcements and their page."""
+"""Runs known repros on each new build, bisects what changed, and reports it. `run.py` is the place to start."""

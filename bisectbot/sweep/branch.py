@@ -1,4 +1,4 @@
-"""Keeping the state in a git branch."""
+"""Keeps the state in a git branch, so that CI runners without a shared disk can use it."""
 
 import base64
 import contextlib
@@ -12,18 +12,29 @@ from pathlib import Path
 import tenacity
 
 from bisectbot.errors import InputError, MachineError, as_machine_errors
-from bisectbot.sweep.journal import unite
+from bisectbot.github.client import connect
+from bisectbot.sweep.journal import merge_records
 from bisectbot.system.files import temporary_folder
 from bisectbot.text import plain, quote
 
 DEFAULT_BRANCH = "bisectbot-state"
-_PUSHES = 6
-_SECONDS = 300
+_PUSH_ATTEMPTS = 6
+_GIT_TIMEOUT = 300
+_GIT_CONFIG = (
+    "user.name=bisectbot",
+    "user.email=bisectbot@localhost",
+    "commit.gpgSign=false",
+    "core.autocrlf=false",
+    "core.symlinks=false",
+    f"core.hooksPath={os.devnull}",
+    "gc.auto=0",
+    "maintenance.auto=false",
+)
 
 
 @contextlib.contextmanager
 def synced(state: Path, remote: str | None, branch: str, *, push: bool = True) -> Iterator[None]:
-    """Bring the branch's records into `state`, and afterwards push those that it lacks, even after a failure.
+    """Merge the branch's records into `state`. Afterwards push the new records, even if the block failed.
 
     `remote` is a URL, a path, or a remote of the repository in the current folder. With None, `state` stays local.
     """
@@ -34,7 +45,7 @@ def synced(state: Path, remote: str | None, branch: str, *, push: bool = True) -
         clone = _Clone(scratch / "branch", remote, branch)
         clone.pull()
         state.mkdir(parents=True, exist_ok=True)
-        unite(clone.folder, state)
+        merge_records(clone.folder, state)
         try:
             yield
         finally:
@@ -43,26 +54,26 @@ def synced(state: Path, remote: str | None, branch: str, *, push: bool = True) -
 
 
 class _Clone:
-    """The branch's tip in a folder of its own, so that the state needs no `.git` and may lie inside a checkout."""
+    """A shallow clone in a separate folder, so that the state needs no `.git` and may be inside another checkout."""
 
     def __init__(self, folder: Path, remote: str, branch: str) -> None:
         if not shutil.which("git"):
             raise MachineError("A state branch needs git, which is not installed.")
-        import git  # It fails to load without the program.
+        import git  # GitPython cannot be imported if git is not installed.
 
         folder.mkdir()
-        self.folder, self._ref, self._git = folder, f"refs/heads/{branch}", git.Git(folder)
-        if self._try("check-ref-format", self._ref)[0]:
+        self.folder = folder
+        self._ref = f"refs/heads/{branch}"
+        self._git = git.Git(folder)
+        status, _, _ = self._execute("check-ref-format", self._ref)
+        if status:
             raise InputError(f"{quote(branch)} cannot be the name of a branch.")
-        if remote.startswith("-"):
-            raise InputError(f"{quote(remote)} is not a git URL, a path or a remote's name.")
-        unnamed, url, _ = self._try("-C", str(Path.cwd()), "remote", "get-url", remote)
-        url = remote if unnamed else url
-        self._url = url if re.match(r"\w+://|[^/]+:", url) else str(Path(url).expanduser().absolute())
+        self._url = self._resolve_remote(remote)
         self._git.update_environment(GIT_TERMINAL_PROMPT="0", **_credentials(self._url))
-        # In a git hook these would name the user's own repository.
-        own = {"GIT_DIR": folder / ".git", "GIT_WORK_TREE": folder, "GIT_INDEX_FILE": folder / ".git" / "index"}
-        self._git.update_environment(**{name: str(path) for name, path in own.items()})
+        # If bisectbot runs in a git hook, the inherited values of these name the user's own repository.
+        self._git.update_environment(
+            GIT_DIR=str(folder / ".git"), GIT_WORK_TREE=str(folder), GIT_INDEX_FILE=str(folder / ".git" / "index")
+        )
         self._run("init", "-q")
 
     def pull(self) -> None:
@@ -71,70 +82,73 @@ class _Clone:
             self._run("reset", "-q", "--hard", "FETCH_HEAD")
 
     def push(self, state: Path) -> None:
-        """Whoever loses a race adds their files to the winner's commit."""
+        """If another process pushed first, the records are committed again on top of its commit."""
         for attempt in tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(MachineError),
-            stop=tenacity.stop_after_attempt(_PUSHES),
+            stop=tenacity.stop_after_attempt(_PUSH_ATTEMPTS),
             wait=tenacity.wait_random_exponential(0.1),
             reraise=True,
         ):
             with attempt:
-                if again := attempt.retry_state.attempt_number > 1:
-                    self.pull()
-                unite(state, self.folder)
-                self._run("add", "--all", "--force")
-                if self._run("status", "--porcelain"):
-                    self._run("commit", "-q", "-m", "Add sweep records")
-                elif not again:
-                    return
-                try:
-                    self._run("push", "-q", self._url, f"HEAD:{self._ref}")
-                except MachineError as error:
-                    raise MachineError(f"{error} The records are kept in {state}.") from None
+                self._commit_and_push(state, is_retry=attempt.retry_state.attempt_number > 1)
+
+    def _commit_and_push(self, state: Path, is_retry: bool) -> None:
+        if is_retry:
+            self.pull()
+        merge_records(state, self.folder)
+        self._run("add", "--all", "--force")
+        if self._run("status", "--porcelain"):
+            self._run("commit", "-q", "-m", "Add sweep records")
+        elif not is_retry:  # On a retry, the first attempt's commit may still be unpushed.
+            return
+        try:
+            self._run("push", "-q", self._url, f"HEAD:{self._ref}")
+        except MachineError as error:
+            raise MachineError(f"{error} The records are kept in {state}.") from None
+
+    def _resolve_remote(self, remote: str) -> str:
+        """The URL or the absolute path that `remote` stands for."""
+        if remote.startswith("-"):
+            raise InputError(f"{quote(remote)} is not a git URL, a path or a remote's name.")
+        status, named_url, _ = self._execute("-C", str(Path.cwd()), "remote", "get-url", remote)
+        location = remote if status else named_url
+        is_url = re.match(r"\w+://|[^/]+:", location)
+        return location if is_url else str(Path(location).expanduser().absolute())
 
     def _run(self, *arguments: str) -> str:
-        status, output, complaint = self._try(*arguments)
+        status, stdout, stderr = self._execute(*arguments)
         if status:
-            raise MachineError(f"git {arguments[0]} failed for the state in {plain(self._url)}: {quote(complaint)}.")
-        return output
+            raise MachineError(f"git {arguments[0]} failed for the state in {plain(self._url)}: {quote(stderr)}.")
+        return stdout
 
-    def _try(self, *arguments: str) -> tuple[int, str, str]:
-        settings = (
-            "user.name=bisectbot",
-            "user.email=bisectbot@localhost",
-            "commit.gpgSign=false",
-            "core.autocrlf=false",
-            "core.symlinks=false",
-            f"core.hooksPath={os.devnull}",
-            "gc.auto=0",
-            "maintenance.auto=false",
+    def _execute(self, *arguments: str) -> tuple[int, str, str]:
+        config = [word for setting in _GIT_CONFIG for word in ("-c", setting)]
+        status, stdout, stderr = self._git.execute(
+            ["git", *config, *arguments],
+            with_extended_output=True,
+            with_exceptions=False,
+            kill_after_timeout=_GIT_TIMEOUT,
         )
-        command = ["git", *(word for setting in settings for word in ("-c", setting)), *arguments]
-        status, output, complaint = self._git.execute(
-            command, with_extended_output=True, with_exceptions=False, kill_after_timeout=_SECONDS
-        )
-        return status, output, complaint
+        return status, stdout, stderr
 
 
 def _credentials(url: str) -> dict[str, str]:
-    """The job's token, for GitHub's own server only. It travels in the environment, so it is never on disk."""
+    """The variables that give git the job's token, if `url` is on GitHub's own server. The token is never on disk."""
     server = os.environ.get("GITHUB_SERVER_URL", "https://github.com").rstrip("/") + "/"
-    if not url.startswith(server) or not (token := _token()):
+    if not url.startswith(server) or not (token := _github_token()):
         return {}
-    place = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    index = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
     secret = base64.b64encode(f"x-access-token:{token}".encode()).decode()
     return {
-        "GIT_CONFIG_COUNT": str(place + 1),
-        f"GIT_CONFIG_KEY_{place}": f"http.{server}.extraHeader",
-        f"GIT_CONFIG_VALUE_{place}": f"Authorization: Basic {secret}",
+        "GIT_CONFIG_COUNT": str(index + 1),
+        f"GIT_CONFIG_KEY_{index}": f"http.{server}.extraHeader",
+        f"GIT_CONFIG_VALUE_{index}": f"Authorization: Basic {secret}",
     }
 
 
-def _token() -> str | None:
+def _github_token() -> str | None:
     if token := os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN"):
         return token.strip()
-    from bisectbot.github.client import connect
-
-    with contextlib.suppress(InputError):  # A client that has spoken to GitHub took it out of the environment.
+    with contextlib.suppress(InputError):  # If a client has connected, it took the token out of the environment.
         return connect().token
     return None

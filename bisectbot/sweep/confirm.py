@@ -1,7 +1,6 @@
-"""From two nights that differ to a change that can be told: confirm it, then bisect it."""
+"""Confirms a difference between two sweeps by running both builds again, and then bisects it."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from bisectbot.commands.run import run_bisection
@@ -10,172 +9,192 @@ from bisectbot.progress import Progress
 from bisectbot.report.redact import without_paths
 from bisectbot.report.result import Result
 from bisectbot.sweep.detect import Transition, is_flaky, next_transition
-from bisectbot.sweep.records import DECIDED, WHOLE, BuildId, SweepChange, SweepRun
-from bisectbot.sweep.runner import NO_LIMIT, Ready, SweepRunner, together
+from bisectbot.sweep.records import CONCLUSIVE, WHOLE_REPRO, BuildId, SweepChange, SweepOutcome, SweepRun
+from bisectbot.sweep.runner import NO_TIME_LIMIT, LoadedRepro, SweepRunner, combine_runs
+from bisectbot.sweep.state import SweepState
 from bisectbot.text import quote
 
-_FAILURES = 3  # A check ends at its first failure or after three passes, so a failing side needs several.
-_DOUBT = 3  # The factor for a repro that was flaky lately.
-_MOST_TEXT = 20_000
+# A check ends after three passes but at its first failure, so a failing build needs several checks.
+_CHECKS_OF_A_FAILING_BUILD = 3
+_FACTOR_IF_RECENTLY_FLAKY = 3
+_MAX_REPORT_LENGTH = 20_000
 
 
 @dataclass
 class ChangeConfirmer:
-    nightly: SweepRunner
+    runner: SweepRunner
     deadline: float | None
+    """The `time.monotonic()` after which bisections are left for the next sweep."""
     tolerance: float
-    _looks: dict[tuple[str, BuildId], list[SweepRun]] = field(default_factory=dict)
+    # The tests of one file share their reruns and their bisection.
+    _reruns: dict[tuple[str, BuildId], list[SweepRun]] = field(default_factory=dict)
     _results: dict[tuple[str, str, str, bool], Result] = field(default_factory=dict)
-    """A file's tests share their checks and their bisection."""
-    _cut_short: set[str] = field(default_factory=set)
+    _out_of_time: set[str] = field(default_factory=set)
+    """The ids of the changes whose bisection this sweep has cut short."""
 
-    def confirm(self, ready: Ready) -> None:
-        """Look into every open turn. Each round either records a change or takes a night out of the comparison."""
-        state = self.nightly.state
-        while turn := next_transition(
-            state.history(ready.repro.name, ready.recipe).values(), list(self._changes(ready)), self.tolerance
-        ):
-            if change := self._confirmed(ready, turn):
-                state.add_change(change)
+    @property
+    def _state(self) -> SweepState:
+        return self.runner.state
 
-    def bisect(self, ready: Ready) -> None:
-        """The waiting changes, oldest first, while there is time."""
-        state = self.nightly.state
-        for change in [one for one in state.changes[ready.repro.name].values() if one.waiting]:
-            if change.recipe != ready.recipe:
-                state.add_change(_unbisected(change, "The repro was edited before that could be bisected."))
-            elif change.id in self._cut_short or self._time_left() <= 0:
+    def confirm(self, loaded: LoadedRepro) -> None:
+        """Examine each new transition of the repro."""
+        # The loop ends because each round either records a change or takes a run out of the comparison.
+        while transition := self._next_transition(loaded):
+            if change := self._examine(loaded, transition):
+                self._state.add_change(change)
+
+    def bisect(self, loaded: LoadedRepro) -> None:
+        """Bisect the repro's waiting changes, oldest first, while there is time."""
+        waiting = [change for change in self._state.changes[loaded.name].values() if change.awaits_bisection]
+        for change in waiting:
+            if change.recipe != loaded.recipe:
+                reason = "The repro was edited before that could be bisected."
+                self._state.add_change(_without_bisection(change, reason))
+            elif change.id in self._out_of_time or self._time_left() <= 0:
                 return
             else:
-                state.add_change(self._bisected(ready, change))
+                self._state.add_change(self._bisect_change(loaded, change))
 
-    def _changes(self, ready: Ready) -> Iterator[SweepChange]:
-        return (one for one in self.nightly.state.changes[ready.repro.name].values() if one.recipe == ready.recipe)
+    def _next_transition(self, loaded: LoadedRepro) -> Transition | None:
+        changes = [change for change in self._state.changes[loaded.name].values() if change.recipe == loaded.recipe]
+        return next_transition(self.runner.history(loaded).values(), changes, self.tolerance)
 
-    def _confirmed(self, ready: Ready, turn: Transition) -> SweepChange | None:
-        name, today = ready.repro.name, self.nightly.today
+    def _examine(self, loaded: LoadedRepro, transition: Transition) -> SweepChange | None:
+        """Returns None if the newer build does not repeat its result."""
+        test, before, after = transition.test, transition.before, transition.after
         change = SweepChange(
-            name,
-            ready.recipe,
-            turn.test,
-            turn.direction,
-            turn.before,
-            turn.after,
-            turn.origin.version,
-            "confirmed",
-            today,
+            repro=loaded.name,
+            recipe=loaded.recipe,
+            test=test,
+            direction=transition.direction,
+            before=before,
+            after=after,
+            origin=transition.origin.version,
+            status="confirmed",
+            date=self.runner.today,
         )
-        if turn.values:  # Only a bisection measures often enough to tell two levels apart.
-            return replace(change, status="suspected", values=turn.values)
-        was, now = ("fail", "pass") if turn.direction == "fix" else ("pass", "fail")
-        self.nightly.voice(ready)(
-            Progress("note", detail=f"{was} on {turn.before}, {now} on {turn.after}. Confirming.")
-        )
-        seen, _ = self._again(ready, turn.after, turn.test)
-        if seen != now:
-            # The older night stays the one to compare with, so a real change is still caught on a later build.
-            self._mark(ready, turn.after, turn.test, "flaky" if seen in (*DECIDED, "flaky") else "skip")
+        if transition.values:  # Only a bisection takes enough samples to tell two levels of a metric apart.
+            return replace(change, status="suspected", values=transition.values)
+        old_outcome, new_outcome = ("fail", "pass") if transition.direction == "fix" else ("pass", "fail")
+        note = f"{old_outcome} on {before}, {new_outcome} on {after}. Confirming."
+        self.runner.listener_for(loaded)(Progress("note", detail=note))
+
+        outcome, _ = self._rerun(loaded, after, test)
+        if outcome != new_outcome:
+            # The older run stays the one to compare with, so a real change is still caught on a later build.
+            self._overrule(loaded, after, test, "flaky" if outcome in CONCLUSIVE else "skip")
             return None
-        seen, detail = self._again(ready, turn.before, turn.test)
-        if seen == was:
+
+        outcome, detail = self._rerun(loaded, before, test)
+        if outcome == old_outcome:
             return change
-        if seen == "flaky":
-            self._mark(ready, turn.before, turn.test, "flaky")
-            reason = f"It is flaky on {turn.before}."
-        elif seen == now:
-            reason = f"{turn.before} now does the same, so the cause is not in the builds."
+        if outcome == "flaky":
+            self._overrule(loaded, before, test, "flaky")
+            reason = f"It is flaky on {before}."
+        elif outcome == new_outcome:
+            reason = f"{before} now does the same, so the cause is not in the builds."
         else:
-            reason = f"{turn.before} cannot be run again to compare: {quote(detail or seen)}."
+            reason = f"{before} cannot be run again to compare: {quote(detail or outcome)}."
         return replace(change, status="dismissed", summary=reason)
 
-    def _again(self, ready: Ready, build: BuildId, test: str) -> tuple[str, str]:
-        """How the build behaves on this machine today, and its failure."""
-        name = ready.repro.name
-        history = self.nightly.state.history(name, ready.recipe)
-        wanted = 1 if ready.request.options.steady or history[build].outcome == "pass" else _FAILURES
-        wanted *= _DOUBT if is_flaky(history.values()) else 1
-        looks = self._looks.setdefault((name, build), [])
-        try:
-            if len(looks) < wanted:
-                looks += self.nightly.look(ready, build, wanted - len(looks), fresh=True)
-        except MissingResource:
-            raise
-        except InputError as error:  # The build is gone from the index.
-            return "skip", str(error)
-        night = together(looks)
-        return night.outcome if test == WHOLE else night.outcome_of(test), night.detail
-
-    def _mark(self, ready: Ready, build: BuildId, test: str, outcome: str) -> None:
-        state = self.nightly.state
-        night = state.history(ready.repro.name, ready.recipe)[build]
-        tonight = state.latest[ready.repro.name]
-        if test != WHOLE:
-            tests = {**night.tests, test: outcome}
-            whole = "flaky" if outcome == "flaky" and "fail" not in tests.values() else night.outcome
-            state.add_night(replace(night, outcome=whole, tests=tests))
-        else:
-            shown = together([night, *self._looks[ready.repro.name, build]])
-            state.add_night(replace(shown, outcome="flaky" if outcome == "flaky" else "skip"))
-        if tonight.build != build:
-            state.add_night(tonight)  # The last record is the one that reports show.
-
-    def _bisected(self, ready: Ready, change: SweepChange) -> SweepChange:
-        # A runner that keeps no cache would start a long one afresh every night, so only the first try is cut short.
-        limit = NO_LIMIT if change.cut_short else self._time_left()
-        started, outcome = time.monotonic(), change
-        for origin in dict.fromkeys([change.origin, change.before.version]):
+    def _rerun(self, loaded: LoadedRepro, build: BuildId, test: str) -> tuple[str, str]:
+        """The outcome and the error line that the build gives on this machine today."""
+        history = self.runner.history(loaded)
+        checks = 1 if loaded.request.options.steady or history[build].outcome == "pass" else _CHECKS_OF_A_FAILING_BUILD
+        if is_flaky(history.values()):
+            checks *= _FACTOR_IF_RECENTLY_FLAKY
+        reruns = self._reruns.setdefault((loaded.name, build), [])
+        if len(reruns) < checks:
             try:
-                result = self._search(ready, change, origin, limit)
+                reruns += self.runner.check(loaded, build, checks - len(reruns), fresh=True)
+            except MissingResource:
+                raise
+            except InputError as error:  # The build is gone from the index.
+                return "skip", str(error)
+        run = combine_runs(reruns)
+        return run.outcome if test == WHOLE_REPRO else run.outcome_of(test), run.detail
+
+    def _overrule(self, loaded: LoadedRepro, build: BuildId, test: str, outcome: SweepOutcome) -> None:
+        """Replace the recorded outcome of `test` on the build, which takes that run out of the comparison."""
+        run = self.runner.history(loaded)[build]
+        latest = self._state.latest[loaded.name]
+        if test == WHOLE_REPRO:
+            run = replace(combine_runs([run, *self._reruns[loaded.name, build]]), outcome=outcome)
+        else:
+            run = replace(run, tests={**run.tests, test: outcome})
+            if outcome == "flaky" and "fail" not in run.tests.values():
+                run = replace(run, outcome="flaky")
+        self._state.add_run(run)
+        if latest.build != build:
+            self._state.add_run(latest)  # Reports show a repro's last record.
+
+    def _bisect_change(self, loaded: LoadedRepro, change: SweepChange) -> SweepChange:
+        # Only the first attempt has a time limit. Otherwise a runner without a cache might start over every night.
+        time_limit = NO_TIME_LIMIT if change.cut_short else self._time_left()
+        started = time.monotonic()
+        bisected = change
+        # If the bisection from the origin gives no suspects, the last build before the change is tried instead.
+        for start in dict.fromkeys([change.origin, change.before.version]):
+            try:
+                result = self._run_bisection(loaded, change, start, time_limit)
             except MissingResource:
                 raise
             except InputError as error:
-                outcome = _unbisected(change, f"It could not be bisected: {quote(str(error))}.")
+                bisected = _without_bisection(change, f"It could not be bisected: {quote(str(error))}.")
                 continue
-            if result.status != "found" and time.monotonic() - started >= limit:
-                self._cut_short.add(change.id)
+            if result.status != "found" and time.monotonic() - started >= time_limit:
+                self._out_of_time.add(change.id)
                 self._results.clear()
                 return replace(change, cut_short=True)
-            outcome = _concluded(change, result)
+            bisected = _with_result(change, result)
             if result.suspects:
                 break
-        return outcome
+        return bisected
 
-    def _search(self, ready: Ready, change: SweepChange, origin: str, limit: float) -> Result:
-        ends = [self.nightly.point(version) for version in (origin, change.after.version)]
-        good, bad = reversed(ends) if change.direction == "fix" else ends
-        if (key := (ready.repro.name, good, bad, bool(change.values))) not in self._results:
-            given = {**ready.repro.given, "good": good, "bad": bad, "max_time": limit, "scan": False, "newest": False}
-            # A number measured on another night says as much about that night's machine as about the build.
-            given["fresh"] = bool(change.values) and not change.cut_short
-            if ready.request.options.metric and not change.values:
-                given |= {"metric": None, "any_failure": True}
-            found = run_bisection(ready.file, given, self.nightly.voice(ready), self.nightly.commons)
-            folders = [ready.repro.path.parent] if ready.repro.path else []
-            self._results[key] = without_paths(found, ready.request.options, folders)
+    def _run_bisection(self, loaded: LoadedRepro, change: SweepChange, start: str, time_limit: float) -> Result:
+        older, newer = self.runner.point(start), self.runner.point(change.after.version)
+        good, bad = (newer, older) if change.direction == "fix" else (older, newer)
+        metric_moved = bool(change.values)
+        key = (loaded.name, good, bad, metric_moved)
+        if key not in self._results:
+            options = {
+                **loaded.repro.options,
+                "good": good,
+                "bad": bad,
+                "max_time": time_limit,
+                "scan": False,
+                "newest": False,
+                # A value from an earlier sweep says as much about that sweep's machine as about the build.
+                "fresh": metric_moved and not change.cut_short,
+            }
+            if loaded.request.options.metric and not metric_moved:
+                options |= {"metric": None, "any_failure": True}
+            listener = self.runner.listener_for(loaded)
+            # The runner's log and its folders mean nothing to someone who reads the report elsewhere.
+            result = run_bisection(loaded.file, options, listener, self.runner.session, mention_log=False)
+            folders = [loaded.repro.path.parent] if loaded.repro.path else []
+            self._results[key] = without_paths(result, loaded.request.options, folders)
         result = self._results[key]
-        return next((one for one in result.tests if one.test == change.test), result)
+        return next((test_result for test_result in result.tests if test_result.test == change.test), result)
 
     def _time_left(self) -> float:
-        return NO_LIMIT if self.deadline is None else self.deadline - time.monotonic()
+        return NO_TIME_LIMIT if self.deadline is None else self.deadline - time.monotonic()
 
 
-def _concluded(change: SweepChange, result: Result) -> SweepChange:
-    if change.test != WHOLE and result.test not in (None, change.test):
+def _with_result(change: SweepChange, result: Result) -> SweepChange:
+    if change.test != WHOLE_REPRO and result.test not in (None, change.test):
         return replace(change, status="dismissed", summary="The test did not fail when it was bisected.")
-    # The runner's log and its folders mean nothing to a reader.
-    result = replace(result, notes=tuple(note for note in result.notes if "--fresh" not in note))
-    text = result.to_text().replace(f" Logs: {result.logs}", "")
-    markdown = result.to_markdown().replace(f" Logs: {quote(result.logs)}", "")
-    if len(markdown) > _MOST_TEXT:
-        markdown = replace(result, failures=(), stretches=(), swaps=(), timeline=(), logs="").to_markdown()
-    change = replace(change, summary=result.summary, text=text[:_MOST_TEXT], markdown=markdown)
+    markdown = result.to_markdown()
+    if len(markdown) > _MAX_REPORT_LENGTH:
+        markdown = replace(result, failures=(), stretches=(), swaps=(), timeline=()).to_markdown()
+    change = replace(change, summary=result.summary, text=result.to_text()[:_MAX_REPORT_LENGTH], markdown=markdown)
     if result.status in ("found", "range") and result.direction == change.direction:
         return replace(change, status="found" if result.status == "found" else "range", suspects=result.suspects)
-    return (
-        _unbisected(change, result.summary) if result.status == "inconclusive" else replace(change, status="dismissed")
-    )
+    if result.status == "inconclusive":
+        return _without_bisection(change, result.summary)
+    return replace(change, status="dismissed")
 
 
-def _unbisected(change: SweepChange, reason: str) -> SweepChange:
-    """What was confirmed is still true of the two builds that were swept."""
+def _without_bisection(change: SweepChange, reason: str) -> SweepChange:
+    """A confirmed change is still known to lie between the two swept builds. A suspected one is dismissed."""
     return replace(change, status="range" if change.status == "confirmed" else "dismissed", summary=reason)

@@ -1,101 +1,120 @@
-"""Where a repro's history turns from passing to failing or back. No I/O."""
+"""Finds where a repro's history changes from passing to failing or back. It does no I/O."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from bisectbot.sweep.records import DECIDED, WHOLE, BuildId, SweepChange, SweepRun
+from bisectbot.sweep.records import PASS_OR_FAIL, WHOLE_REPRO, BuildId, Direction, SweepChange, SweepRun
+from bisectbot.sweep.state import History
 
-_RECENT = 14
-_MANY = 10
+_FLAKY_FOR_BUILDS = 14
+_FAILURES_OF_A_BROKEN_BUILD = 10
 
 
 @dataclass(frozen=True)
 class Transition:
-    """Two nights that differ, and that nobody has looked into yet."""
+    """Two runs that differ. It becomes a `SweepChange` once both builds have been run again."""
 
     test: str
-    direction: Literal["regression", "fix"]
+    direction: Direction
     before: BuildId
     after: BuildId
     origin: BuildId
+    """The build to bisect from."""
     values: tuple[float, ...] = ()
+    """For a metric, its value before and after."""
 
 
 def next_transition(
-    nights: Collection[SweepRun], changes: Collection[SweepChange], tolerance: float
+    runs: Collection[SweepRun], changes: Collection[SweepChange], tolerance: float
 ) -> Transition | None:
-    """The first open turn of one recipe's history, in the repro itself or in one of its tests."""
-    for test in dict.fromkeys([WHOLE, *(test for night in nights for test in night.tests)]):
-        trail = _trail(nights, test)
-        settled = [change.after for change in changes if change.test == test]
-        last = max(settled, key=_Later, default=None)
-        since = [(build, night) for build, night in trail if not (last and last.follows(build))]
-        baseline = next((night.value for _, night in trail if night.value is not None), None)
-        if turn := _first_turn(since, test, baseline, tolerance):
-            return turn
+    """The first transition after the known `changes`, in the repro itself or in one of its tests.
+
+    The runs and the changes all have the same repro and recipe.
+    """
+    tests = dict.fromkeys(test for run in runs for test in run.tests)
+    for test in (WHOLE_REPRO, *tests):
+        results = _forward_results(runs, test)
+        first_value = next((run.value for _, run in results if run.value is not None), None)
+        if last_change := max((change.after for change in changes if change.test == test), default=None):
+            results = [(build, run) for build, run in results if not build < last_change]
+        if transition := _first_transition(results, test, first_value, tolerance):
+            return transition
     return None
 
 
-def is_flaky(nights: Iterable[SweepRun]) -> bool:
-    """Whether one of its recent builds gave both results."""
-    return any(night.outcome == "flaky" or "flaky" in night.tests.values() for night in list(nights)[-_RECENT:])
+def is_flaky(runs: Iterable[SweepRun]) -> bool:
+    """Whether the repro both passed and failed on one of its recent builds."""
+    recent = list(runs)[-_FLAKY_FOR_BUILDS:]
+    return any(run.outcome == "flaky" or "flaky" in run.tests.values() for run in recent)
 
 
-def fails_everywhere(histories: Collection[Mapping[BuildId, SweepRun]], build: BuildId) -> list[SweepRun]:
-    """The nights of a build that imports but is of no use: nothing passes, and many that did now meet one error."""
-    nights = [history[build] for history in histories if build in history]
-    if any(night.outcome == "pass" or "pass" in night.tests.values() for night in nights):
+def fails_everywhere(histories: Collection[History], build: BuildId) -> list[SweepRun]:
+    """The runs that failed because `build` is unusable although it imports.
+
+    A build is unusable if nothing passes on it, and many repros that passed before now fail with the same error.
+    """
+    runs = [history[build] for history in histories if build in history]
+    if any(run.outcome == "pass" or "pass" in run.tests.values() for run in runs):
         return []
-    manners: Counter[str] = Counter()
-    for history in (one for one in histories if build in one and one[build].outcome == "fail"):
-        earlier = [night for then, night in history.items() if night.outcome in DECIDED and build.follows(then)]
-        # Two scripts' own asserts look alike without being so.
-        if earlier and earlier[-1].outcome == "pass" and "AssertionError" not in history[build].detail:
-            manners[history[build].manner] += 1
-    return [night for night in nights if night.outcome == "fail" and manners[night.manner] >= _MANY]
+    new_failures = [history[build] for history in histories if _starts_failing(history, build)]
+    # The asserts of two scripts look alike without being the same failure.
+    new_failures = [run for run in new_failures if "AssertionError" not in run.detail]
+    if len(new_failures) < _FAILURES_OF_A_BROKEN_BUILD:
+        return []
+    return [run for run in runs if run.outcome == "fail" and _is_widespread(run, new_failures)]
 
 
-def in_order(builds: Iterable[BuildId]) -> list[BuildId]:
-    return sorted(builds, key=_Later)
+def _starts_failing(history: History, build: BuildId) -> bool:
+    if build not in history or history[build].outcome != "fail":
+        return False
+    earlier = [run for older, run in history.items() if run.outcome in PASS_OR_FAIL and older < build]
+    return bool(earlier) and earlier[-1].outcome == "pass"
 
 
-@dataclass(frozen=True)
-class _Later:
-    build: BuildId
-
-    def __lt__(self, other: "_Later") -> bool:
-        return other.build.follows(self.build)
-
-
-def _trail(nights: Iterable[SweepRun], test: str) -> list[tuple[BuildId, SweepRun]]:
-    """The decided nights that each moved forward. A replay of an older build is no news."""
-    trail: list[tuple[BuildId, SweepRun]] = []
-    for night in nights:
-        if night.build and night.outcome_of(test) in DECIDED and (not trail or night.build.follows(trail[-1][0])):
-            trail.append((night.build, night))
-    return trail
+def _is_widespread(run: SweepRun, failures: Iterable[SweepRun]) -> bool:
+    alike = 0
+    for failure in failures:
+        alike += run.fails_like(failure)
+        if alike >= _FAILURES_OF_A_BROKEN_BUILD:
+            return True
+    return False
 
 
-def _first_turn(
-    trail: Sequence[tuple[BuildId, SweepRun]], test: str, baseline: float | None, tolerance: float
+def _forward_results(runs: Iterable[SweepRun], test: str) -> list[tuple[BuildId, SweepRun]]:
+    """The runs in which `test` passed or failed, without replays of builds older than one that was already swept."""
+    results: list[tuple[BuildId, SweepRun]] = []
+    newest = None
+    for run in runs:
+        if run.build and run.outcome_of(test) in PASS_OR_FAIL and (newest is None or newest < run.build):
+            results.append((run.build, run))
+            newest = run.build
+    return results
+
+
+def _first_transition(
+    results: Sequence[tuple[BuildId, SweepRun]], test: str, first_value: float | None, tolerance: float
 ) -> Transition | None:
-    if not trail:
+    """`results` start at the last change. `first_value` is the first value that the metric ever had."""
+    if not results:
         return None
-    (before, start), origin = trail[0], trail[0][0]
-    level = start.value if test == WHOLE and start.outcome == "pass" else None
-    previous = start
-    for build, night in trail[1:]:
-        if (outcome := night.outcome_of(test)) != start.outcome_of(test):
+    before, start = results[0]
+    origin, previous = before, start
+    level = start.value if test == WHOLE_REPRO and start.outcome == "pass" else None
+    for build, run in results[1:]:
+        outcome = run.outcome_of(test)
+        if outcome != start.outcome_of(test):
             return Transition(test, "fix" if outcome == "pass" else "regression", before, build, origin)
-        # Against the level and not the night before, so that a slow drift adds up.
-        if level is not None and night.value is not None and abs(night.value - level) > tolerance * abs(level):
-            back = baseline is not None and abs(night.value - baseline) <= tolerance * abs(baseline)
-            values = (level if previous.value is None else previous.value, night.value)
-            return Transition(test, "fix" if back else "regression", before, build, before, values)
-        # Behind another failure, the first may have been mended at any time.
-        if outcome == "pass" or test != WHOLE or night.manner == start.manner:
+        # A metric is compared with its level at the start, not with the previous run, so that a slow drift adds up.
+        if level is not None and run.value is not None and not _is_close(run.value, level, tolerance):
+            recovered = first_value is not None and _is_close(run.value, first_value, tolerance)
+            values = (level if previous.value is None else previous.value, run.value)
+            return Transition(test, "fix" if recovered else "regression", before, build, before, values)
+        # While another failure hides the original one, the original may be fixed at any time. So `origin` stays put.
+        if outcome == "pass" or test != WHOLE_REPRO or run.fails_like(start):
             origin = build
-        before, previous = build, night
+        before, previous = build, run
     return None
+
+
+def _is_close(value: float, reference: float, tolerance: float) -> bool:
+    return abs(value - reference) <= tolerance * abs(reference)

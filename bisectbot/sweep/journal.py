@@ -1,4 +1,7 @@
-"""The state's files. Each process appends to files of its own, so two states are merged by uniting them."""
+"""Reads, writes and merges the JSON-lines files of a state folder.
+
+Each process appends only to files that it created, so two states are merged by taking the union of their files.
+"""
 
 import json
 import uuid
@@ -7,11 +10,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from bisectbot.errors import InputError
 from bisectbot.system.files import append_records
 
 FORMAT = 1
-NIGHTS, WHEELS, WATCHED = SHELVES = ("nights", "wheels", "watched")
+RUNS_FOLDER = "nights"
+WHEELS_FOLDER = "wheels"
+WATCHED_FOLDER = "watched"
+RECORD_FOLDERS = (RUNS_FOLDER, WHEELS_FOLDER, WATCHED_FOLDER)
 
 Record = dict[str, Any]
 
@@ -21,10 +29,10 @@ def now() -> str:
 
 
 class Journal:
-    """One process's file on a shelf. It is made by the first record."""
+    """This process's file in one of the `RECORD_FOLDERS`. The file is created when the first record is added."""
 
-    def __init__(self, state: Path, shelf: str) -> None:
-        self.path = state / shelf / f"{datetime.now(UTC):%Y-%m/%dT%H%M%S.%f}-{uuid.uuid4().hex[:10]}.jsonl"
+    def __init__(self, state: Path, folder: str) -> None:
+        self.path = state / folder / f"{datetime.now(UTC):%Y-%m/%dT%H%M%S.%f}-{uuid.uuid4().hex[:10]}.jsonl"
 
     def add(self, *records: Mapping[str, object]) -> None:
         if records:
@@ -32,58 +40,63 @@ class Journal:
             append_records(self.path, ({"format": FORMAT, **record} for record in records))
 
 
-def read_shelf(state: Path, shelf: str, take: Callable[[Record], None]) -> list[str]:
-    """Hand each record to `take`, oldest file first. Returns the places of those that are damaged."""
+def load_records(state: Path, folder: str, load: Callable[[Record], None]) -> list[str]:
+    """Call `load` on each record, oldest file first. Returns the file and line of each record that is damaged."""
     damaged = []
-    for path in _files(state, [shelf]):
+    for path in _record_files(state, [folder]):
         for number, line in enumerate(path.read_bytes().split(b"\n"), 1):
             if not line.strip():
                 continue
             try:
-                record = json.loads(line)
+                record = json.loads(line)  # msgspec's parser refuses lone surrogates, which a script may hold.
                 if record["format"] > FORMAT:
                     raise InputError(
                         f"{path} has format {record['format']}, from a newer bisectbot than this one, which reads "
                         f"format {FORMAT}. Upgrade bisectbot."
                     )
-                take(record)
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                load(record)
+            except (msgspec.ValidationError, ValueError, LookupError, TypeError, RecursionError):
                 damaged.append(f"{path.relative_to(state)}, line {number}")
     return damaged
 
 
-def unite(source: Path, target: Path, shelves: Collection[str] = SHELVES) -> None:
-    """Add to `target` the records that only `source` has."""
-    for path in _files(source, shelves):
-        copy, theirs = target / path.relative_to(source), path.read_bytes()
-        if copy.is_symlink():
+def merge_records(source: Path, target: Path, folders: Collection[str] = RECORD_FOLDERS) -> None:
+    """Add to the state `target` the records that only the state `source` has."""
+    for source_file in _record_files(source, folders):
+        target_file = target / source_file.relative_to(source)
+        if target_file.is_symlink():
             continue
-        ours = copy.read_bytes() if copy.exists() else b""
-        if theirs.startswith(ours):
-            more = theirs[len(ours) :]
-        elif ours.startswith(theirs):
-            continue
-        else:
-            known = set(ours.split(b"\n"))
-            lines = b"".join(line + b"\n" for line in theirs.split(b"\n") if line and line not in known)
-            more = lines and b"\n" * (not ours.endswith(b"\n")) + lines
-        if more:
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            with copy.open("ab") as file:
-                file.write(more)
+        existing = target_file.read_bytes() if target_file.exists() else b""
+        if addition := _bytes_to_append(existing, source_file.read_bytes()):
+            target_file.parent.mkdir(parents=True, exist_ok=True)
+            with target_file.open("ab") as file:
+                file.write(addition)
 
 
-def sizes(state: Path, shelf: str) -> dict[Path, int]:
-    return {path: path.stat().st_size for path in _files(state, [shelf])}
+def _bytes_to_append(existing: bytes, incoming: bytes) -> bytes:
+    # Usually one copy of a file is a prefix of the other, which may end in the middle of a line.
+    if incoming.startswith(existing):
+        return incoming[len(existing) :]
+    if existing.startswith(incoming):
+        return b""
+    existing_lines = set(existing.split(b"\n"))
+    new_lines = b"".join(line + b"\n" for line in incoming.split(b"\n") if line and line not in existing_lines)
+    if new_lines and not existing.endswith(b"\n"):
+        return b"\n" + new_lines
+    return new_lines
 
 
-def holds_records(state: Path) -> bool:
-    return any(_files(state, SHELVES))
+def file_sizes(state: Path, folder: str) -> dict[Path, int]:
+    return {path: path.stat().st_size for path in _record_files(state, [folder])}
 
 
-def _files(state: Path, shelves: Iterable[str]) -> Iterator[Path]:
-    """Links are left alone: a shard's folder or a branch could point one at any file here."""
-    for shelf in shelves:
-        for path in sorted((state / shelf).glob("*/*.jsonl")):
-            if path.is_file() and not any(step.is_symlink() for step in (path, *path.parents[:2])):
+def has_records(state: Path) -> bool:
+    return any(_record_files(state, RECORD_FOLDERS))
+
+
+def _record_files(state: Path, folders: Iterable[str]) -> Iterator[Path]:
+    """Symlinks are skipped, because one in a shard's folder or a branch could point at any file on this machine."""
+    for folder in folders:
+        for path in sorted((state / folder).glob("*/*.jsonl")):
+            if path.is_file() and not any(part.is_symlink() for part in (path, *path.parents[:2])):
                 yield path

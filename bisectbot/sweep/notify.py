@@ -1,35 +1,41 @@
-"""Telling each issue of each change, once. It needs only the state, so it can happen apart from the runs."""
+"""Comments on each repro's issue, once for each change.
+
+It needs only the state, so the comments can be posted by a job that runs no repro.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from http import HTTPStatus
 from pathlib import Path
 
 from bisectbot.errors import MachineError
+from bisectbot.github.comments import Unposted, open_issue
 from bisectbot.report.markdown import prose
-from bisectbot.sweep.records import SweepChange, digest
+from bisectbot.sweep.records import WHOLE_REPRO, SweepChange, digest
 from bisectbot.sweep.repros import SweepRepro
 from bisectbot.sweep.state import SweepState
-from bisectbot.sweep.summary import Event, by_landing, describe, headline, names
+from bisectbot.sweep.summary import NightlyEvent, describe, group_changes, headline, list_names
 from bisectbot.text import quote
 
-# Turning --comment on must not replay a year of breaks that have since been fixed.
-_STALE = timedelta(days=30)
-_IN_FULL = 5
+# Turning on --comment must not post a year of regressions that have since been fixed.
+_MAX_AGE_IF_SUPERSEDED = timedelta(days=30)
+_MAX_BISECTIONS_IN_COMMENT = 5
 
 
 @dataclass(frozen=True)
 class Comment:
     issue: str
     key: str
-    """It follows from the build, so a sweep that has lost its record of a comment edits that comment."""
+    """It is derived from the build, so a sweep that has lost its record of the comment edits it and adds no other."""
     body: str
     subjects: frozenset[str]
+    """The repros and tests that the comment is about, or an event's version."""
 
 
 @dataclass(frozen=True)
-class Posted:
+class PostedComment:
     issue: str
     url: str
 
@@ -37,89 +43,119 @@ class Posted:
 def pending_comments(
     state: SweepState,
     repros: Sequence[SweepRepro],
-    ours: Collection[str],
-    events: Sequence[Event],
-    desk: str | None,
+    in_shard: Collection[str],
+    events: Sequence[NightlyEvent],
+    default_issue: str | None,
     today: str,
+) -> list[Comment]:
+    """The comments that have yet to be posted for the repros named in `in_shard`.
+
+    `default_issue` gets the events, and the changes of repros that have no issue.
+    """
+    issues = {repro.name: repro.issue or default_issue for repro in repros}
+    comments = list(_change_comments(state, issues, in_shard, today))
+    for repro in repros:
+        if repro.watched and repro.name in in_shard and (comment := _cannot_run_comment(state, repro)):
+            comments.append(comment)
+    if default_issue:
+        comments += _event_comments(state, events, default_issue)
+    return comments
+
+
+def post_comments(
+    state: SweepState, comments: Sequence[Comment], cache: Path | None
+) -> tuple[list[PostedComment], list[str]]:
+    """Returns the posted comments, and the errors that stopped the rest. The next sweep tries those again."""
+    posted = []
+    errors_by_issue: dict[str, str] = {}
+    for comment in comments:
+        if comment.issue in errors_by_issue:
+            continue  # Otherwise a fix could be posted before the regression that it fixes.
+        try:
+            url = open_issue(comment.issue, cache).post(comment.key, comment.body)
+        except MachineError as error:
+            errors_by_issue[comment.issue] = str(error)
+            if isinstance(error, Unposted) and error.cause.status == HTTPStatus.GONE:
+                # The issue was deleted, so there is no point in trying again.
+                state.add_comment(comment.issue, comment.key, comment.subjects, "")
+        else:
+            state.add_comment(comment.issue, comment.key, comment.subjects, url)
+            posted.append(PostedComment(comment.issue, url))
+    return posted, list(errors_by_issue.values())
+
+
+def _change_comments(
+    state: SweepState, issues: Mapping[str, str | None], in_shard: Collection[str], today: str
 ) -> Iterator[Comment]:
-    """The comments that the repros named in `ours` still call for. `desk` takes what has no issue of its own."""
-    issues = {repro.name: repro.issue or desk for repro in repros}
-    spellings = {issue.lower(): issue for issue in issues.values() if issue}
-    located = [change for name in issues for change in state.changes[name].values() if change.located]
-    newest = {change.subject: change for change in located}
-    cutoff = (date.fromisoformat(today) - _STALE).isoformat()
-    for group in by_landing(sorted(located, key=lambda one: (one.date, one.after.day))):
-        key = f"sweep-{group[0].direction}-{digest(*group[0].landing)}"
-        by_issue: dict[str, dict[str, SweepChange]] = defaultdict(dict)
+    """One comment for each group of changes and each issue. `issues` gives each repro's issue."""
+    # GitHub ignores the case of a repository's name, so two repros may spell one issue differently.
+    spelling = {issue.lower(): issue for issue in issues.values() if issue}
+    located = [change for repro in issues for change in state.changes[repro].values() if change.located]
+    newest_change = {change.subject: change for change in located}
+    cutoff = (date.fromisoformat(today) - _MAX_AGE_IF_SUPERSEDED).isoformat()
+
+    def needs_comment(change: SweepChange, issue: str, key: str) -> bool:
+        if change.repro not in in_shard or change.subject in state.commented_subjects(issue, key):
+            return False
+        return change.date >= cutoff or newest_change[change.subject] is change
+
+    for group in group_changes(sorted(located, key=lambda change: (change.date, change.after.day))):
+        key = f"sweep-{group[0].direction}-{digest(*group[0].group_key)}"
+        changes_by_issue: dict[str, dict[str, SweepChange]] = defaultdict(dict)
         for change in group:
             if issue := issues[change.repro]:
-                by_issue[issue.lower()][change.subject] = change
-        for issue, changes in by_issue.items():
-            untold = [one for subject, one in changes.items() if subject not in state.told[issue, key]]
-            if any(one.repro in ours and (one.date >= cutoff or newest[one.subject] is one) for one in untold):
-                others = {one.subject for one in group} - changes.keys()
-                body = _body(
-                    list(changes.values()), others, [note for one in changes.values() for note in _unlike(state, one)]
-                )
-                yield Comment(spellings[issue], key, body, frozenset(changes))
-    yield from (comment for repro in repros if repro.watched and repro.name in ours for comment in _stuck(state, repro))
-    for event in events if desk else ():
-        if desk and not state.told[desk.lower(), f"sweep-{event.key}"]:
-            body = (
-                f"{prose(event.text)}\n\nNo repro's issue was told. The next sound build is compared with the last.\n"
-            )
-            yield Comment(desk, f"sweep-{event.key}", body, frozenset([event.version]))
+                changes_by_issue[spelling[issue.lower()]][change.subject] = change
+        for issue, by_subject in changes_by_issue.items():
+            changes = list(by_subject.values())
+            if any(needs_comment(change, issue, key) for change in changes):
+                other_subjects = {change.subject for change in group} - by_subject.keys()
+                yield Comment(issue, key, _change_body(state, changes, other_subjects), frozenset(by_subject))
 
 
-def _unlike(state: SweepState, change: SweepChange) -> Iterator[str]:
-    """A fixed issue's script can break again for a reason that has nothing to do with the issue."""
-    history = state.history(change.repro, change.recipe)
-    earlier = [night for build, night in history.items() if night.outcome == "fail" and change.after.follows(build)]
-    now = history.get(change.after)
-    if change.direction == "regression" and not change.test and earlier and now and now.manner != earlier[0].manner:
-        yield f"This may be another bug: {quote(change.subject)} at first showed {quote(earlier[0].detail)}."
-
-
-def _stuck(state: SweepState, repro: SweepRepro) -> Iterator[Comment]:
-    """Whoever asked for a watch is waiting for news, and must hear if there can be none."""
-    if not (night := state.latest.get(repro.name)) or not repro.issue:
-        return
-    outcomes = [one.outcome for one in state.history(repro.name, night.recipe).values()]
-    key = f"sweep-stuck-{digest(night.recipe, night.outcome)}"
-    stuck = night.outcome == "invalid" or (len(outcomes) > 1 and set(outcomes) == {"broken"})
-    if stuck and not state.told[repro.issue.lower(), key]:
-        advice = "`/bisect watch` takes a new script or other options, and `/bisect unwatch` stops this."
-        body = f"### The sweep cannot run this issue's script\n\n{quote(night.detail, 500)}\n\n{advice}\n"
-        yield Comment(repro.issue, key, body, frozenset([repro.name]))
-
-
-def post(state: SweepState, comments: Sequence[Comment], cache: Path | None) -> tuple[list[Posted], list[str]]:
-    """Returns what was posted, and why the rest was not. The next sweep owes those again."""
-    from bisectbot.github.comments import Unposted, open_issue
-
-    posted, refused = [], {}
-    for comment in comments:
-        if comment.issue not in refused:  # Or a fix could be told before its break.
-            try:
-                url = open_issue(comment.issue, cache).post(comment.key, comment.body)
-            except MachineError as error:
-                refused[comment.issue] = str(error)
-                if isinstance(error, Unposted) and error.cause.status == 410:  # Deleted, so it is never owed again.
-                    state.add_told(comment.issue, comment.key, comment.subjects, "")
-            else:
-                state.add_told(comment.issue, comment.key, comment.subjects, url)
-                posted.append(Posted(comment.issue, url))
-    return posted, list(refused.values())
-
-
-def _body(changes: Sequence[SweepChange], others: Collection[str], notes: Sequence[str]) -> str:
-    blocks = [f"### {prose(headline(changes))}", *map(prose, notes)]
-    if others:
-        blocks.append(prose(f"The sweep found that the same builds also changed {names(others)}."))
-    for change in changes[:_IN_FULL]:
+def _change_body(state: SweepState, changes: Sequence[SweepChange], other_subjects: Collection[str]) -> str:
+    blocks = [f"### {prose(headline(changes))}"]
+    blocks += [prose(warning) for change in changes if (warning := _other_bug_warning(state, change))]
+    if other_subjects:
+        blocks.append(prose(f"The sweep found that the same builds also changed {list_names(other_subjects)}."))
+    for change in changes[:_MAX_BISECTIONS_IN_COMMENT]:
         if len(changes) > 1:
             blocks.append(f"#### {prose(describe(change))}")
         blocks.append(change.markdown.removeprefix("### ").strip() or prose(change.summary))
-    if rest := changes[_IN_FULL:]:
-        blocks.append("\n".join(f"- {prose(describe(change))}" for change in rest))
+    if remaining := changes[_MAX_BISECTIONS_IN_COMMENT:]:
+        blocks.append("\n".join(f"- {prose(describe(change))}" for change in remaining))
     return "\n\n".join(blocks) + "\n"
+
+
+def _other_bug_warning(state: SweepState, change: SweepChange) -> str | None:
+    """The script of a fixed issue can break again for a reason that has nothing to do with the issue."""
+    if change.direction != "regression" or change.test != WHOLE_REPRO:
+        return None
+    history = state.history(change.repro, change.recipe)
+    original = next((run for build, run in history.items() if run.outcome == "fail" and build < change.after), None)
+    current = history.get(change.after)
+    if original and current and not current.fails_like(original):
+        return f"This may be another bug: {quote(change.subject)} at first showed {quote(original.detail)}."
+    return None
+
+
+def _cannot_run_comment(state: SweepState, repro: SweepRepro) -> Comment | None:
+    """Whoever asked for a watch is waiting for a comment, and must be told if the script can never give a result."""
+    run = state.latest.get(repro.name)
+    if not run or not repro.issue:
+        return None
+    history = state.history(repro.name, run.recipe).values()
+    never_loads = len(history) > 1 and all(past.outcome == "broken" for past in history)
+    key = f"sweep-stuck-{digest(run.recipe, run.outcome)}"
+    if not (run.outcome == "invalid" or never_loads) or state.commented_subjects(repro.issue, key):
+        return None
+    advice = "`/bisect watch` takes a new script or other options, and `/bisect unwatch` stops this."
+    body = f"### The sweep cannot run this issue's script\n\n{quote(run.detail, 500)}\n\n{advice}\n"
+    return Comment(repro.issue, key, body, frozenset([repro.name]))
+
+
+def _event_comments(state: SweepState, events: Sequence[NightlyEvent], issue: str) -> Iterator[Comment]:
+    explanation = "No repro's issue got a comment. The next working build will be compared with the last one."
+    for event in events:
+        key = f"sweep-{event.key}"
+        if not state.commented_subjects(issue, key):
+            yield Comment(issue, key, f"{prose(event.text)}\n\n{explanation}\n", frozenset([event.version]))

@@ -1,10 +1,13 @@
-"""The status page: one HTML file. A row is a string with a sign for each night, which a script turns into cells."""
+"""Renders the status page, a single HTML file with a grid of repros and builds.
+
+To keep the file small, a row is a string with one sign for each build. `templates/page.js` turns it into cells.
+"""
 
 import base64
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -14,34 +17,43 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup, escape
 
-from bisectbot.sweep.detect import in_order, is_flaky
+from bisectbot.sweep.detect import is_flaky
 from bisectbot.sweep.journal import now
 from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
-from bisectbot.sweep.report import WORDS, tally
+from bisectbot.sweep.report import OUTCOME_LABELS, count_outcomes
 from bisectbot.sweep.repros import SweepRepro
-from bisectbot.sweep.state import SweepState
-from bisectbot.sweep.summary import by_landing, current_events, describe, headline
+from bisectbot.sweep.state import History, SweepState
+from bisectbot.sweep.summary import current_events, describe, group_changes, headline
 from bisectbot.text import plain
 
-SIGNS = {"pass": "+", "fail": "x", "flaky": "~", "other": "?", "skip": "s", "broken": "b", "error": "!", "invalid": "!"}
-_NIGHTS = 366
-_TESTS = 20
-# What the page may spend, in bytes. The newest comes first, and all else stays in the state.
-_FOR_FAILURES, _FOR_OUTPUTS, _FOR_CHANGES, _FOR_BISECTIONS = 1_000_000, 1_000_000, 700_000, 900_000
-_SOURCES = Path(__file__).with_name("templates")
-_URGENCY = ("invalid", "error", "fail", "flaky", "other", "broken", "skip", "pass")
+_SIGNS = {
+    "pass": "+",
+    "fail": "x",
+    "flaky": "~",
+    "other": "?",
+    "skip": "s",
+    "broken": "b",
+    "error": "!",
+    "invalid": "!",
+}
+_ROW_ORDER = ("invalid", "error", "fail", "flaky", "other", "broken", "skip", "pass")
+_RECENT_BUILDS = 7
+_MAX_COLUMNS = 366
+_MAX_TESTS_IN_MESSAGE = 20
+_MAX_LIST_BYTES = 1_500_000
+"""The size of the list of failures, and of the list of changes. Their oldest entries stay only in the state."""
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 @dataclass
-class _Purse:
-    left: int
+class _ByteBudget:
+    remaining: int = _MAX_LIST_BYTES
 
-    def buys(self, text: str, markup: int = 60) -> bool:
-        """`markup` is about what the tags around it cost."""
-        if self.left < markup:
-            return False
-        self.left -= markup + len(escape(text).encode(errors="replace"))
-        return self.left >= 0
+    def spend(self, text: str, markup_bytes: int) -> bool:
+        """Whether `text` and the tags around it fit. Once something has not fitted, nothing does."""
+        if self.remaining >= 0:
+            self.remaining -= markup_bytes + len(escape(text).encode(errors="replace"))
+        return self.remaining >= 0
 
 
 @dataclass(frozen=True)
@@ -49,179 +61,233 @@ class _Column:
     build: BuildId
     day: str
     missing: bool = False
+    """No nightly was published on `day`. `build` is then the one before it."""
 
 
 @dataclass
-class _Line:
+class _Row:
     repro: SweepRepro
     latest: SweepRun
-    flaky: bool
-    nights: Mapping[BuildId, SweepRun]
-    edits: Collection[BuildId]
-    """The builds on which it was first run after an edit."""
+    recently_flaky: bool
+    runs: History
+    """The runs of all the repro's recipes."""
+    edited_at: Collection[BuildId]
+    """The builds on which the repro was first run after an edit."""
     signs: str = ""
-    failures: list[int] = field(default_factory=list)
-    """For each column, the number of its failure; 0 for none."""
-    changes: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """By column."""
+    failure_numbers: list[int] = field(default_factory=list)
+    """For each column, its number in the list of failures, or 0. A negative number stands for a similar failure."""
+    change_ids: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """Indexed by column."""
+
+    def run_in(self, column: _Column) -> SweepRun | None:
+        return None if column.missing else self.runs.get(column.build)
 
     @property
-    def failure_runs(self) -> str:
-        return " ".join(f"{number}*{len(list(same))}".removesuffix("*1") for number, same in groupby(self.failures))
+    def encoded_failures(self) -> str:
+        """`failure_numbers` in run-length encoding: 7, 7, 7, 0, -2 becomes "7*3 0 -2"."""
+        lengths = [(number, len(list(repeats))) for number, repeats in groupby(self.failure_numbers)]
+        return " ".join(f"{number}*{length}" if length > 1 else str(number) for number, length in lengths)
 
 
 @dataclass(frozen=True)
 class _Grid:
     title: str
     columns: Sequence[_Column]
-    lines: Sequence[_Line]
+    rows: Sequence[_Row]
 
     @cached_property
     def dated(self) -> bool:
+        """Whether the columns are labelled with dates instead of versions."""
         return all(column.day and column.build.nightly for column in self.columns)
 
     @property
-    def months(self) -> list[tuple[str, int]]:
-        months = [list(days) for _, days in groupby(self.columns, lambda column: column.day[:7])]
-        return [(date.fromisoformat(days[0].day).strftime("%b %Y" if days[2:] else "%b"), len(days)) for days in months]
+    def months(self) -> Iterator[tuple[str, int]]:
+        """The label of each month and its number of columns."""
+        for month, columns in groupby(self.columns, lambda column: column.day[:7]):
+            width = len(list(columns))
+            yield date.fromisoformat(f"{month}-01").strftime("%b %Y" if width > 2 else "%b"), width
+
+
+@dataclass(frozen=True)
+class _ListedFailure:
+    message: str
+    output: str
+    similar: int
+    """The number of a similar failure whose output is shown for this one too, or 0."""
 
 
 def render_page(state: SweepState, repros: Sequence[SweepRepro], damaged: Sequence[str]) -> str:
-    lines = [_line(state, repro) for repro in repros if repro.name in state.latest]
-    lines.sort(key=lambda line: (not _changed_lately(state, line), _URGENCY.index(line.latest.outcome)))
-    grids = list(_grids(state, lines))
-    groups, bisected, left_out = _changes(state, lines, grids)
-    style, script = ((_SOURCES / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    rows = [_make_row(state, repro) for repro in repros if repro.name in state.latest]
+    rows.sort(key=lambda row: (not _changed_recently(state, row), _ROW_ORDER.index(row.latest.outcome)))
+    latest_runs = [row.latest for row in rows]
+    grids = list(_make_grids(state, rows))
+    changes, omitted_changes = _list_changes(state, rows)
+    _link_changes(grids, changes)
+    groups = [
+        *([change] for change in changes if change.awaits_bisection),
+        *group_changes(change for change in changes if change.located),
+        *([change] for change in changes if change.status == "dismissed"),
+    ]
+    script = _read_template("page.js")
     jinja = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_inert
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_sanitize
     )
-    jinja.filters |= {"coded": _coded, "issue_url": _issue_url}
-    return jinja.from_string((_SOURCES / "page.html").read_text("utf-8")).render(
-        style=Markup(style),
+    jinja.filters |= {"code_spans": _code_spans, "issue_url": _issue_url}
+    return jinja.from_string(_read_template("page.html")).render(
+        style=Markup(_read_template("page.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         time=now()[:16].replace("T", " "),
-        tally=tally([line.latest for line in lines]),
-        events=current_events(state, {line.repro.name: line.latest for line in lines}),
+        outcome_counts=count_outcomes(latest_runs),
+        events=current_events(state, latest_runs),
         damaged=damaged,
-        unrun=[line for line in lines if not line.latest.build],
+        not_run=[row for row in rows if not row.latest.build],
         grids=grids,
-        failures=_failures(state, grids),
+        failures=_list_failures(state, grids),
         groups=groups,
-        news=[group for group in groups if group[0].real][:3],
-        bisected=bisected,
-        left_out=left_out,
-        legend=[(sign, outcome, WORDS[outcome]) for outcome, sign in SIGNS.items() if outcome != "invalid"],
+        latest_groups=[group for group in groups if group[0].confirmed][:3],
+        omitted_changes=omitted_changes,
+        legend=[(sign, outcome, OUTCOME_LABELS[outcome]) for outcome, sign in _SIGNS.items() if outcome != "invalid"],
         describe=describe,
         headline=headline,
     )
 
 
-def _line(state: SweepState, repro: SweepRepro) -> _Line:
+def _make_row(state: SweepState, repro: SweepRepro) -> _Row:
     latest = state.latest[repro.name]
-    nights = {build: night for history in state.histories[repro.name].values() for build, night in history.items()}
+    histories = list(state.histories[repro.name].values())
     current = state.history(repro.name, latest.recipe)
-    edits = {next(iter(history)) for history in list(state.histories[repro.name].values())[1:]}
-    return _Line(repro, latest, is_flaky(current.values()), nights | current, edits)
+    runs = {build: run for history in (*histories, current) for build, run in history.items()}
+    edited_at = {next(iter(history)) for history in histories[1:]}
+    return _Row(repro, latest, is_flaky(current.values()), runs, edited_at)
 
 
-def _changed_lately(state: SweepState, line: _Line) -> bool:
-    week = list(line.nights)[-7:]
-    return any(change.real and change.after in week for change in state.changes[line.repro.name].values())
+def _changed_recently(state: SweepState, row: _Row) -> bool:
+    recent = list(row.runs)[-_RECENT_BUILDS:]
+    return any(change.confirmed and change.after in recent for change in state.changes[row.repro.name].values())
 
 
-def _grids(state: SweepState, lines: Sequence[_Line]) -> Iterator[_Grid]:
-    """One for each package's nightlies, and one for its releases."""
-    timelines: dict[tuple[str, bool], list[_Line]] = defaultdict(list)
-    for line in lines:
-        if build := line.latest.build or next(reversed(list(line.nights)), None):
-            timelines[build.package, not build.nightly].append(line)
-    for (package, releases), members in sorted(timelines.items()):
-        builds = in_order({build for line in members for build in line.nights if build.package == package})
-        gaps = defaultdict(list)
-        for missing in state.missing:
-            gaps[missing.newest].append(missing.day)
-        days = {build.day for build in builds}
-        columns = []
-        for build in builds:
-            columns.append(_Column(build, build.day))
-            columns += [_Column(build, day, True) for day in sorted(set(gaps[build]) - days)]
-        columns = columns[-_NIGHTS:]
-        for line in members:
-            shown = (None if column.missing else line.nights.get(column.build) for column in columns)
-            line.signs = "".join(SIGNS[night.outcome] if night else "." for night in shown)
-            line.failures = [0] * len(columns)
-        yield _Grid(f"{package} releases" if releases else package, columns, members)
+def _make_grids(state: SweepState, rows: Sequence[_Row]) -> Iterator[_Grid]:
+    """Each package has a grid for its nightlies and a grid for its releases."""
+    rows_by_grid: dict[tuple[str, bool], list[_Row]] = defaultdict(list)
+    for row in rows:
+        if build := row.latest.build or next(reversed(row.runs), None):
+            rows_by_grid[build.package, not build.nightly].append(row)
+    for (package, of_releases), grid_rows in sorted(rows_by_grid.items()):
+        builds = {build for row in grid_rows for build in row.runs if build.package == package}
+        columns = _make_columns(state, builds)
+        for row in grid_rows:
+            row.signs = "".join(_SIGNS[run.outcome] if run else "." for run in map(row.run_in, columns))
+            row.failure_numbers = [0] * len(columns)
+        yield _Grid(f"{package} releases" if of_releases else package, columns, grid_rows)
 
 
-def _failures(state: SweepState, grids: Sequence[_Grid]) -> list[tuple[str, str, int]]:
-    """Each failure's line, and its output or the number of one that has it. The cells are pointed at them."""
-    exact: dict[tuple[str, str], int] = {}
-    alike: dict[tuple[str, str], int] = {}
-    failures: list[tuple[str, str, int]] = []
-    # A message that differs every night may take only half, and then stands for its like.
-    for_new, for_variants, for_outputs = _Purse(_FOR_FAILURES // 2), _Purse(_FOR_FAILURES // 2), _Purse(_FOR_OUTPUTS)
-    for back in range(1, _NIGHTS + 1):
-        for grid in (one for one in grids if len(one.columns) >= back and not one.columns[-back].missing):
-            for line in grid.lines:
-                night = line.nights.get(grid.columns[-back].build)
-                if not night or not (said := _said(night, night.build in line.edits)):
-                    continue
-                kind = (night.repro, night.manner)
-                if (night.repro, said) not in exact and (for_variants if kind in alike else for_new).buys(said, 50):
-                    output = "" if kind in alike else state.output_of(night)
-                    failures.append((said, output if for_outputs.buys(output, 0) else "", alike.get(kind, 0)))
-                    exact[night.repro, said] = len(failures)
-                    alike.setdefault(kind, len(failures))
-                line.failures[-back] = exact.get((night.repro, said)) or -alike.get(kind, 0)
+def _make_columns(state: SweepState, builds: Collection[BuildId]) -> list[_Column]:
+    missing_days_after = defaultdict(set)
+    for missing in state.missing_nightlies:
+        missing_days_after[missing.newest].add(missing.day)
+    days_with_build = {build.day for build in builds}  # A nightly may have been published after it was missed.
+    columns = []
+    for build in sorted(builds):
+        columns.append(_Column(build, build.day))
+        columns += [_Column(build, day, missing=True) for day in sorted(missing_days_after[build] - days_with_build)]
+    return columns[-_MAX_COLUMNS:]
+
+
+def _list_failures(state: SweepState, grids: Sequence[_Grid]) -> list[_ListedFailure]:
+    """List each repro's distinct failures, newest first, and fill in the rows' `failure_numbers`."""
+    failures: list[_ListedFailure] = []
+    number_by_message: dict[tuple[str, str], int] = {}
+    number_by_output: dict[tuple[str, str], int] = {}
+    budget = _ByteBudget()
+    for row, index, run in _cells_newest_first(grids):
+        message = _cell_message(run, edited=run.build in row.edited_at)
+        if not message:
+            continue
+        if number := number_by_message.get((run.repro, message)):
+            row.failure_numbers[index] = number
+            continue
+        similar = number_by_output.get(run.output_key, 0)
+        output = "" if similar else state.output_of(run)
+        if budget.spend(message + output, markup_bytes=50):
+            failures.append(_ListedFailure(message, output, similar))
+            row.failure_numbers[index] = number_by_message[run.repro, message] = len(failures)
+            number_by_output.setdefault(run.output_key, len(failures))
+        else:
+            row.failure_numbers[index] = -similar
     return failures
 
 
-def _said(night: SweepRun, edited: bool) -> str:
-    lines = ["The repro or its options were edited, so this is a new baseline."] if edited else []
-    lines += [] if night.value is None else [f"metric {night.value:g}"]
-    tests = [f"{outcome}: {test}" for test, outcome in night.tests.items() if outcome != "pass"]
-    lines += [night.detail, *tests[:_TESTS], f"and {len(tests) - _TESTS} more" if tests[_TESTS:] else ""]
-    return "\n".join(filter(None, lines))
+def _cells_newest_first(grids: Sequence[_Grid]) -> Iterator[tuple[_Row, int, SweepRun]]:
+    """Each cell that has a run, with its row and the index of its column."""
+    for age in range(_MAX_COLUMNS):
+        for grid in grids:
+            index = len(grid.columns) - 1 - age
+            if index < 0:
+                continue
+            for row in grid.rows:
+                if run := row.run_in(grid.columns[index]):
+                    yield row, index, run
 
 
-def _changes(
-    state: SweepState, lines: Sequence[_Line], grids: Sequence[_Grid]
-) -> tuple[list[list[SweepChange]], set[str], int]:
-    """The changes to list, those of them whose bisection is shown, and how many there was no room for."""
-    every = [change for line in lines for change in state.changes[line.repro.name].values()]
-    every.reverse()
-    every.sort(key=lambda one: (one.date, one.after.day), reverse=True)
-    for_changes, for_bisections = _Purse(_FOR_CHANGES), _Purse(_FOR_BISECTIONS)
-    listed = [one for one in every if for_changes.buys(describe(one) * 2 + one.summary, 250)]
-    bisected = {one.id for one in listed if for_bisections.buys(one.text, 0)}
-    ids = {one.id for one in listed}
+def _cell_message(run: SweepRun, edited: bool) -> str:
+    lines = []
+    if edited:
+        lines.append("The repro or its options were edited, so this is a new baseline.")
+    if run.value is not None:
+        lines.append(f"metric {run.value:g}")
+    if run.detail:
+        lines.append(run.detail)
+    tests = [f"{outcome}: {test}" for test, outcome in run.tests.items() if outcome != "pass"]
+    lines += tests[:_MAX_TESTS_IN_MESSAGE]
+    if len(tests) > _MAX_TESTS_IN_MESSAGE:
+        lines.append(f"and {len(tests) - _MAX_TESTS_IN_MESSAGE} more")
+    return "\n".join(lines)
+
+
+def _list_changes(state: SweepState, rows: Sequence[_Row]) -> tuple[list[SweepChange], int]:
+    """The changes that fit on the page, newest first, and the number of those that do not."""
+    changes = [change for row in rows for change in state.changes[row.repro.name].values()]
+    changes.sort(key=lambda change: (change.date, change.after.day))
+    budget = _ByteBudget()
+    listed = []
+    for change in reversed(changes):
+        # The description may appear a second time, as a group's heading.
+        if not budget.spend(describe(change) * 2 + (change.text or change.summary), markup_bytes=250):
+            break
+        listed.append(change)
+    return listed, len(changes) - len(listed)
+
+
+def _link_changes(grids: Sequence[_Grid], changes: Sequence[SweepChange]) -> None:
+    """Fill in the rows' `change_ids`, so that a cell links to the changes that were found on its build."""
     for grid in grids:
-        places = {column.build: place for place, column in enumerate(grid.columns) if not column.missing}
-        for line in grid.lines:
-            for change in state.changes[line.repro.name].values():
-                if change.id in ids and change.after in places and change.status != "dismissed":
-                    line.changes[places[change.after]].append(change.id)
-    waiting, dismissed = (
-        [[one] for one in listed if one.waiting],
-        [[one] for one in listed if one.status == "dismissed"],
-    )
-    return [*waiting, *by_landing(one for one in listed if one.located), *dismissed], bisected, len(every) - len(listed)
+        rows = {row.repro.name: row for row in grid.rows}
+        indexes = {column.build: index for index, column in enumerate(grid.columns) if not column.missing}
+        for change in reversed(changes):
+            if change.repro in rows and change.after in indexes and change.status != "dismissed":
+                rows[change.repro].change_ids[indexes[change.after]].append(change.id)
 
 
-def _inert(value: object) -> object:
+def _read_template(name: str) -> str:
+    return (_TEMPLATES / name).read_text("utf-8")
+
+
+def _sanitize(value: object) -> object:
+    """Remove control characters and passwords from every string that the template prints, but not from `Markup`."""
     return plain(value) if type(value) is str else value
 
 
-def _coded(sentence: str) -> Markup:
-    """Backticks become `<code>`. All else stays text."""
+def _code_spans(sentence: str) -> Markup:
+    """Turn text between backticks into `<code>` elements, and escape everything."""
     parts = plain(sentence).split("`")
     return Markup("").join(
-        Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in enumerate(parts)
+        Markup("<code>{}</code>").format(part) if index % 2 else part for index, part in enumerate(parts)
     )
 
 
 def _issue_url(issue: str) -> str:
     server = os.environ.get("GITHUB_SERVER_URL", "")
-    server = server if server.startswith(("https://", "http://")) else "https://github.com"
+    if not server.startswith(("https://", "http://")):
+        server = "https://github.com"
     return f"{server.rstrip('/')}/{issue.replace('#', '/issues/')}"

@@ -1,4 +1,4 @@
-"""What one sweep has to say, as text, Markdown, JSON and JUnit XML."""
+"""The result of one sweep, and its rendering as text, Markdown, JSON and JUnit XML."""
 
 import json
 import re
@@ -10,12 +10,12 @@ from xml.etree import ElementTree
 from bisectbot.report.markdown import prose, render_table
 from bisectbot.report.result import SCHEMA
 from bisectbot.report.text import bullet, columns
-from bisectbot.sweep.notify import Posted
-from bisectbot.sweep.records import SweepChange, SweepRun
-from bisectbot.sweep.summary import Event, by_landing, describe, headline
+from bisectbot.sweep.notify import PostedComment
+from bisectbot.sweep.records import WHOLE_REPRO, SweepChange, SweepRun
+from bisectbot.sweep.summary import NightlyEvent, describe, group_changes, headline
 from bisectbot.text import count, plain, shorten
 
-WORDS = {
+OUTCOME_LABELS = {
     "pass": "passing",
     "fail": "failing",
     "flaky": "flaky",
@@ -25,125 +25,141 @@ WORDS = {
     "error": "stopped by the machine",
     "invalid": "malformed",
 }
-_FEW = 10
-_SUMMARY_BYTES = 900_000  # Actions drops a step's summary at 1 MiB.
+_JUNIT_TAGS = {"fail": "failure", "error": "error", "invalid": "error"}
+_MAX_DAMAGED_LISTED = 10
+_MAX_MARKDOWN_NOTES = 500
+_MAX_MARKDOWN_ROWS = 1000
+_MAX_MARKDOWN_BYTES = 900_000  # GitHub Actions drops a step's summary at 1 MiB.
 
 
 @dataclass(frozen=True)
-class Row:
-    night: SweepRun
+class ReproStatus:
+    run: SweepRun
+    """The repro's latest run."""
     issue: str | None
-    flaky: bool
-    first: bool
-    """Nothing earlier can be compared with it."""
+    recently_flaky: bool
+    baseline: bool
+    """There is no earlier result to compare the run with."""
+
+    @property
+    def cells(self) -> tuple[str, str, str]:
+        return self.run.repro, str(self.run.build or "-"), self.run.outcome
 
     @property
     def remark(self) -> str:
-        night = self.night
-        marks = ["baseline"] * self.first + ["flaky lately"] * (self.flaky and night.outcome != "flaky")
-        value = "" if night.value is None else f"metric {night.value:g}"
-        return " ".join(filter(None, [f"({', '.join(marks)})" if marks else "", value, night.detail]))
+        tags = ["baseline"] if self.baseline else []
+        if self.recently_flaky and self.run.outcome != "flaky":
+            tags.append("flaky lately")
+        parts = [f"({', '.join(tags)})"] if tags else []
+        if self.run.value is not None:
+            parts.append(f"metric {self.run.value:g}")
+        if self.run.detail:
+            parts.append(self.run.detail)
+        return " ".join(parts)
 
 
 @dataclass(frozen=True)
 class SweepReport:
-    rows: Sequence[Row]
+    repros: Sequence[ReproStatus]
     changes: Sequence[SweepChange]
-    new: Collection[str]
-    """The ids of the changes that no sweep of this state has reported before."""
-    events: Sequence[Event]
-    comments: Sequence[Posted]
-    faults: Sequence[str]
-    """The machine's and GitHub's, besides those in `rows`."""
-    damaged: Sequence[str]
-    helpers: Sequence[str]
+    new_change_ids: Collection[str]
+    """The changes that no sweep of this state has reported before."""
+    events: Sequence[NightlyEvent]
+    comments: Sequence[PostedComment] = ()
+    faults: Sequence[str] = ()
+    """Errors of the machine and of GitHub, other than those that are a repro's outcome."""
+    damaged: Sequence[str] = ()
+    helpers: Sequence[str] = ()
 
     @property
-    def regressions(self) -> list[SweepChange]:
-        return [one for one in self.changes if one.id in self.new and one.real and one.direction == "regression"]
+    def new_regressions(self) -> list[SweepChange]:
+        new_changes = (change for change in self.changes if change.id in self.new_change_ids)
+        return [change for change in new_changes if change.confirmed and change.direction == "regression"]
 
     @property
     def exit_status(self) -> int:
-        """A regression comes first, because no later sweep will exit with 1 for it."""
-        outcomes = {row.night.outcome for row in self.rows}
-        return 1 if self.regressions else 3 if self.faults or "error" in outcomes else 2 if "invalid" in outcomes else 0
+        if self.new_regressions:  # This comes first, because no later sweep will exit with 1 for them.
+            return 1
+        outcomes = {status.run.outcome for status in self.repros}
+        if self.faults or "error" in outcomes:
+            return 3
+        return 2 if "invalid" in outcomes else 0
 
     @property
     def title(self) -> str:
-        new = f"{count(len(self.regressions), 'new regression')}" if self.regressions else "No new regression"
-        return f"{new}. {tally([row.night for row in self.rows])}."
+        regressions = len(self.new_regressions)
+        verdict = count(regressions, "new regression") if regressions else "No new regression"
+        return f"{verdict}. {count_outcomes([status.run for status in self.repros])}."
 
     def to_text(self) -> str:
-        rows = [(*self._cells(row), shorten(row.remark, 300)) for row in self.rows]
-        notes = [*self._notes(), *(f"Told {one.issue}: {one.url}" for one in self.comments)]
-        return "\n".join([*columns(rows), *([""] if rows else []), self.title, *map(bullet, notes)])
+        rows = [(*status.cells, shorten(status.remark, 300)) for status in self.repros]
+        table = [*columns(rows), ""] if rows else []
+        notes = [*self._notes(), *(f"Commented on {comment.issue}: {comment.url}" for comment in self.comments)]
+        return "\n".join([*table, self.title, *map(bullet, notes)])
 
     def to_markdown(self) -> str:
-        notes = [*self._notes(), *(f"Told {one.issue}." for one in self.comments)]
-        blocks = [f"### {prose(self.title)}", "\n".join(f"- {prose(note)}" for note in notes[:500])]
-        rows = [
-            (*self._cells(row), row.remark) for row in sorted(self.rows, key=lambda row: row.night.outcome == "pass")
-        ]
-        folds = [("Every repro", render_table([("repro", "build", "outcome", ""), *rows[:1000]]))] if rows else []
-        folds += [(f"Bisection {place}", f"{prose(describe(one))}\n\n{one.markdown}") for place, one in self._reports()]
-        room = _SUMMARY_BYTES - len("".join(blocks).encode())
-        for title, body in folds:
-            if (room := room - len(body.encode(errors="replace"))) > 0:
-                blocks.append(f"<details><summary>{title}</summary>\n\n{body}\n\n</details>")
+        notes = [*self._notes(), *(f"Commented on {comment.issue}." for comment in self.comments)]
+        blocks = [f"### {prose(self.title)}", "\n".join(f"- {prose(note)}" for note in notes[:_MAX_MARKDOWN_NOTES])]
+        size = len("".join(blocks).encode())
+        for title, body in self._folded_sections():
+            size += len(body.encode(errors="replace"))
+            if size >= _MAX_MARKDOWN_BYTES:
+                break
+            blocks.append(f"<details><summary>{title}</summary>\n\n{body}\n\n</details>")
         return plain("\n\n".join(filter(None, blocks))) + "\n"
 
     def to_json(self) -> str:
         repros = [
             {
-                "repro": row.night.repro,
-                "issue": row.issue,
-                "package": row.night.build and row.night.build.package,
-                "version": row.night.build and row.night.build.version,
-                "outcome": row.night.outcome,
-                "detail": row.night.detail,
-                "value": row.night.value,
-                "tests": row.night.tests,
-                "flaky": row.flaky,
-                "baseline": row.first,
+                "repro": status.run.repro,
+                "issue": status.issue,
+                "package": status.run.build and status.run.build.package,
+                "version": status.run.build and status.run.build.version,
+                "outcome": status.run.outcome,
+                "detail": status.run.detail,
+                "value": status.run.value,
+                "tests": status.run.tests,
+                "flaky": status.recently_flaky,
+                "baseline": status.baseline,
             }
-            for row in self.rows
+            for status in self.repros
         ]
         changes = [
             {
-                "repro": one.repro,
-                "test": one.test or None,
-                "direction": one.direction,
-                "status": one.status,
-                "new": one.id in self.new,
-                "package": one.after.package,
-                "before": one.before.version,
-                "after": one.after.version,
-                "suspects": one.suspects,
-                "summary": describe(one),
+                "repro": change.repro,
+                "test": change.test or None,
+                "direction": change.direction,
+                "status": change.status,
+                "new": change.id in self.new_change_ids,
+                "package": change.after.package,
+                "before": change.before.version,
+                "after": change.after.version,
+                "suspects": change.suspects,
+                "summary": describe(change),
             }
-            for one in self.changes
+            for change in self.changes
         ]
-        events = [{name: value for name, value in asdict(one).items() if name != "key"} for one in self.events]
-        rest = {"comments": list(map(asdict, self.comments)), "faults": self.faults, "damaged": self.damaged}
-        whole = {"schema": SCHEMA, "repros": repros, "changes": changes, "events": events, **rest}
-        return json.dumps(whole | {"helpers": self.helpers}, indent=2) + "\n"
+        document = {
+            "schema": SCHEMA,
+            "repros": repros,
+            "changes": changes,
+            "events": [
+                {name: value for name, value in asdict(event).items() if name != "key"} for event in self.events
+            ],
+            "comments": [asdict(comment) for comment in self.comments],
+            "faults": self.faults,
+            "damaged": self.damaged,
+            "helpers": self.helpers,
+        }
+        return json.dumps(document, indent=2) + "\n"
 
     def to_junit(self) -> str:
-        new = {(one.repro, one.test): one for one in self.regressions}
+        regressions = {(change.repro, change.test): change for change in self.new_regressions}
         suite = ElementTree.Element("testsuite", name="bisectbot sweep")
-        for night in (row.night for row in self.rows):
-            outcomes: Mapping[str, str] = night.tests or {"": night.outcome}
+        for run in (status.run for status in self.repros):
+            outcomes: Mapping[str, str] = run.tests or {WHOLE_REPRO: run.outcome}
             for test, outcome in outcomes.items():
-                name = _xml(test or night.repro)
-                group = night.repro if test else night.build.package if night.build else "bisectbot"
-                case = ElementTree.SubElement(suite, "testcase", classname=_xml(group), name=name)
-                change = new.get((night.repro, test))
-                if change or outcome != "pass":
-                    tag = {"fail": "failure", "error": "error", "invalid": "error"}.get(outcome, "skipped")
-                    said = describe(change) if change else f"{WORDS.get(outcome, outcome)}: {night.detail}"
-                    kind = "regression" if change else outcome
-                    result = ElementTree.SubElement(case, "failure" if change else tag, type=kind, message=_xml(said))
-                    result.text = _xml(change.text or night.output if change else night.output)
+                suite.append(_junit_case(run, test, outcome, regressions.get((run.repro, test))))
         tags = Counter(result.tag for case in suite for result in case)
         counts = {"tests": len(suite), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
         suite.attrib |= {name: str(number) for name, number in counts.items()}
@@ -152,29 +168,52 @@ class SweepReport:
         ElementTree.indent(root)
         return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
-    def _cells(self, row: Row) -> tuple[str, str, str]:
-        return row.night.repro, str(row.night.build or "-"), row.night.outcome
-
-    def _reports(self) -> Iterator[tuple[int, SweepChange]]:
-        return enumerate((one for one in self.changes if one.markdown), 1)
-
     def _notes(self) -> Iterator[str]:
-        yield from (f"{headline(group)}." for group in by_landing(one for one in self.changes if one.located))
-        yield from (describe(one) for one in self.changes if not one.located)
+        for group in group_changes(change for change in self.changes if change.located):
+            yield f"{headline(group)}."
+        yield from (describe(change) for change in self.changes if not change.located)
         yield from (event.text for event in self.events)
         yield from self.faults
-        yield from (f"Set aside a damaged record: {place}." for place in self.damaged[:_FEW])
-        if more := len(self.damaged[_FEW:]):
-            yield f"Set aside {more} more; --json lists them."
+        yield from (f"Ignored a damaged record: {location}." for location in self.damaged[:_MAX_DAMAGED_LISTED])
+        if len(self.damaged) > _MAX_DAMAGED_LISTED:
+            yield f"Ignored {len(self.damaged) - _MAX_DAMAGED_LISTED} more; --json lists them."
         if self.helpers:
             yield f"Not run, because other scripts use them: {shorten(', '.join(self.helpers), 500)}."
 
+    def _folded_sections(self) -> Iterator[tuple[str, str]]:
+        """The title and the Markdown of each section that starts out collapsed."""
+        if self.repros:
+            passing_last = sorted(self.repros, key=lambda status: status.run.outcome == "pass")
+            rows = [(*status.cells, status.remark) for status in passing_last[:_MAX_MARKDOWN_ROWS]]
+            yield "Every repro", render_table([("repro", "build", "outcome", ""), *rows])
+        bisected = [change for change in self.changes if change.markdown]
+        for number, change in enumerate(bisected, 1):
+            yield f"Bisection {number}", f"{prose(describe(change))}\n\n{change.markdown}"
 
-def tally(nights: Collection[SweepRun]) -> str:
-    counts: Counter[str] = Counter(night.outcome for night in nights)
-    parts = [f"{counts[outcome]} {word}" for outcome, word in WORDS.items() if counts[outcome]]
-    return count(len(nights), "repro") + (f": {', '.join(parts)}" if parts else "")
+
+def count_outcomes(runs: Collection[SweepRun]) -> str:
+    """For example, "3 repros: 2 passing, 1 flaky"."""
+    counts: Counter[str] = Counter(run.outcome for run in runs)
+    parts = [f"{counts[outcome]} {label}" for outcome, label in OUTCOME_LABELS.items() if counts[outcome]]
+    return count(len(runs), "repro") + (f": {', '.join(parts)}" if parts else "")
 
 
-def _xml(text: str) -> str:
+def _junit_case(run: SweepRun, test: str, outcome: str, regression: SweepChange | None) -> ElementTree.Element:
+    if test == WHOLE_REPRO:
+        classname, name = run.build.package if run.build else "bisectbot", run.repro
+    else:
+        classname, name = run.repro, test
+    case = ElementTree.Element("testcase", classname=_xml_text(classname), name=_xml_text(name))
+    if regression:
+        result = ElementTree.SubElement(case, "failure", type="regression", message=_xml_text(describe(regression)))
+        result.text = _xml_text(regression.text or run.output)
+    elif outcome != "pass":
+        message = _xml_text(f"{OUTCOME_LABELS.get(outcome, outcome)}: {run.detail}")
+        result = ElementTree.SubElement(case, _JUNIT_TAGS.get(outcome, "skipped"), type=outcome, message=message)
+        result.text = _xml_text(run.output)
+    return case
+
+
+def _xml_text(text: str) -> str:
+    """Remove the characters that XML forbids."""
     return re.sub("[\ufffe\uffff]", "", plain(text))

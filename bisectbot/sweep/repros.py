@@ -1,10 +1,10 @@
-"""The repros of a sweep: the scripts in a folder, the watched issues, and one shard's share of them."""
+"""Collects a sweep's repros from a folder and from the watched issues, and divides them among shards."""
 
 import contextlib
 import os
 import re
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,124 +19,129 @@ from bisectbot.sweep.records import digest
 from bisectbot.sweep.watched import Watch
 from bisectbot.text import plain, shorten
 
-_HEADER = re.compile(r"^\s*#\s*///\s*script\s*$", re.MULTILINE)
-_QUOTED_FILE = re.compile(r"""["'/]([\w.-]+\.py)["']""")
-_FILE = re.compile(r"[\w.-]+\.py\b")
-_MODULE_RUN = re.compile(r"-m +([\w.]+)")
-# The operator gave these for scripts of their own. They may lead to private files or hold secrets.
-_NOT_FOR_STRANGERS = ("data", "env", "setup", "dir", "allow_network")
-_LONGEST_WATCHED_RUN = 1800.0
+_HEADER_START = re.compile(r"^\s*#\s*///\s*script\s*$", re.MULTILINE)
+_SCRIPT_IN_STRING = re.compile(r"""["'/]([\w.-]+\.py)["']""")
+_SCRIPT_IN_COMMAND = re.compile(r"[\w.-]+\.py\b")
+_MODULE_IN_COMMAND = re.compile(r"-m +([\w.]+)")
+# The operator gave these options for their own scripts. They may lead to private files or hold secrets.
+_WITHHELD_FROM_WATCHED = ("data", "env", "setup", "dir", "allow_network")
+_MAX_WATCHED_TIMEOUT = 1800.0
 
 
 @dataclass(frozen=True)
 class SweepRepro:
     name: str
-    """Its path in the folder, its issue, or its command."""
-    given: Mapping[str, object] = field(compare=False)
+    """The script's path in the folder, the watched issue, or the command."""
+    options: Mapping[str, object] = field(compare=False)
     path: Path | None = None
     issue: str | None = None
-    fault: str | None = None
-    """Why it cannot be run."""
+    error: str | None = None
+    """Why the repro cannot be run."""
     watched: bool = False
 
 
 @dataclass(frozen=True)
-class _File:
+class _ScriptFile:
     path: Path
     has_header: bool
-    options: Mapping[str, object]
-    uses: Collection[str]
-    """The modules that it imports, and the scripts that it names."""
-    fault: str | None = None
+    header_options: Mapping[str, object]
+    references: Collection[str]
+    """The modules that the file imports, and the names of the scripts that it mentions."""
+    error: str | None = None
 
 
 def find_repros(
-    folder: Path, given: Mapping[str, object], packages: Collection[str], leave: Collection[Path]
+    folder: Path, options: Mapping[str, object], installed: Collection[str], excluded: Collection[Path]
 ) -> tuple[list[SweepRepro], list[str]]:
-    """The repros under `folder`, and the names of their helpers. `packages` are modules that come from a venv."""
-    files = [_read(path) for path in _scripts(folder, {path.resolve() for path in leave})]
+    """The repros under `folder`, and the names of the helpers: files without a header that another script uses.
+
+    `installed` are the modules that come from the venv, so importing one says nothing about a file of that name.
+    """
+    files = [_read_script(path) for path in _script_paths(folder, {path.resolve() for path in excluded})]
+    not_local = {*installed, *sys.stdlib_module_names}
     users: dict[str, list[Path]] = defaultdict(list)
     for file in files:
-        for used in set(file.uses) - {*packages, *sys.stdlib_module_names}:
-            users[used].append(file.path)
-
-    def helps(path: Path) -> bool:
-        if any(user != path and path.is_relative_to(user.parent) for user in users[path.name]):
-            return True
-        steps = [path.with_suffix(""), *path.parents]
-        return any(user.parent == step.parent and user != path for step in steps for user in users[step.name])
+        for reference in set(file.references) - not_local:
+            users[reference].append(file.path)
 
     repros, helpers = [], []
     for file in files:
-        name = plain(os.fsencode(file.path.relative_to(folder)).decode(errors="backslashreplace")).replace("\n", " ")
-        if not file.has_header and helps(file.path):
+        name = _printable(file.path.relative_to(folder))
+        if not file.has_header and _is_used(file.path, users):
             helpers.append(name)
         else:
-            repros.append(_repro(name, file, given))
+            repros.append(_file_repro(name, file, options))
     return repros, helpers
 
 
-def watched_repros(watches: Sequence[Watch], given: Mapping[str, object], scratch: Path) -> list[SweepRepro]:
-    """Each in a folder of its own, since a script can read its neighbours."""
+def watched_repros(watches: Sequence[Watch], options: Mapping[str, object], scratch: Path) -> list[SweepRepro]:
+    """Write each watched script to a folder of its own under `scratch`, because a script can read its neighbours."""
     repros = []
     for number, watch in enumerate(watches):
         path = scratch / str(number) / "repro.py"
         path.parent.mkdir()
         path.write_bytes((watch.script or "").encode(errors="replace"))
-        dropped = (*_NOT_FOR_STRANGERS, *(BUG_KINDS if any(map(watch.options.get, BUG_KINDS)) else ()))
-        options = {name: value for name, value in given.items() if name not in dropped}
-        header = _read(path).options
-        if "timeout" in header and not given.get("timeout"):
-            with contextlib.suppress(ValueError):  # Running it will say so.
-                options["timeout"] = min(as_seconds(header["timeout"]), _LONGEST_WATCHED_RUN)
-        if "cmd" in header or "cmd" in watch.options:
-            options["dir"] = given.get("dir")
-        options |= {"allow_network": False, **watch.options, "untrusted": True}
-        repros.append(SweepRepro(watch.issue.lower(), options, path, watch.issue, watched=True))
+        watch_options = _watched_options(watch, _read_script(path).header_options, options)
+        repros.append(SweepRepro(watch.issue.lower(), watch_options, path, watch.issue, watched=True))
     return repros
 
 
-def command_repro(command: str, given: Mapping[str, object]) -> SweepRepro:
+def command_repro(command: str, options: Mapping[str, object]) -> SweepRepro:
     name = shorten(command, 120)
-    return SweepRepro(name if name == command else f"{name} {digest(command)[:6]}", {**given, "cmd": command})
+    if name != command:
+        name = f"{name} {digest(command)[:6]}"
+    return SweepRepro(name, {**options, "cmd": command})
 
 
-def share(repros: Sequence[SweepRepro], shard: int, shards: int) -> list[SweepRepro]:
-    """Shard 1 to `shards`. One issue's repros stay together, so that one runner writes its comment.
+def repros_of_shard(repros: Sequence[SweepRepro], shard: int, shards: int) -> list[SweepRepro]:
+    """`shard` is from 1 to `shards`. One issue's repros stay together, so that one runner writes its comment.
 
-    Files are cut into runs of neighbours, which tend to need the same wheels. Watched issues go by a hash: one may
-    be added between the starts of two shards.
+    Each shard gets consecutive files, because those tend to need the same wheels. Watched issues are assigned by a
+    hash, because one may be added after one shard has started and before another does.
     """
 
-    def group(repro: SweepRepro) -> str:
+    def group_of(repro: SweepRepro) -> str:
         return repro.issue.lower() if repro.issue else repro.name
 
-    files = [repro for repro in repros if not repro.watched]
-    sizes: dict[str, int] = defaultdict(int)
-    for repro in files:
-        sizes[group(repro)] += 1
-    places, dealt = {}, 0
-    for name, size in sizes.items():
-        places[name], dealt = dealt * shards // len(files), dealt + size
-    return [one for one in repros if places.get(group(one), int(digest(group(one)), 16) % shards) == shard - 1]
+    files_in_group = Counter(group_of(repro) for repro in repros if not repro.watched)
+    total, assigned = files_in_group.total(), 0
+    shard_of_group = {}
+    for group, files in files_in_group.items():
+        shard_of_group[group] = 1 + assigned * shards // total
+        assigned += files
+    for group in map(group_of, repros):
+        shard_of_group.setdefault(group, 1 + int(digest(group), 16) % shards)
+    return [repro for repro in repros if shard_of_group[group_of(repro)] == shard]
 
 
-def _scripts(folder: Path, leave: Collection[Path]) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        here = Path(parent)
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] not in "._"
-            and (here / name).resolve() not in leave
-            and not os.path.lexists(here / name / "pyvenv.cfg")
-        )
+def _watched_options(
+    watch: Watch, header_options: Mapping[str, object], sweep_options: Mapping[str, object]
+) -> dict[str, object]:
+    withheld = set(_WITHHELD_FROM_WATCHED)
+    if any(watch.options.get(kind) for kind in BUG_KINDS):  # The watch has its own definition of the bug.
+        withheld.update(BUG_KINDS)
+    options = {name: value for name, value in sweep_options.items() if name not in withheld}
+    if "timeout" in header_options and not sweep_options.get("timeout"):
+        with contextlib.suppress(ValueError):  # A bad value is reported when the script is run.
+            options["timeout"] = min(as_seconds(header_options["timeout"]), _MAX_WATCHED_TIMEOUT)
+    if "cmd" in header_options or "cmd" in watch.options:
+        options["dir"] = sweep_options.get("dir")
+    return options | {"allow_network": False, **watch.options, "untrusted": True}
+
+
+def _script_paths(folder: Path, excluded: Collection[Path]) -> Iterator[Path]:
+    def is_searched(path: Path) -> bool:
+        is_venv = os.path.lexists(path / "pyvenv.cfg")
+        return not path.name.startswith((".", "_")) and path.resolve() not in excluded and not is_venv
+
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = sorted(name for name in subfolders if is_searched(Path(parent, name)))
         for name in sorted(names):
-            if name.endswith(".py") and name[0] not in "._" and name != "conftest.py":
-                yield here / name
+            if name.endswith(".py") and not name.startswith((".", "_")) and name != "conftest.py":
+                yield Path(parent, name)
 
 
-def _read(path: Path) -> _File:
+def _read_script(path: Path) -> _ScriptFile:
     source = ""
     try:
         if path.exists() and not path.is_file():
@@ -144,25 +149,42 @@ def _read(path: Path) -> _File:
         source = read_source(path)
         options = read_header(source, str(path)).options
     except InputError as error:
-        return _File(path, bool(_HEADER.search(source)), {}, _uses(source, ""), str(error))
-    commands = " ".join(str(options.get(key, "")) for key in ("cmd", "setup"))
-    return _File(path, bool(_HEADER.search(source)), options, _uses(source, commands))
+        return _ScriptFile(path, bool(_HEADER_START.search(source)), {}, _references(source, ""), str(error))
+    commands = " ".join(str(options.get(name, "")) for name in ("cmd", "setup"))
+    return _ScriptFile(path, bool(_HEADER_START.search(source)), options, _references(source, commands))
 
 
-def _uses(source: str, commands: str) -> list[str]:
-    uses = [*_QUOTED_FILE.findall(source), *_FILE.findall(commands)]
-    uses += [module.partition(".")[0] for module in _MODULE_RUN.findall(commands)]
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):  # Running it will say so.
-        return [*uses, *imports_of(source)]
-    return [*uses, *re.findall(r"^\s*(?:import|from) +(\w+)", source, re.MULTILINE)]
-
-
-def _repro(name: str, file: _File, given: Mapping[str, object]) -> SweepRepro:
-    if "issue" not in file.options:
-        return SweepRepro(name, given, file.path, fault=file.fault)
+def _references(source: str, commands: str) -> list[str]:
+    references = [*_SCRIPT_IN_STRING.findall(source), *_SCRIPT_IN_COMMAND.findall(commands)]
+    references += [module.partition(".")[0] for module in _MODULE_IN_COMMAND.findall(commands)]
     try:
-        return SweepRepro(name, given, file.path, as_issue(file.options["issue"]))
+        references += imports_of(source)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # This is reported when the script is run.
+        references += re.findall(r"^\s*(?:import|from) +(\w+)", source, re.MULTILINE)
+    return references
+
+
+def _is_used(path: Path, users: Mapping[str, list[Path]]) -> bool:
+    """`users` has, for each module and script name, the files that refer to it."""
+    # A script in this folder or above it mentions the file's name.
+    if any(user != path and path.is_relative_to(user.parent) for user in users.get(path.name, ())):
+        return True
+    # A script imports this module or a package that contains it, and lies next to what it imports.
+    for module in (path.with_suffix(""), *path.parents):
+        if any(user != path and user.parent == module.parent for user in users.get(module.name, ())):
+            return True
+    return False
+
+
+def _printable(path: Path) -> str:
+    return plain(os.fsencode(path).decode(errors="backslashreplace")).replace("\n", " ")
+
+
+def _file_repro(name: str, file: _ScriptFile, options: Mapping[str, object]) -> SweepRepro:
+    if "issue" not in file.header_options:
+        return SweepRepro(name, options, file.path, error=file.error)
+    issue = file.header_options["issue"]
+    try:
+        return SweepRepro(name, options, file.path, as_issue(issue))
     except ValueError as error:
-        return SweepRepro(
-            name, given, file.path, fault=f"'issue' in the header: {str(file.options['issue'])!r} {error}."
-        )
+        return SweepRepro(name, options, file.path, error=f"'issue' in the header: {str(issue)!r} {error}.")

@@ -1,43 +1,47 @@
-"""One sweep from start to end."""
+"""`bisectbot sweep`: runs the repros, confirms and bisects their changes, comments, and writes the reports."""
 
 import contextlib
 import fcntl
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bisectbot.builds.points import parse_point
+from bisectbot.builds.points import Point, parse_point
 from bisectbot.commands.request import stack_modules
 from bisectbot.commands.session import Session
 from bisectbot.errors import BisectbotError, InputError, as_machine_errors
+from bisectbot.github.client import connect, take_token
 from bisectbot.options import Options, gather
 from bisectbot.progress import Listener
 from bisectbot.stacks import load_stacks
-from bisectbot.sweep import notify
 from bisectbot.sweep.confirm import ChangeConfirmer
 from bisectbot.sweep.detect import is_flaky
-from bisectbot.sweep.journal import NIGHTS, SHELVES, WHEELS, holds_records, now, unite
+from bisectbot.sweep.journal import RECORD_FOLDERS, RUNS_FOLDER, WHEELS_FOLDER, has_records, merge_records, now
 from bisectbot.sweep.known_urls import SweepUrls
+from bisectbot.sweep.notify import pending_comments, post_comments
 from bisectbot.sweep.page import render_page
-from bisectbot.sweep.records import DECIDED, SweepChange, SweepRun
-from bisectbot.sweep.report import Row, SweepReport
-from bisectbot.sweep.repros import SweepRepro, command_repro, find_repros, share, watched_repros
-from bisectbot.sweep.runner import Ready, SweepRunner
+from bisectbot.sweep.records import PASS_OR_FAIL, SweepChange, SweepRun
+from bisectbot.sweep.report import ReproStatus, SweepReport
+from bisectbot.sweep.repros import SweepRepro, command_repro, find_repros, repros_of_shard, watched_repros
+from bisectbot.sweep.runner import LoadedRepro, SweepRunner
 from bisectbot.sweep.state import SweepState
 from bisectbot.sweep.summary import current_events
 from bisectbot.sweep.watched import read_watched
-from bisectbot.system.files import temporary_folder
+from bisectbot.system.files import temporary_folder, write_atomically
+from bisectbot.system.locks import FileLock
 
 
 @dataclass(frozen=True)
 class SweepOptions:
+    """The flags of `bisectbot sweep`."""
+
     folder: Path | None
     state: Path
-    given: Mapping[str, object]
-    """Options for every repro."""
+    repro_options: Mapping[str, object]
+    """The options that apply to every repro."""
     at: str | None = None
     shard: tuple[int, int] = (1, 1)
     run: bool = True
@@ -48,163 +52,170 @@ class SweepOptions:
     page: Path | None = None
 
 
-def run_sweep(orders: SweepOptions, listener: Listener, deliver: Callable[[SweepReport], None]) -> SweepReport:
-    """Changes count as reported only once `deliver` has returned."""
+def run_sweep(sweep: SweepOptions, listener: Listener, deliver: Callable[[SweepReport], None]) -> SweepReport:
+    """`deliver` prints or writes the report. Changes count as reported only after it has returned."""
     started, today = time.monotonic(), now()[:10]
-    options = gather(orders.given, {})
-    at = parse_point(orders.at) if orders.at else None
-    if at and at.is_git_ref:
-        raise InputError(
-            f"A sweep keeps a history of published builds, and {at.text} is not one. "
-            f"`bisectbot check REPRO --at {at.text}` runs a repro on it."
-        )
+    options = gather(sweep.repro_options, {})
+    at = _published_point(sweep.at) if sweep.at else None
     with as_machine_errors(), temporary_folder(Path(tempfile.gettempdir())) as scratch:
-        orders.state.mkdir(parents=True, exist_ok=True)
-        state = SweepState(orders.state)
-        known = {change.id: change for changes in state.changes.values() for change in changes.values()}
-        before = dict(state.latest)
-        _merge(orders.merge, state)
-        repros, helpers, damaged = _gather_repros(orders, options, scratch)
-        ours = share(repros, *orders.shard)
-        _secure_token(orders.comment)
+        sweep.state.mkdir(parents=True, exist_ok=True)
+        state = SweepState(sweep.state)
+        earlier_changes = {change.id: change for changes in state.changes.values() for change in changes.values()}
+        earlier_runs = dict(state.latest)
+        _merge_shards(sweep.merge, state)
+        all_repros, helpers = _local_repros(sweep, options)
+        watches, damaged = read_watched(sweep.state)
+        all_repros += watched_repros(watches, {**sweep.repro_options, "cmd": None}, scratch)
+        repros = repros_of_shard(all_repros, *sweep.shard)
+
+        # The token leaves the environment before any repro runs, and a missing one is reported before hours are spent.
+        if sweep.comment:
+            connect()
+        else:
+            take_token()
+
         faults: list[str] = []
-        if orders.run:
-            wheels = SweepUrls(orders.state, options, load_stacks(options.envs))
-            damaged += wheels.damaged
-            with Session() as commons:
-                nightly = SweepRunner(state, wheels, commons, listener, at, today)
-                deadline = started + options.max_time if options.max_time else None
-                faults += _run(ours, ChangeConfirmer(nightly, deadline, orders.tolerance))
-        with _alone(orders.state):
+        if sweep.run:
+            urls = SweepUrls(sweep.state, options, load_stacks(options.envs))
+            damaged += urls.damaged
+            deadline = started + options.max_time if options.max_time else None
+            with Session() as session:
+                runner = SweepRunner(state, urls, session, listener, at, today)
+                faults = _run_repros(repros, runner, ChangeConfirmer(runner, deadline, sweep.tolerance))
+
+        with _lock_state(sweep.state):
             state.refresh()
-            tidings = replace(_tidings(state, ours, known), faults=faults, helpers=helpers)
-            tidings = replace(tidings, damaged=[*state.damaged, *damaged])
-            if orders.merge and not orders.run:
-                tidings = replace(tidings, rows=list(_marking_unswept(tidings.rows, before)))
-            if orders.comment:
-                names = {repro.name for repro in ours}
-                comments = list(notify.pending_comments(state, repros, names, tidings.events, orders.issue, today))
-                posted, refused = notify.post(state, comments, options.cache_dir)
-                tidings = replace(tidings, comments=posted, faults=[*faults, *refused])
-            _replace_file(orders.page or orders.state / "index.html", render_page(state, repros, tidings.damaged))
-            deliver(tidings)
-            state.add_reported(set(tidings.new) - state.reported)
-    return tidings
+            report = _make_report(state, repros, earlier_changes)
+            report = replace(report, faults=faults, helpers=helpers, damaged=[*state.damaged, *damaged])
+            if sweep.merge and not sweep.run:
+                report = replace(report, repros=_skip_unswept(report.repros, earlier_runs))
+            if sweep.comment:
+                names = {repro.name for repro in repros}
+                comments = pending_comments(state, all_repros, names, report.events, sweep.issue, today)
+                posted, errors = post_comments(state, comments, options.cache_dir)
+                report = replace(report, comments=posted, faults=[*faults, *errors])
+            _write_page(sweep.page or sweep.state / "index.html", render_page(state, all_repros, report.damaged))
+            deliver(report)
+            state.add_reported(set(report.new_change_ids) - state.reported)
+    return report
 
 
-def _run(repros: Sequence[SweepRepro], inquiry: ChangeConfirmer) -> list[str]:
-    nightly, faults = inquiry.nightly, {}
-
-    def attempt(step: Callable[[Ready], None], some: Sequence[Ready]) -> None:
-        for ready in some:
-            try:
-                if ready.repro.name not in faults:
-                    step(ready)
-            except BisectbotError as error:
-                faults[ready.repro.name] = f"A change in {ready.repro.name} is left for the next sweep: {error}"
-
-    nightly.wheels.fill_cache()
-    try:
-        # Neighbours that need the same packages, so that a full cache evicts none that is still wanted.
-        sound = sorted(
-            filter(None, map(nightly.read, repros)),
-            key=lambda one: (one.request.lead, sorted(map(str, one.request.stated))),
+def _published_point(text: str) -> Point:
+    point = parse_point(text)
+    if point.is_git_ref:
+        raise InputError(
+            f"A sweep keeps a history of published builds, and {point.text} is not one. "
+            f"`bisectbot check REPRO --at {point.text}` runs a repro on it."
         )
-        attempt(inquiry.bisect, sound)  # Those left over go first, or long nights would starve them.
-        ran = [ready for ready in sound if nightly.run(ready)]
-        nightly.set_wrecks_aside(ran)
-        attempt(inquiry.confirm, ran)
-        attempt(inquiry.bisect, ran)
-    finally:
-        nightly.wheels.learn_from_cache()
-    return list(faults.values())
+    return point
 
 
-def _gather_repros(
-    orders: SweepOptions, options: Options, scratch: Path
-) -> tuple[list[SweepRepro], list[str], list[str]]:
-    given = {**orders.given, "cmd": None}
-    repros: list[SweepRepro] = []
-    helpers: list[str] = []
-    if orders.folder:
-        packages = {*stack_modules(load_stacks(options.envs)), (options.package or "").replace("-", "_")}
-        leave = [orders.state, *orders.merge, *options.data, *filter(None, (options.dir, options.cache_dir))]
-        repros, helpers = find_repros(orders.folder, given, packages, leave)
-    if options.cmd:
-        repros.append(command_repro(options.cmd, given))
-    watches, damaged = read_watched(orders.state)
-    return [*repros, *watched_repros(watches, given, scratch)], helpers, damaged
-
-
-def _merge(folders: Sequence[Path], state: SweepState) -> None:
+def _merge_shards(folders: Sequence[Path], state: SweepState) -> None:
+    """Each folder is a shard's state, or holds several of them."""
     for folder in folders:
-        shards = [one for one in (folder, *sorted(folder.iterdir())) if holds_records(one)]
-        if not shards and any(entry.name not in (*SHELVES, "index.html") for entry in folder.iterdir()):
+        entries = sorted(folder.iterdir())
+        shards = [path for path in (folder, *entries) if has_records(path)]
+        if not shards and any(entry.name not in (*RECORD_FOLDERS, "index.html") for entry in entries):
             raise InputError(f"--merge: {folder} is neither a sweep's state nor a folder of them.")
         for shard in shards:
-            # A runner that ran strangers' scripts does not get to say what is watched.
-            SweepState(shard)  # Refuses a newer format before any of it is copied.
-            unite(shard, state.folder, (NIGHTS, WHEELS))
+            SweepState(shard)  # This refuses a newer format before any of it is copied.
+            # Watches are not copied. A runner that ran untrusted scripts must not decide what is watched.
+            merge_records(shard, state.folder, (RUNS_FOLDER, WHEELS_FOLDER))
     if folders:
         state.refresh()
 
 
-def _tidings(state: SweepState, repros: Sequence[SweepRepro], known: Mapping[str, SweepChange]) -> SweepReport:
-    rows = []
-    for repro in repros:
-        if night := state.latest.get(repro.name):
-            history = state.history(repro.name, night.recipe).values()
-            first = night.outcome in DECIDED and sum(one.outcome in DECIDED for one in history) == 1
-            rows.append(Row(replace(night, output=state.output_of(night)), repro.issue, is_flaky(history), first))
-    every = [change for repro in repros for change in state.changes[repro.name].values()]
-    changes = [one for one in every if one.waiting or one.id not in state.reported or known.get(one.id) != one]
-    # A shard has reported its own, but they are news to the sweep that merges them.
-    old = {id for id, one in known.items() if id in state.reported and one.status != "suspected"}
-    new = {one.id for one in changes if one.id not in old and one.status != "suspected"}
-    events = current_events(state, {row.night.repro: row.night for row in rows})
-    return SweepReport(rows, changes, new, events, (), (), (), ())
+def _local_repros(sweep: SweepOptions, options: Options) -> tuple[list[SweepRepro], list[str]]:
+    """The repros from the folder and from --cmd, and the names of the folder's helper files."""
+    repro_options = {**sweep.repro_options, "cmd": None}
+    repros: list[SweepRepro] = []
+    helpers: list[str] = []
+    if sweep.folder:
+        installed = {*stack_modules(load_stacks(options.envs)), (options.package or "").replace("-", "_")}
+        excluded = [sweep.state, *sweep.merge, *options.data, *filter(None, (options.dir, options.cache_dir))]
+        repros, helpers = find_repros(sweep.folder, repro_options, installed, excluded)
+    if options.cmd:
+        repros.append(command_repro(options.cmd, repro_options))
+    return repros, helpers
 
 
-def _marking_unswept(rows: Sequence[Row], before: Mapping[str, SweepRun]) -> Iterator[Row]:
-    """A shard that never ran must not pass for one that found nothing."""
-    fresh = [row for row in rows if _moment(row.night) != _moment(before.get(row.night.repro))]
-    for row in rows:
-        said = f"not swept this time; on {row.night.date} it was {row.night.outcome}"
-        unswept = fresh and _moment(row.night) == _moment(before.get(row.night.repro))
-        yield replace(row, night=replace(row.night, outcome="skip", tests={}, detail=said)) if unswept else row
+def _run_repros(repros: Sequence[SweepRepro], runner: SweepRunner, confirmer: ChangeConfirmer) -> list[str]:
+    """Returns a message for each repro whose change could not be confirmed or bisected because of an error."""
+    faults: dict[str, str] = {}
 
+    def for_each(loaded_repros: Sequence[LoadedRepro], step: Callable[[LoadedRepro], None]) -> None:
+        for loaded in loaded_repros:
+            if loaded.name in faults:
+                continue
+            try:
+                step(loaded)
+            except BisectbotError as error:
+                faults[loaded.name] = f"A change in {loaded.name} is left for the next sweep: {error}"
 
-def _moment(night: SweepRun | None) -> object:
-    return night and (night.date, night.build)
-
-
-def _secure_token(needed: bool) -> None:
-    """Before any repro runs: it leaves the environment, and a missing one is named before hours are spent."""
-    if needed or {"GITHUB_TOKEN", "GH_TOKEN"} & os.environ.keys():
-        from bisectbot.github.client import connect, take_token
-
-        (connect if needed else take_token)()
-
-
-@contextlib.contextmanager
-def _alone(state: Path) -> Iterator[None]:
-    """Sweeps that share a folder take turns to comment and to draw the page."""
-    descriptor = os.open(state, os.O_RDONLY | os.O_DIRECTORY)
+    runner.urls.copy_to_cache()
     try:
-        with contextlib.suppress(OSError):  # NFS locks no folder. Each comment's key still keeps it single.
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+        runnable = [loaded for repro in repros if (loaded := runner.load(repro))]
+        # Repros that need the same packages run one after another, so that a full cache evicts none too early.
+        runnable.sort(key=lambda loaded: (loaded.request.lead, sorted(map(str, loaded.request.stated))))
+        # Bisections left by an earlier sweep go first. Otherwise long sweeps might never have time for them.
+        for_each(runnable, confirmer.bisect)
+        ran = [loaded for loaded in runnable if runner.run(loaded)]
+        runner.mark_broken_builds(ran)
+        for_each(ran, confirmer.confirm)
+        for_each(ran, confirmer.bisect)
     finally:
-        os.close(descriptor)
+        runner.urls.copy_from_cache()
+    return list(faults.values())
 
 
-def _replace_file(path: Path, text: str) -> None:
-    if path.exists() and (path.is_symlink() or not path.is_file()):
-        path.write_text(text, encoding="utf-8")
-        return
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+def _make_report(state: SweepState, repros: Sequence[SweepRepro], earlier: Mapping[str, SweepChange]) -> SweepReport:
+    """`earlier` holds, by id, the changes that the state had before this sweep merged or ran anything."""
+    statuses = [_status(state, repro) for repro in repros if repro.name in state.latest]
+    changes = [
+        change
+        for repro in repros
+        for change in state.changes[repro.name].values()
+        if change.awaits_bisection or change.id not in state.reported or earlier.get(change.id) != change
+    ]
+    # A shard has reported its own changes, but they are not in `earlier`, so they are new to the sweep that merges it.
+    old_ids = {change.id for change in earlier.values() if change.id in state.reported and change.status != "suspected"}
+    new_ids = {change.id for change in changes if change.id not in old_ids and change.status != "suspected"}
+    return SweepReport(statuses, changes, new_ids, current_events(state, [status.run for status in statuses]))
+
+
+def _status(state: SweepState, repro: SweepRepro) -> ReproStatus:
+    run = state.latest[repro.name]
+    history = state.history(repro.name, run.recipe).values()
+    results = sum(past.outcome in PASS_OR_FAIL for past in history)
+    baseline = run.outcome in PASS_OR_FAIL and results == 1
+    return ReproStatus(replace(run, output=state.output_of(run)), repro.issue, is_flaky(history), baseline)
+
+
+def _skip_unswept(statuses: Sequence[ReproStatus], earlier_runs: Mapping[str, SweepRun]) -> list[ReproStatus]:
+    """After a merge, show the repros of a shard that never ran as skipped, and not with their old outcomes."""
+
+    def is_unswept(run: SweepRun) -> bool:
+        earlier = earlier_runs.get(run.repro)
+        return earlier is not None and (earlier.date, earlier.build) == (run.date, run.build)
+
+    def as_skipped(run: SweepRun) -> SweepRun:
+        return replace(run, outcome="skip", tests={}, detail=f"not swept this time; on {run.date} it was {run.outcome}")
+
+    if all(is_unswept(status.run) for status in statuses):  # The same shards were merged again.
+        return list(statuses)
+    return [replace(status, run=as_skipped(status.run)) if is_unswept(status.run) else status for status in statuses]
+
+
+def _lock_state(folder: Path) -> contextlib.AbstractContextManager[object]:
+    """Sweeps that share a state folder comment and write the page one at a time."""
     try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        return FileLock(folder, fcntl.LOCK_EX, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:  # NFS cannot lock a folder. Each comment's key still prevents duplicates.
+        return contextlib.nullcontext()
+
+
+def _write_page(path: Path, html: str) -> None:
+    if path.exists() and (path.is_symlink() or not path.is_file()):  # Renaming would replace the link or the device.
+        path.write_bytes(html.encode())
+    else:
+        write_atomically(path, html.encode())

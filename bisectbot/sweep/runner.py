@@ -1,7 +1,7 @@
-"""Running one repro on tonight's build."""
+"""Runs each repro on the build that is being swept, and records the outcome."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
@@ -15,24 +15,29 @@ from bisectbot.options import SPECS
 from bisectbot.progress import Listener, Progress
 from bisectbot.sweep.detect import fails_everywhere
 from bisectbot.sweep.known_urls import SweepUrls
-from bisectbot.sweep.records import DECIDED, BuildId, Missing, SweepOutcome, SweepRun, digest
+from bisectbot.sweep.records import CONCLUSIVE, PASS_OR_FAIL, BuildId, MissingNightly, SweepOutcome, SweepRun, digest
 from bisectbot.sweep.repros import SweepRepro
-from bisectbot.sweep.state import SweepState
+from bisectbot.sweep.state import History, SweepState
 from bisectbot.text import plain, shorten
 
-NO_LIMIT = 1e9
-"""As `max_time`. BISECTBOT_MAX_TIME is the whole sweep's budget, and must not reach each of its jobs."""
+NO_TIME_LIMIT = 1e9
+"""Passed as `max_time`. BISECTBOT_MAX_TIME limits the whole sweep, and must not apply to each of its jobs."""
 _OUTPUT_LINES = 20
-_NOT_THE_BUG = ("good", "bad", "scan", "steady", "python")
+# `with_` and `python` enter the recipe through the request's requirements. The others do not describe the bug.
+_OPTIONS_NOT_IN_RECIPE = ("good", "bad", "scan", "steady", "python", "with_")
 
 
 @dataclass(frozen=True)
-class Ready:
-    """A repro that has been read and found sound."""
+class LoadedRepro:
+    """A repro that has been read and can be run on this machine."""
 
     repro: SweepRepro
     request: Request
     recipe: str
+
+    @property
+    def name(self) -> str:
+        return self.repro.name
 
     @property
     def file(self) -> str | None:
@@ -42,175 +47,192 @@ class Ready:
 @dataclass
 class SweepRunner:
     state: SweepState
-    wheels: SweepUrls
-    commons: Session
+    urls: SweepUrls
+    session: Session
     listener: Listener
     at: Point | None
     today: str
-    _builds: dict[object, BuildId | BisectbotError] = field(default_factory=dict)
+    _build_by_timeline: dict[object, BuildId | BisectbotError] = field(default_factory=dict)
 
-    def read(self, repro: SweepRepro) -> Ready | None:
-        """None, with the reason recorded, for one that cannot be run."""
+    def load(self, repro: SweepRepro) -> LoadedRepro | None:
+        """If the repro cannot be run, this records the reason and returns None."""
         try:
-            if repro.fault:
-                raise InputError(repro.fault)
+            if repro.error:
+                raise InputError(repro.error)
             with as_machine_errors():
-                request = read_request(repro.path, repro.given, self.commons)
-                check_runnable(request, self.commons)
+                request = read_request(repro.path, repro.options, self.session)
+                check_runnable(request, self.session)
         except BisectbotError as error:
-            self.record_trouble(repro.name, "", None, error)
+            self._record_error(repro.name, "", None, error)
             return None
-        return Ready(repro, request, recipe_of(request))
+        return LoadedRepro(repro, request, recipe_of(request))
 
-    def run(self, ready: Ready) -> bool:
-        """Record tonight's outcome. False if the repro could not be run at all."""
-        build = None
+    def run(self, loaded: LoadedRepro) -> bool:
+        """Record the repro's outcome on the swept build. Returns False if it could not be run at all."""
+        build, fresh = None, loaded.request.options.fresh
         try:
-            build = self._build(ready)
-            known = self.state.history(ready.repro.name, ready.recipe).get(build)
-            if known and known.outcome in (*DECIDED, "flaky") and not ready.request.options.fresh:
-                self.voice(ready)(Progress("outcome", build.version, f"{known.outcome} (already swept)"))
-                night = replace(known, date=self.today)
+            build = self._build_to_sweep(loaded)
+            previous = self.history(loaded).get(build)
+            if previous and previous.outcome in CONCLUSIVE and not fresh:
+                self.listener_for(loaded)(Progress("outcome", build.version, f"{previous.outcome} (already swept)"))
+                run = replace(previous, date=self.today)
             else:
-                night = together([known, *self.look(ready, build, 1, ready.request.options.fresh)])
+                runs = self.check(loaded, build, times=1, fresh=fresh)
+                run = combine_runs([previous, *runs] if previous else runs)
         except BisectbotError as error:
-            self.record_trouble(ready.repro.name, ready.recipe, build, error)
+            self._record_error(loaded.name, loaded.recipe, build, error)
             return False
-        self.state.add_night(night)
+        self.state.add_run(run)
         return True
 
-    def set_wrecks_aside(self, ran: Sequence[Ready]) -> None:
-        """Count as broken the builds on which everything fails alike."""
-        histories = [self.state.history(one.repro.name, one.recipe) for one in ran]
-        for build in dict.fromkeys(self.state.latest[one.repro.name].build for one in ran):
-            for night in fails_everywhere(histories, build) if build else ():
-                self.state.add_night(replace(night, outcome="broken", tests={}))
+    def mark_broken_builds(self, repros: Sequence[LoadedRepro]) -> None:
+        """Record a build as broken if it makes all these repros fail in the same way."""
+        histories = [self.history(loaded) for loaded in repros]
+        builds = dict.fromkeys(self.state.latest[loaded.name].build for loaded in repros)
+        for build in filter(None, builds):
+            for run in fails_everywhere(histories, build):
+                self.state.add_run(replace(run, outcome="broken", tests={}))
 
-    def look(self, ready: Ready, build: BuildId, times: int, fresh: bool) -> list[SweepRun]:
-        given = {**ready.repro.given, "fresh": fresh, "max_time": NO_LIMIT}
-        check = run_check(ready.file, [self.point(build.version)] * times, given, self.voice(ready), self.commons)
-        return [self._night(ready, build, checked) for checked in check.points]
+    def check(self, loaded: LoadedRepro, build: BuildId, times: int, fresh: bool) -> list[SweepRun]:
+        """Run `bisectbot check` on the build several times. Nothing is recorded."""
+        options = {**loaded.repro.options, "fresh": fresh, "max_time": NO_TIME_LIMIT}
+        points = [self.point(build.version)] * times
+        check = run_check(loaded.file, points, options, self.listener_for(loaded), self.session)
+        return [_sweep_run(loaded, build, checked, self.today) for checked in check.points]
+
+    def history(self, loaded: LoadedRepro) -> History:
+        return self.state.history(loaded.name, loaded.recipe)
 
     def point(self, version: str) -> str:
         """Every build is run in the variant that `--at` names."""
         return f"{version}+{self.at.variant}" if self.at and self.at.variant else version
 
-    def voice(self, ready: Ready) -> Listener:
-        name = ready.repro.name
+    def listener_for(self, loaded: LoadedRepro) -> Listener:
+        """A progress listener that adds the repro's name to each event."""
 
         def listen(event: Progress) -> None:
             if event.step == "note":
-                self.listener(replace(event, detail=f"{name}: {event.detail}"))
+                self.listener(replace(event, detail=f"{loaded.name}: {event.detail}"))
             elif event.step != "index":
-                self.listener(replace(event, build=f"{name} on {event.build}"))
+                self.listener(replace(event, build=f"{loaded.name} on {event.build}"))
 
         return listen
 
-    def record_trouble(self, name: str, recipe: str, build: BuildId | None, error: BisectbotError) -> None:
-        kinds: Mapping[type[BisectbotError], SweepOutcome] = {
-            MissingResource: "skip",
-            InputError: "invalid",
-            BisectbotError: "error",
-        }
-        outcome = next(outcome for kind, outcome in kinds.items() if isinstance(error, kind))
-        if build and outcome != "error" and build in self.state.history(name, recipe):
-            build = None  # What another machine found there still stands.
+    def _record_error(self, name: str, recipe: str, build: BuildId | None, error: BisectbotError) -> None:
+        outcome: SweepOutcome = "error"
+        if isinstance(error, InputError):
+            outcome = "skip" if isinstance(error, MissingResource) else "invalid"
+            if build in self.state.history(name, recipe):
+                build = None  # The result that another machine got on this build still stands.
         self.listener(Progress("note", detail=f"{name}: {error}"))
-        self.state.add_night(SweepRun(name, recipe, build, outcome, self.today, shorten(str(error), 500)))
+        self.state.add_run(SweepRun(name, recipe, build, outcome, self.today, shorten(str(error), 500)))
 
-    def _night(self, ready: Ready, build: BuildId, checked: Checked) -> SweepRun:
-        outcome: SweepOutcome = checked.outcome.value
-        value = checked.value
-        detail = checked.detail if value is None else checked.detail.removeprefix(f"metric {value:g}").strip()
-        whole = ready.request.options.metric or ready.request.options.fail_on
-        tests = {} if whole else {test: str(one) for test, one in checked.tests.items()}
-        if outcome == "fail" and checked.runs > 1:  # A check stops at its first failure.
-            outcome, tests = "flaky", {test: "flaky" if one == "fail" else one for test, one in tests.items()}
-        elif outcome == "fail" and _lacks_own_import(ready.request, detail):
-            outcome = "other"  # A later build may happen to install it, and that would be no fix.
-        elif outcome not in DECIDED and not checked.loaded and not detail.startswith("needs a GPU"):
-            outcome = "broken"
-        elif outcome == "pass" and ready.request.options.metric and value is None:
-            outcome, detail = "other", "`metric` did not capture exactly one number"
-        lines = plain(checked.output).rstrip().split("\n")[-_OUTPUT_LINES:]
-        output = "\n".join(line if len(line) <= 200 else line[:197] + "..." for line in lines)
-        name = ready.repro.name
-        return SweepRun(name, ready.recipe, build, outcome, self.today, shorten(detail, 300), output, value, tests)
-
-    def _build(self, ready: Ready) -> BuildId:
-        """Asked once for each timeline, so that all its repros get one build, and a dead index one wait."""
-        options = ready.request.options
-        key = (ready.request.lead, options.pypi_only, options.cuda, options.python)
-        if key not in self._builds:
+    def _build_to_sweep(self, loaded: LoadedRepro) -> BuildId:
+        """Each timeline is looked up once, so its repros all get one build, and a dead index is waited for once."""
+        options = loaded.request.options
+        timeline = (loaded.request.lead, options.pypi_only, options.cuda, options.python)
+        if timeline not in self._build_by_timeline:
             try:
                 with as_machine_errors():
-                    self._builds[key] = self._locate(ready)
+                    self._build_by_timeline[timeline] = self._look_up_build(loaded.request)
             except MissingResource:
-                raise
+                raise  # It concerns this repro, not the timeline.
             except (InputError, MachineError) as error:
-                self._builds[key] = error
-        if isinstance(build := self._builds[key], BisectbotError):
+                self._build_by_timeline[timeline] = error
+        build = self._build_by_timeline[timeline]
+        if isinstance(build, BisectbotError):
             raise build
         return build
 
-    def _locate(self, ready: Ready) -> BuildId:
-        plan = Plan(ready.request, self.listener, self.commons)
+    def _look_up_build(self, request: Request) -> BuildId:
+        plan = Plan(request, self.listener, self.session)
         index = plan.at(self.at or NEWEST, earlier=True)
-        builds = [build for build in plan.builds[: index + 1] if build.wheels]
-        day = builds[-1].day if builds[-1].nightly else max((one.day for one in builds if one.day), default=None)
-        swept = BuildId(plan.stack.lead, str(builds[-1].version), day.isoformat() if day else "")
-        if swept.nightly:
-            self.wheels.add(builds[-1].wheels)
-            self._note_if_missing(swept)
-        return swept
+        published = [build for build in plan.builds[: index + 1] if build.wheels]
+        newest = published[-1]
+        day = newest.day if newest.nightly else max((build.day for build in published if build.day), default=None)
+        build_id = BuildId(plan.stack.lead, str(newest.version), day.isoformat() if day else "")
+        if build_id.nightly:
+            self.urls.add(newest.wheels)
+            if missing_day := self._day_without_nightly(build_id):
+                self.state.add_missing_nightly(MissingNightly(missing_day, build_id))
+        return build_id
 
-    def _note_if_missing(self, swept: BuildId) -> None:
-        if self.at and (self.at.day or self.at.text != "nightly"):
-            if self.at.day and self.at.day > date.fromisoformat(swept.day):
-                self.state.add_missing(Missing(self.at.day.isoformat(), swept))
-        # Today's may simply not be out yet. It is missing once two days' sweeps have met the same build.
-        elif self.state.first_swept.get(swept, self.today) < self.today:
-            self.state.add_missing(Missing(self.today, swept))
-
-
-def _lacks_own_import(request: Request, detail: str) -> bool:
-    absent = re.fullmatch(r"ModuleNotFoundError: No module named '(\w+)'", detail)
-    wanted = request.script.imports.keys() - stack_modules(request.stacks) if request.script else set()
-    return bool(absent and absent[1] in wanted)
+    def _day_without_nightly(self, newest: BuildId) -> str | None:
+        """The day that this sweep is for, if `newest` is from an earlier day."""
+        if self.at and self.at.day:
+            return self.at.day.isoformat() if self.at.day > date.fromisoformat(newest.day) else None
+        if self.at and self.at.text != "nightly":
+            return None
+        # Today's nightly may just not be out yet. It is missing once sweeps on two days have found the same build.
+        return self.today if self.state.first_swept.get(newest, self.today) < self.today else None
 
 
-def together(nights: Sequence[SweepRun | None]) -> SweepRun:
-    """Several looks at one build as one night. Whatever both passed and failed is flaky."""
-    *earlier, last = filter(None, nights)
-    telling = [night for night in (*earlier, last) if night.outcome in (*DECIDED, "flaky")] or [last]
-    shown = next((night for night in reversed(telling) if night.outcome != "pass"), telling[-1])
-    tests = {test: _agreed([night.tests.get(test) for night in telling]) or one for test, one in shown.tests.items()}
-    outcome = _agreed([night.outcome for night in telling]) or shown.outcome
-    return replace(shown, outcome=outcome, tests=tests, date=last.date)
+def _sweep_run(loaded: LoadedRepro, build: BuildId, checked: Checked, today: str) -> SweepRun:
+    options = loaded.request.options
+    outcome: SweepOutcome = checked.outcome.value
+    detail = checked.reason
+    judged_by_output = options.metric or options.fail_on
+    tests = {} if judged_by_output else {test: str(result) for test, result in checked.tests.items()}
+    if outcome == "fail" and checked.runs > 1:  # A check stops at its first failure, so the earlier runs passed.
+        outcome = "flaky"
+        tests = {test: "flaky" if result == "fail" else result for test, result in tests.items()}
+    elif outcome == "fail" and checked.missing_module in _imports_outside_stack(loaded.request):
+        outcome = "other"  # A later build may happen to install the module, and that would not be a fix.
+    elif outcome not in PASS_OR_FAIL and not checked.loaded and not checked.needs_gpu:
+        outcome = "broken"
+    elif outcome == "pass" and options.metric and checked.value is None:
+        outcome, detail = "other", "`metric` did not capture exactly one number"
+    lines = plain(checked.output).rstrip().split("\n")[-_OUTPUT_LINES:]
+    output = "\n".join(line if len(line) <= 200 else line[:197] + "..." for line in lines)
+    detail = shorten(detail, 300)
+    return SweepRun(loaded.name, loaded.recipe, build, outcome, today, detail, output, checked.value, tests)
 
 
-def _agreed(outcomes: Sequence[str | None]) -> SweepOutcome | None:
-    seen = [outcome for outcome in (*DECIDED, "flaky") if outcome in outcomes]
-    return "flaky" if len(seen) > 1 or seen == ["flaky"] else "fail" if "fail" in seen else "pass" if seen else None
+def _imports_outside_stack(request: Request) -> set[str]:
+    return request.script.imports.keys() - stack_modules(request.stacks) if request.script else set()
+
+
+def combine_runs(runs: Sequence[SweepRun]) -> SweepRun:
+    """Combine several runs on one build. A repro or a test that both passed and failed is flaky."""
+    conclusive = [run for run in runs if run.outcome in CONCLUSIVE] or [runs[-1]]
+    # The last failure supplies the error line and the output.
+    example = next((run for run in reversed(conclusive) if run.outcome != "pass"), conclusive[-1])
+    outcome = _combine_outcomes([run.outcome for run in conclusive]) or example.outcome
+    tests = {
+        test: _combine_outcomes([run.tests.get(test) for run in conclusive]) or result
+        for test, result in example.tests.items()
+    }
+    return replace(example, outcome=outcome, tests=tests, date=runs[-1].date)
+
+
+def _combine_outcomes(outcomes: Sequence[str | None]) -> SweepOutcome | None:
+    if "flaky" in outcomes or ("pass" in outcomes and "fail" in outcomes):
+        return "flaky"
+    if "fail" in outcomes:
+        return "fail"
+    return "pass" if "pass" in outcomes else None
 
 
 def recipe_of(request: Request) -> str:
-    """What the repro is, in words that mean the same on every runner. Comments and points are no part of it."""
-    options, script = request.options, request.script and request.script.script
-    # Nor is a checkout under --dir, which changes daily. Running the older build again catches what that breaks.
-    sources = {"": script.source, **script.siblings} if script else {}
-    code = {
-        name: [line.rstrip() for line in source.split("\n") if line.strip() and not line.lstrip().startswith("#")]
-        for name, source in sources.items()
-    }
-    described = {
-        name: _words(value)
-        for name, spec in SPECS.items()
-        if spec.in_header and name not in (*_NOT_THE_BUG, "with_") and (value := getattr(options, name))
-    }
-    needs = [sorted(map(str, request.stated)), str(request.python or request.header.requires_python)]
-    return digest(code, described, request.lead, needs, [path.name for path in options.data], options.allow_network)
+    """A hash of the repro's code and options that is the same on every runner. It is stored, so it must not change.
+
+    Comments and the good and bad points are left out. So is a checkout under --dir, which changes daily. If such a
+    change breaks the repro, running the older build again shows that the builds are not the cause.
+    """
+    options = request.options
+    sources = {}
+    if request.script:
+        script = request.script.script
+        sources = {"": script.source, **script.siblings}
+    code = {name: _code_lines(source) for name, source in sources.items()}
+    bug_options = {}
+    for name, spec in SPECS.items():
+        if spec.in_header and name not in _OPTIONS_NOT_IN_RECIPE and (value := getattr(options, name)):
+            bug_options[name] = value.pattern if isinstance(value, re.Pattern) else value
+    requirements = [sorted(map(str, request.stated)), str(request.python or request.header.requires_python)]
+    data_names = [path.name for path in options.data]
+    return digest(code, bug_options, request.lead, requirements, data_names, options.allow_network)
 
 
-def _words(value: object) -> object:
-    return value.pattern if isinstance(value, re.Pattern) else value
+def _code_lines(source: str) -> list[str]:
+    return [line.rstrip() for line in source.split("\n") if line.strip() and not line.lstrip().startswith("#")]

@@ -1,165 +1,121 @@
-"""The records of all sweeps so far, read into memory, and the way to add to them."""
+"""Holds the runs, changes and comments of all sweeps so far in memory, and stores new ones."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import asdict, replace
-from datetime import date
 from pathlib import Path
-from typing import Any, get_args
 
-from packaging.version import Version
+from msgspec import convert
 
-from bisectbot.sweep.journal import NIGHTS, Journal, Record, read_shelf, sizes
-from bisectbot.sweep.records import DECIDED, BuildId, Missing, Status, SweepChange, SweepOutcome, SweepRun
+from bisectbot.sweep.journal import RUNS_FOLDER, Journal, Record, file_sizes, load_records
+from bisectbot.sweep.records import CONCLUSIVE, BuildId, MissingNightly, SweepChange, SweepRun
 
-_SHOWINGS, _STATUSES = get_args(SweepOutcome), get_args(Status)
+History = dict[BuildId, SweepRun]
+"""The runs of one repro with one recipe. The conclusive ones are in the order in which they became conclusive."""
 
 
 class SweepState:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._journal = Journal(folder, NIGHTS)
-        self._read()
+        self._journal = Journal(folder, RUNS_FOLDER)
+        self._load()
 
     def refresh(self) -> None:
-        """See what other shards have added."""
-        if self._others() != self._sizes:
-            self._read()
+        """Read the state again if another process, such as a shard, has added to it."""
+        if self._sizes_of_other_files() != self._loaded_sizes:
+            self._load()
 
-    def _others(self) -> dict[Path, int]:
-        return {path: size for path, size in sizes(self.folder, NIGHTS).items() if path != self._journal.path}
-
-    def _read(self) -> None:
-        self._sizes = self._others()
-        self.latest: dict[str, SweepRun] = {}
-        self.histories: dict[str, dict[str, dict[BuildId, SweepRun]]] = defaultdict(lambda: defaultdict(dict))
-        """By repro and recipe. Each holds its decided nights in the order in which they were decided."""
-        self.outputs: dict[tuple[str, str], str] = {}
-        """By repro and manner of failing."""
-        self.first_swept: dict[BuildId, str] = {}
-        self.changes: dict[str, dict[str, SweepChange]] = defaultdict(dict)
-        """By repro and id."""
-        self.missing: dict[Missing, None] = {}
-        self.told: dict[tuple[str, str], set[str]] = defaultdict(set)
-        """By issue and comment key: what that comment speaks of."""
-        self.reported: set[str] = set()
-        """The changes that a sweep which ran to its end has reported."""
-        self.damaged = read_shelf(self.folder, NIGHTS, self._take)
-
-    def history(self, repro: str, recipe: str) -> dict[BuildId, SweepRun]:
+    def history(self, repro: str, recipe: str) -> History:
         return self.histories[repro].get(recipe, {})
 
-    def output_of(self, night: SweepRun) -> str:
-        return night.output or self.outputs.get((night.repro, night.manner), "")
+    def output_of(self, run: SweepRun) -> str:
+        return run.output or self._outputs.get(run.output_key, "")
 
-    def add_night(self, night: SweepRun) -> None:
-        if night.outcome == "pass" or (night.repro, night.manner) in self.outputs:
-            night = replace(night, output="")
-        self._add("night", {name: value for name, value in asdict(night).items() if value or value == 0})
+    def commented_subjects(self, issue: str, key: str) -> Collection[str]:
+        """What the issue's comment with this key is about. It is empty if there is no such comment."""
+        return self._comments[issue.lower(), key]
+
+    def add_run(self, run: SweepRun) -> None:
+        if run.outcome == "pass" or run.output_key in self._outputs:
+            run = replace(run, output="")
+        self._add("night", {name: value for name, value in asdict(run).items() if value or value == 0})
 
     def add_change(self, change: SweepChange) -> None:
         self._add("change", asdict(change))
 
-    def add_missing(self, missing: Missing) -> None:
-        if missing not in self.missing:
+    def add_missing_nightly(self, missing: MissingNightly) -> None:
+        if missing not in self.missing_nightlies:
             self._add("missing", asdict(missing))
 
-    def add_told(self, issue: str, key: str, subjects: Collection[str], url: str) -> None:
+    def add_comment(self, issue: str, key: str, subjects: Collection[str], url: str) -> None:
         self._add("told", {"issue": issue, "key": key, "subjects": sorted(subjects), "url": url})
 
-    def add_reported(self, ids: Collection[str]) -> None:
-        if ids:
-            self._add("reported", {"changes": sorted(ids)})
+    def add_reported(self, change_ids: Collection[str]) -> None:
+        if change_ids:
+            self._add("reported", {"changes": sorted(change_ids)})
 
     def _add(self, kind: str, fields: Record) -> None:
         record = {"kind": kind, **fields}
         self._journal.add(record)
-        self._take(record)
+        self._load_record(record)
 
-    def _take(self, record: Record) -> None:
+    def _sizes_of_other_files(self) -> dict[Path, int]:
+        sizes = file_sizes(self.folder, RUNS_FOLDER)
+        sizes.pop(self._journal.path, None)
+        return sizes
+
+    def _load(self) -> None:
+        self._loaded_sizes = self._sizes_of_other_files()
+        self.latest: dict[str, SweepRun] = {}
+        """The last run that was recorded for each repro."""
+        self.histories: dict[str, dict[str, History]] = defaultdict(lambda: defaultdict(dict))
+        """Indexed by repro, then by recipe."""
+        self.changes: dict[str, dict[str, SweepChange]] = defaultdict(dict)
+        """Indexed by repro, then by id."""
+        self.first_swept: dict[BuildId, str] = {}
+        """The date on which each build was first swept."""
+        self.missing_nightlies: list[MissingNightly] = []
+        self.reported: set[str] = set()
+        """The ids of the changes that a completed sweep has reported."""
+        self._outputs: dict[tuple[str, str], str] = {}
+        self._comments: dict[tuple[str, str], set[str]] = defaultdict(set)
+        self.damaged = load_records(self.folder, RUNS_FOLDER, self._load_record)
+
+    def _load_record(self, record: Record) -> None:
         match record["kind"]:
             case "night":
-                self._take_night(_night(record))
+                # A run is stored without its empty fields.
+                self._load_run(convert({"recipe": "", "build": None, **record}, SweepRun))
             case "change":
-                change = _change(record)
-                known = self.changes[change.repro].get(change.id)
-                if not (known and known.located):  # Another shard's file may sort later and know less.
-                    self.changes[change.repro][change.id] = change
+                self._load_change(convert(record, SweepChange))
             case "missing":
-                self.missing[Missing(_day(record["day"]), _build(**record["newest"]))] = None
+                self.missing_nightlies.append(convert(record, MissingNightly))
             case "told":
-                self.told[record["issue"].lower(), _text(record["key"])].update(map(_text, record["subjects"]))
+                issue, key = convert(record["issue"], str), convert(record["key"], str)
+                self._comments[issue.lower(), key] |= convert(record["subjects"], set[str])
             case "reported":
-                self.reported.update(map(_text, record["changes"]))
-            case _:
-                raise ValueError(record["kind"])
+                self.reported |= convert(record["changes"], set[str])
+            case unknown:
+                raise ValueError(f"unknown kind of record: {unknown}")
 
-    def _take_night(self, night: SweepRun) -> None:
-        self.latest[night.repro] = night
-        if night.output:
-            self.outputs[night.repro, night.manner] = night.output
-        if night.build is None:
+    def _load_run(self, run: SweepRun) -> None:
+        self.latest[run.repro] = run
+        if run.output:
+            self._outputs[run.output_key] = run.output
+        if run.build is None:
             return
-        self.first_swept.setdefault(night.build, night.date)
-        history = self.histories[night.repro][night.recipe]
-        known = history.get(night.build)
-        if known is None or known.outcome not in (*DECIDED, "flaky"):
-            history.pop(night.build, None)
-        elif night.outcome == "error":
-            return
-        history[night.build] = night
+        self.first_swept.setdefault(run.build, run.date)
+        history = self.histories[run.repro][run.recipe]
+        previous = history.get(run.build)
+        if previous is None or previous.outcome not in CONCLUSIVE:
+            history.pop(run.build, None)  # This moves the build to the end.
+        elif run.outcome == "error":
+            return  # A machine's failure does not replace a result.
+        history[run.build] = run
 
-
-def _night(record: Record) -> SweepRun:
-    get = record.get
-    if record["outcome"] not in _SHOWINGS:
-        raise ValueError(record["outcome"])
-    return SweepRun(
-        _text(record["repro"]),
-        _text(get("recipe", "")),
-        _build(**record["build"]) if "build" in record else None,
-        record["outcome"],
-        _day(record["date"]),
-        _text(get("detail", "")),
-        _text(get("output", "")),
-        float(record["value"]) if "value" in record else None,
-        {test: _text(outcome) for test, outcome in record["tests"].items()} if "tests" in record else {},
-    )
-
-
-def _change(record: Record) -> SweepChange:
-    if record["status"] not in _STATUSES or record["direction"] not in ("regression", "fix"):
-        raise ValueError(record["status"])
-    for version in (record["origin"], *record["suspects"]):
-        Version(version)
-    texts: dict[str, Any] = {
-        name: _text(record[name])
-        for name in ("repro", "recipe", "test", "direction", "origin", "status", "summary", "text", "markdown")
-    }
-    return SweepChange(
-        before=_build(**record["before"]),
-        after=_build(**record["after"]),
-        date=_day(record["date"]),
-        values=tuple(map(float, record["values"])),
-        cut_short=bool(record["cut_short"]),
-        suspects=tuple(record["suspects"]),
-        **texts,
-    )
-
-
-@functools.cache
-def _build(package: str, version: str, day: str) -> BuildId:
-    Version(version)
-    return BuildId(_text(package), version, _text(day) and _day(day))
-
-
-@functools.cache
-def _day(text: str) -> str:
-    return date.fromisoformat(text).isoformat()
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(value)
-    return value
+    def _load_change(self, change: SweepChange) -> None:
+        changes = self.changes[change.repro]
+        previous = changes.get(change.id)
+        # A finished bisection stays, because another shard's file may sort later and hold an earlier status.
+        if not (previous and previous.located):
+            changes[change.id] = change

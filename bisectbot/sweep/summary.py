@@ -1,103 +1,113 @@
-"""Changes and events, grouped and put into words. No I/O."""
+"""Groups changes, finds broken and missing nightlies, and words both for the reports. It does no I/O."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
-from bisectbot.sweep.detect import in_order
-from bisectbot.sweep.records import DECIDED, BuildId, SweepChange, SweepRun, digest
+from bisectbot.sweep.records import CONCLUSIVE, PASS_OR_FAIL, BuildId, SweepChange, SweepRun, digest
 from bisectbot.sweep.state import SweepState
 from bisectbot.text import count, listing, quote
 
-_NAMED = 8
+_MAX_NAMES = 8
+_BUILD_WORKED = (*CONCLUSIVE, "other")
 
 
 @dataclass(frozen=True)
-class Event:
-    """Something that happened to a nightly, and not to a repro."""
+class NightlyEvent:
+    """A problem of a nightly, as opposed to a change in a repro."""
 
-    kind: str
-    """`broken` or `missing`."""
+    kind: Literal["broken", "missing"]
     package: str
     version: str
     text: str
     repros: tuple[str, ...]
     key: str
-    """The same on each night until the trouble ends."""
+    """It stays the same from sweep to sweep until the problem ends, so that it gets only one comment."""
 
 
-def by_landing(changes: Iterable[SweepChange]) -> list[list[SweepChange]]:
+def group_changes(changes: Iterable[SweepChange]) -> list[list[SweepChange]]:
+    """Group the changes that go in the same direction and end at the same build."""
     groups: dict[tuple[str, str, str], list[SweepChange]] = defaultdict(list)
     for change in changes:
-        groups[change.landing].append(change)
+        groups[change.group_key].append(change)
     return list(groups.values())
 
 
-def names(subjects: Collection[str]) -> str:
-    shown = [quote(one, 120) for one in sorted(subjects)[:_NAMED]]
-    return listing([*shown, *([f"{len(subjects) - _NAMED} more"] if len(subjects) > _NAMED else [])])
+def list_names(names: Collection[str]) -> str:
+    items = [quote(name, 120) for name in sorted(names)[:_MAX_NAMES]]
+    if len(names) > _MAX_NAMES:
+        items.append(f"{len(names) - _MAX_NAMES} more")
+    return listing(items)
 
 
-def headline(changes: Collection[SweepChange]) -> str:
-    """For changes with one landing. It is as exact as the least exact of them."""
-    widest = max(changes, key=lambda one: (not one.suspects, len(one.suspects)))
-    subjects = {one.subject for one in changes}
+def headline(group: Collection[SweepChange]) -> str:
+    """Describe a group of changes, such as "`a.py` broke in torch 2.8.0". It gives the widest of their ranges."""
+    widest = max(group, key=lambda change: (not change.suspects, len(change.suspects)))
+    subjects = {change.subject for change in group}
     if widest.direction == "fix":
         verb = "was fixed" if len(subjects) == 1 else "were fixed"
     else:
-        verb = "changed" if all(one.values for one in changes) else "broke"
-    return f"{names(subjects)} {verb} in {_where(widest)}"
+        verb = "changed" if all(change.values for change in group) else "broke"
+    return f"{list_names(subjects)} {verb} in {_describe_builds(widest)}"
 
 
 def describe(change: SweepChange) -> str:
-    """One sentence for any status."""
+    """Describe a change of any status."""
     if change.located:
         return f"{headline([change])}."
-    was, now = ("failed", "passes") if change.direction == "fix" else ("passed", "fails")
     if change.values:
-        was, now = f"measured {change.values[0]:g}", f"measures {change.values[-1]:g}"
-    seen = f"{quote(change.subject, 120)} {was} on {change.before} and {now} on {change.after.version}"
-    return f"{seen}. Its bisection is left for the next sweep." if change.waiting else f"{seen}. {change.summary}"
+        old, new = f"measured {change.values[0]:g}", f"measures {change.values[-1]:g}"
+    else:
+        old, new = ("failed", "passes") if change.direction == "fix" else ("passed", "fails")
+    difference = f"{quote(change.subject, 120)} {old} on {change.before} and {new} on {change.after.version}."
+    conclusion = "Its bisection is left for the next sweep." if change.awaits_bisection else change.summary
+    return f"{difference} {conclusion}"
 
 
-def _where(change: SweepChange) -> str:
-    package = change.after.package
-    if len(change.suspects) == 1:
-        return f"{package} {change.suspects[0]}"
-    if change.suspects:
-        return f"one of {len(change.suspects)} builds of {package}, from {change.suspects[0]} to {change.suspects[-1]}"
+def _describe_builds(change: SweepChange) -> str:
+    package, suspects = change.after.package, change.suspects
+    if len(suspects) == 1:
+        return f"{package} {suspects[0]}"
+    if suspects:
+        return f"one of {len(suspects)} builds of {package}, from {suspects[0]} to {suspects[-1]}"
     return f"a build of {package} after {change.before.version}, up to {change.after.version}"
 
 
-def current_events(state: SweepState, nights: Mapping[str, SweepRun]) -> list[Event]:
-    """What is wrong with the builds of `nights`, each repro's latest."""
-    on_build: dict[BuildId, list[SweepRun]] = defaultdict(list)
-    for night in nights.values():
-        if night.build:
-            on_build[night.build].append(night)
-    events = [event for build, there in on_build.items() if (event := _broken(state, build, there))]
-    gaps = {one.newest: one.day for one in sorted(state.missing, key=lambda one: one.day) if one.newest in on_build}
-    for build, day in gaps.items():
+def current_events(state: SweepState, latest_runs: Iterable[SweepRun]) -> list[NightlyEvent]:
+    """The problems of the builds on which the repros were last run."""
+    runs_by_build: dict[BuildId, list[SweepRun]] = defaultdict(list)
+    for run in latest_runs:
+        if run.build:
+            runs_by_build[run.build].append(run)
+    events = [event for build, runs in runs_by_build.items() if (event := _broken_event(state, build, runs))]
+
+    by_day = sorted(state.missing_nightlies, key=lambda missing: missing.day)
+    last_missing_day = {missing.newest: missing.day for missing in by_day if missing.newest in runs_by_build}
+    for build, day in last_missing_day.items():
         text = f"{build.package} has no nightly for {day}. The newest is still {build.version}."
-        events.append(Event("missing", build.package, build.version, text, (), f"missing-{digest(str(build))}"))
+        events.append(NightlyEvent("missing", build.package, build.version, text, (), f"missing-{digest(str(build))}"))
     return events
 
 
-def _broken(state: SweepState, build: BuildId, nights: Collection[SweepRun]) -> Event | None:
-    """A repro that has never loaded, on a build where others do, has a trouble of its own."""
-    broken = [night for night in nights if night.outcome == "broken"]
-    sound = [
-        earlier
-        for night in broken
-        for earlier, then in state.history(night.repro, night.recipe).items()
-        if then.outcome in (*DECIDED, "flaky", "other") and build.follows(earlier)
-    ]
-    if not broken or (not sound and any(night.outcome in (*DECIDED, "flaky", "other") for night in nights)):
+def _broken_event(state: SweepState, build: BuildId, runs: Sequence[SweepRun]) -> NightlyEvent | None:
+    broken = [run for run in runs if run.outcome == "broken"]
+    if not broken:
         return None
-    last = in_order(set(sound))[-1] if sound else None
-    text = f"{build} is broken, and {count(len(broken), 'repro')} could not be judged: {quote(broken[0].detail)}."
-    if any(night.outcome in DECIDED for night in nights):
-        which = names([night.repro for night in broken])
-        text = f"{build} works for other repros, but not with what {which} would need: {quote(broken[0].detail)}."
-    key = f"broken-{digest(build.package, last and last.version)}"
-    return Event("broken", build.package, build.version, text, tuple(night.repro for night in broken), key)
+    working_builds = {
+        older
+        for run in broken
+        for older, older_run in state.history(run.repro, run.recipe).items()
+        if older_run.outcome in _BUILD_WORKED and older < build
+    }
+    if not working_builds and any(run.outcome in _BUILD_WORKED for run in runs):
+        return None  # These repros have never loaded and others do load, so the build is not at fault.
+    repros = tuple(run.repro for run in broken)
+    error = quote(broken[0].detail)
+    if any(run.outcome in PASS_OR_FAIL for run in runs):
+        text = f"{build} works for other repros, but not with what {list_names(repros)} would need: {error}."
+    else:
+        text = f"{build} is broken, and {count(len(broken), 'repro')} could not be judged: {error}."
+    last_working_version = max(working_builds).version if working_builds else None
+    key = f"broken-{digest(build.package, last_working_version)}"
+    return NightlyEvent("broken", build.package, build.version, text, repros, key)

@@ -8,6 +8,8 @@ import pytest
 
 import bisectbot
 
+pytestmark = pytest.mark.slow
+
 CALL = "import lib\nlib.go()\n"
 WRAPPED = """
 class BackendCompilerFailed(RuntimeError):
@@ -23,60 +25,70 @@ def go():
 RELAY = "def unimplemented(message):\n    raise NotImplementedError(message)\ndef go():\n    {}\n"
 
 
-def go(body):
+def lib_with(body):
+    """The source of a `lib` whose `go()` runs `body`."""
     return f"import os, sys\nkernels = None\ndef go():\n    {body}\n"
 
 
 SAME = {
     "addresses, sizes and paths": (
-        go("raise ValueError(f'{object()} of size [3, 4] in {__file__}')"),
-        go("raise ValueError(f'{object()} of size [12, 1, 7] in {__file__}')"),
+        lib_with("raise ValueError(f'{object()} of size [3, 4] in {__file__}')"),
+        lib_with("raise ValueError(f'{object()} of size [12, 1, 7] in {__file__}')"),
     ),
-    "an assert with new wording": (go("assert kernels, 'old words'"), go("assert kernels, 'put quite differently'")),
+    "an assert with new wording": (
+        lib_with("assert kernels, 'old words'"),
+        lib_with("assert kernels, 'put quite differently'"),
+    ),
     "a raise with new wording": (
-        go("if kernels is None:\n        raise ImportError('Requires fbgemm-gpu-genai >= 1.2.0')"),
-        go("if kernels is None:\n        raise ImportError('Requires mslk >= 1.0.0')"),
+        lib_with("if kernels is None:\n        raise ImportError('Requires fbgemm-gpu-genai >= 1.2.0')"),
+        lib_with("if kernels is None:\n        raise ImportError('Requires mslk >= 1.0.0')"),
     ),
-    "a bare assert that moved down the file": (go("assert kernels"), "\n\n\n" + go("assert kernels")),
+    "a bare assert that moved down the file": (lib_with("assert kernels"), "\n\n\n" + lib_with("assert kernels")),
     "a wrapper that came later": (
-        go("assert 0, 'outputs alias each other'"),
+        lib_with("assert 0, 'outputs alias each other'"),
         WRAPPED.format("assert 0, 'outputs alias each other'"),
     ),
-    "a signal": (go("os.kill(os.getpid(), 11)"), go("import ctypes; ctypes.string_at(0)")),
+    "a signal": (lib_with("os.kill(os.getpid(), 11)"), lib_with("import ctypes; ctypes.string_at(0)")),
 }
 DIFFERENT = {
-    "two bare asserts": (go("assert kernels"), go("assert len(sys.argv) == 7")),
+    "two bare asserts": (lib_with("assert kernels"), lib_with("assert len(sys.argv) == 7")),
     "two raises in one function": (
-        go("raise RuntimeError('engine is corrupt')"),
-        go("raise RuntimeError('bad dtype')"),
+        lib_with("raise RuntimeError('engine is corrupt')"),
+        lib_with("raise RuntimeError('bad dtype')"),
     ),
-    "two missing names": (go("from os import int8_weight_only"), go("from os import do_bench")),
+    "two missing names": (lib_with("from os import int8_weight_only"), lib_with("from os import do_bench")),
     "two causes in one wrapper": (WRAPPED.format("assert 0, 'outputs alias'"), WRAPPED.format("{}['weight']")),
     "two callers of one raising helper": (
         RELAY.format("unimplemented('call_method __mro__')"),
         RELAY.format("unimplemented('dynamic shape')"),
     ),
     "one raise about two operators": (
-        go(
+        lib_with(
             "for op in ['relu']:\n        raise NotImplementedError(f'Conversion of function {op} not currently supported')"
         ),
-        go(
+        lib_with(
             "for op in ['scatter']:\n        raise NotImplementedError(f'Conversion of function {op} not currently supported')"
         ),
     ),
-    "two raised exits": (go("raise SystemExit('cannot build the model')"), go("raise SystemExit('outputs differ')")),
-    "two aborts": (
-        go("print('free(): invalid pointer'); os.abort()"),
-        go("print('  what():  bad engine'); os.abort()"),
+    "two raised exits": (
+        lib_with("raise SystemExit('cannot build the model')"),
+        lib_with("raise SystemExit('outputs differ')"),
     ),
-    "two signals": (go("os.abort()"), go("os.kill(os.getpid(), 11)")),
-    "two exit messages": (go("sys.exit('accuracy is off')"), go("sys.exit('could not open dataset')")),
-    "one short message in two places": (go("[][0]"), "def other(rows):\n    return rows[5]\n" + go("other([])")),
+    "two aborts": (
+        lib_with("print('free(): invalid pointer'); os.abort()"),
+        lib_with("print('  what():  bad engine'); os.abort()"),
+    ),
+    "two signals": (lib_with("os.abort()"), lib_with("os.kill(os.getpid(), 11)")),
+    "two exit messages": (lib_with("sys.exit('accuracy is off')"), lib_with("sys.exit('could not open dataset')")),
+    "one short message in two places": (
+        lib_with("[][0]"),
+        "def other(rows):\n    return rows[5]\n" + lib_with("other([])"),
+    ),
 }
 
 
 @pytest.mark.parametrize("case", [*SAME, *DIFFERENT])
-def test_failures_are_told_apart(workspace, case):
+def test_whether_two_failures_count_as_the_same_bug(workspace, case):
     workspace.releases(*(SAME | DIFFERENT)[case])
     result = workspace.bisect(CALL, steady=True)
     assert [run.outcome for run in result.runs] == ["fail", "fail" if case in SAME else "other"]
@@ -84,7 +96,7 @@ def test_failures_are_told_apart(workspace, case):
 
 
 def test_the_cause_inside_a_wrapper_is_what_the_report_shows(workspace):
-    workspace.releases(go("pass"), WRAPPED.format("assert 0, 'outputs alias'"))
+    workspace.releases(lib_with("pass"), WRAPPED.format("assert 0, 'outputs alias'"))
     (failure,) = workspace.bisect(CALL, steady=True).failures
     assert (failure.summary, failure.wrapper) == ("AssertionError: outputs alias", "BackendCompilerFailed")
     assert failure.where.startswith("lib/__init__.py:")
@@ -97,15 +109,17 @@ WAYS_TO_RUN = {
     "a child": "import subprocess, sys\nsys.exit(subprocess.call([sys.executable, '-c', 'import lib; lib.go()']))",
     "a handler": "import lib, sys\ntry:\n    lib.go()\nexcept Exception:\n    print('FAILED')\n    sys.exit(1)",
     "a checked child": "import subprocess, sys\nsubprocess.run([sys.executable, '-c', 'import lib; lib.go()'], check=True)",
-    "a worker": "import lib, multiprocessing as mp\none = mp.get_context('fork').Process(target=lib.go)\none.start(); one.join()\nassert one.exitcode == 0",
+    "a worker": "import lib, multiprocessing as mp\nworker = mp.get_context('fork').Process(target=lib.go)\nworker.start(); worker.join()\nassert worker.exitcode == 0",
     "noise at exit": "import atexit\natexit.register(print, 'error: nothing\\n' * 50)\n" + CALL,
 }
 
 
 @pytest.mark.parametrize("way", WAYS_TO_RUN)
-def test_the_exception_is_seen_through(workspace, way):
+def test_the_exception_is_found_however_the_script_runs_the_library(workspace, way):
     workspace.releases(
-        go("pass"), go("raise ValueError('unrelated')"), go("raise ValueError('scale must be positive')")
+        lib_with("pass"),
+        lib_with("raise ValueError('unrelated')"),
+        lib_with("raise ValueError('scale must be positive')"),
     )
     result = workspace.bisect(WAYS_TO_RUN[way], steady=True)
     assert [run.outcome for run in result.runs] == ["fail", "pass", "other"]
@@ -118,7 +132,7 @@ def test_an_unrelated_failure_at_the_bad_end_gives_both_changes(workspace):
     result = workspace.bisect("from lib import old", steady=True)
     assert (result.status, result.before.version, result.suspects) == ("range", "2.0", ("3.0", "4.0", "5.0"))
     assert any("failing since 3.0, and with the bad point's error since 5.0" in note for note in result.notes)
-    assert [(one.first, one.outcome) for one in result.stretches] == [
+    assert [(stretch.first, stretch.outcome) for stretch in result.stretches] == [
         ("1.0", "pass"),
         ("3.0", "other"),
         ("5.0", "fail"),
@@ -133,8 +147,8 @@ def test_builds_that_do_not_load_or_exit_125_stay_suspects(workspace):
     assert {run.outcome for run in result.runs if run.version in ("2.0", "3.0", "4.0")} == {"skip"}
 
 
-def test_any_failure_takes_every_failure_for_the_bug(workspace):
-    workspace.releases(go("pass"), go("raise KeyError"), go("raise ValueError"))
+def test_any_failure_counts_every_failure_as_the_bug(workspace):
+    workspace.releases(lib_with("pass"), lib_with("raise KeyError"), lib_with("raise ValueError"))
     assert workspace.bisect(CALL, any_failure=True, steady=True).suspects == ("2.0",)
 
 
@@ -169,7 +183,7 @@ def test_a_timeout_kills_detached_descendants(workspace):
     """
     result = workspace.bisect(code, timeout=4, steady=True)
     assert (result.suspects, result.failures[0].summary[:13]) == (("2.0",), "no exit after")
-    assert not [one for one in psutil.process_iter(["cmdline"]) if marker in (one.info["cmdline"] or ())]
+    assert not [process for process in psutil.process_iter(["cmdline"]) if marker in (process.info["cmdline"] or ())]
 
 
 def test_without_a_timeout_a_hang_at_exit_is_judged_against_the_passing_runs(workspace):
@@ -186,22 +200,20 @@ def test_memory_growth_is_stopped_at_the_cap(workspace):
     assert (result.status, result.failures[0].summary) == ("found", "grew past the memory limit")
 
 
-def counting(workspace):
-    """Script lines that set `turn` to the number of runs so far."""
+def run_counter(workspace):
+    """Script lines that set `run_number` to the number of runs so far."""
     lines = [
         "import lib, os, random",
-        f"turns = open({str(workspace.root / 'turns')!r}, 'ab', 0)",
-        "turn = turns.tell()",
+        f"counter = open({str(workspace.root / 'counter')!r}, 'ab', 0)",
+        "run_number = counter.tell()",
     ]
-    return "\n".join([*lines, "turns.write(b'.')", "random.seed(turn)", ""])
+    return "\n".join([*lines, "counter.write(b'.')", "random.seed(run_number)", ""])
 
 
-def test_a_flaky_bug_with_two_faces(workspace):
+def test_a_flaky_bug_that_fails_in_two_ways_is_found(workspace):
     workspace.releases(*[""] * 8)
-    faces = (
-        "face = random.random() if lib.N >= 6 else 1\nif face < 0.3: os.kill(os.getpid(), 11)\nif face < 0.6: len(3)"
-    )
-    result = workspace.bisect(counting(workspace) + faces)
+    code = "draw = random.random() if lib.N >= 6 else 1\nif draw < 0.3: os.kill(os.getpid(), 11)\nif draw < 0.6: len(3)"
+    result = workspace.bisect(run_counter(workspace) + code)
     assert (result.status, result.suspects) == ("found", ("6.0",))
     assert result.confidence >= 0.99
     assert 0.3 < result.failure_rate < 0.9
@@ -215,13 +227,13 @@ def test_a_passing_bad_end_is_retried_and_a_scan_is_suggested_which_finds_both_c
     assert (result.status, result.before, result.suspects) == ("not-reproduced", None, ())
     assert "above 21%" in result.notes[0] and "--scan" in result.notes[1]
     changes = workspace.bisect(code, scan=True).changes
-    assert [(one.after, one.direction) for one in changes] == [("2.0", "regression"), ("4.0", "fix")]
+    assert [(change.after, change.direction) for change in changes] == [("2.0", "regression"), ("4.0", "fix")]
 
 
 def test_a_spent_budget_gives_a_range_and_a_larger_one_goes_on(workspace):
     workspace.releases(*[""] * 9)
-    cut = workspace.bisect("import lib\nassert lib.N < 7", steady=True, max_runs=3)
-    assert (cut.status, cut.suspects) == ("range", ("6.0", "7.0", "8.0", "9.0"))
+    limited = workspace.bisect("import lib\nassert lib.N < 7", steady=True, max_runs=3)
+    assert (limited.status, limited.suspects) == ("range", ("6.0", "7.0", "8.0", "9.0"))
     assert workspace.bisect("import lib\nassert lib.N < 7", steady=True).suspects == ("7.0",)
 
 
@@ -248,18 +260,18 @@ def test_what_both_ends_lack_is_named(workspace, line, named):
     assert named in result.notes[0]
 
 
-def test_a_missing_gpu_is_the_machine_s_trouble(workspace):
+def test_a_missing_gpu_is_a_machine_error(workspace):
     workspace.releases("", "")
     with pytest.raises(bisectbot.MachineError, match="needs a GPU"):
         workspace.bisect("import lib\nraise RuntimeError('Found no NVIDIA driver on your system.')")
 
 
 @pytest.mark.parametrize("error", ["CUDA-capable device(s) is/are busy or unavailable", "CUDA out of memory"])
-def test_a_busy_gpu_is_retried_and_never_evidence(workspace, error):
+def test_a_busy_gpu_is_retried_and_never_counts_as_a_failure(workspace, error):
     workspace.gpu("NVIDIA H100, 580.65.06, 9.0", memory="70000, 80000")
     workspace.releases("", "", "")
     result = workspace.bisect(
-        f"{counting(workspace)}if turn == 2: raise RuntimeError({error!r})\nassert lib.N < 3", steady=True
+        f"{run_counter(workspace)}if run_number == 2: raise RuntimeError({error!r})\nassert lib.N < 3", steady=True
     )
     assert [run.outcome for run in result.runs] == ["fail", "pass", "pass"]
 
@@ -267,7 +279,7 @@ def test_a_busy_gpu_is_retried_and_never_evidence(workspace, error):
 def test_a_metric_finds_a_shift_and_its_size(workspace):
     workspace.releases(*[""] * 8)
     result = workspace.bisect(
-        counting(workspace) + "print('ms:', random.gauss(100 + 8 * (lib.N >= 4), 1))", metric=r"ms: (\S+)"
+        run_counter(workspace) + "print('ms:', random.gauss(100 + 8 * (lib.N >= 4), 1))", metric=r"ms: (\S+)"
     )
     assert (result.status, result.suspects, result.blame) == ("found", ("4.0",), ("lib",))
     assert result.metric.interval[0] < 8 < result.metric.interval[1]
@@ -276,7 +288,7 @@ def test_a_metric_finds_a_shift_and_its_size(workspace):
 
 def test_a_metric_refuses_ends_that_it_cannot_tell_apart(workspace):
     workspace.releases("", "", "")
-    result = workspace.bisect(counting(workspace) + "print('ms:', random.gauss(100, 1))", metric=r"ms: (\S+)")
+    result = workspace.bisect(run_counter(workspace) + "print('ms:', random.gauss(100, 1))", metric=r"ms: (\S+)")
     assert (result.status, result.suspects) == ("inconclusive", ())
     assert "cannot be told apart" in result.summary
 
@@ -303,7 +315,7 @@ def test_a_crash_at_import_or_on_another_line_is_not_the_bug(workspace, elsewher
 
 def test_a_failure_that_never_recurs_blames_no_build(workspace):
     workspace.releases("", "", "")
-    result = workspace.bisect(counting(workspace) + "if turn == 0: raise ConnectionResetError")
+    result = workspace.bisect(run_counter(workspace) + "if run_number == 0: raise ConnectionResetError")
     assert (result.status, result.suspects) == ("not-reproduced", ())
 
 
@@ -313,18 +325,20 @@ def test_fail_on_ignores_the_source_that_a_traceback_quotes(workspace):
     assert workspace.bisect(code, fail_on="graph break", steady=True).suspects == ("2.0", "3.0")
 
 
-@pytest.mark.parametrize("odd", ["MS = 20; OK = False", "MS = 900; OK = True"])
-def test_a_number_from_a_crashed_run_or_far_past_the_ends_blames_no_build(workspace, odd):
-    workspace.releases("MS = 10; OK = True", odd, "MS = 20; OK = True")
+@pytest.mark.parametrize("middle_build", ["MS = 20; OK = False", "MS = 900; OK = True"])
+def test_a_number_from_a_crashed_run_or_far_past_the_ends_blames_no_build(workspace, middle_build):
+    workspace.releases("MS = 10; OK = True", middle_build, "MS = 20; OK = True")
     result = workspace.bisect("import lib\nprint('ms:', lib.MS)\nassert lib.OK", metric=r"ms: (\d+)", steady=True)
     assert result.suspects == ("2.0", "3.0")
 
 
 def test_a_scan_between_passing_ends_reports_every_kind_of_failure(workspace):
-    workspace.releases(go("pass"), go("raise OSError"), go("pass"), go("raise ValueError"), go("pass"))
+    workspace.releases(
+        lib_with("pass"), lib_with("raise OSError"), lib_with("pass"), lib_with("raise ValueError"), lib_with("pass")
+    )
     result = workspace.bisect(CALL, scan=True, steady=True)
     assert [change.after for change in result.changes] == ["2.0", "3.0", "4.0", "5.0"]
-    assert [one.detail for one in result.stretches if one.outcome == "fail"] == ["OSError", "ValueError"]
+    assert [stretch.detail for stretch in result.stretches if stretch.outcome == "fail"] == ["OSError", "ValueError"]
 
 
 def test_timed_runs_of_two_jobs_never_overlap(workspace):

@@ -1,3 +1,6 @@
+"""The stored state: its format, merging, the git branch, watches, and what is derived from it."""
+
+import json
 import re
 import subprocess
 from base64 import b64encode
@@ -17,12 +20,12 @@ from bisectbot.options import gather, requirement
 from bisectbot.stacks import load_stacks
 from bisectbot.sweep.branch import synced
 from bisectbot.sweep.detect import next_transition
-from bisectbot.sweep.journal import Journal, unite
+from bisectbot.sweep.journal import Journal, merge_records
 from bisectbot.sweep.known_urls import SweepUrls
 from bisectbot.sweep.notify import pending_comments
 from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
-from bisectbot.sweep.repros import SweepRepro, find_repros, share
-from bisectbot.sweep.runner import SweepRunner
+from bisectbot.sweep.repros import SweepRepro, find_repros, repros_of_shard
+from bisectbot.sweep.runner import recipe_of
 from bisectbot.sweep.state import SweepState
 from bisectbot.sweep.watched import read_watched, unwatch, watch
 from tests.world.github import TOKEN, aim_at
@@ -36,27 +39,24 @@ def remote(tmp_path):
     return str(tmp_path / "remote.git")
 
 
-def issues(state):
-    return [one.issue for one in read_watched(state)[0]]
+def watched_issues(state):
+    return [entry.issue for entry in read_watched(state)[0]]
 
 
 def test_a_watch_keeps_the_script_and_what_describes_the_bug(workspace):
     options = {"good": "1.0", "fail_on": re.compile("boom"), "with_": (requirement("numpy<2"),), "env": {"A": "b"}}
     watch(workspace.root, "org/lib#7", "first", {}, "maintainer")
     watch(workspace.root, "Org/Lib#7", "second", options | {"sandbox": "landlock"}, "maintainer")
-    (one,), damaged = read_watched(workspace.root)
-    read = gather(one.options, {})
-    assert (one.script, read.fail_on.pattern, read.env, str(read.with_[0])) == (
-        "second",
-        "boom",
-        (("A", "b"),),
-        "numpy<2",
-    )
-    assert (read.good, read.sandbox, damaged) == (None, "none", [])
+    (entry,), damaged = read_watched(workspace.root)
+    stored = gather(entry.options, {})
+    assert entry.script == "second"
+    assert (stored.fail_on.pattern, stored.env, str(stored.with_[0])) == ("boom", (("A", "b"),), "numpy<2")
+    assert (stored.good, stored.sandbox, damaged) == (None, "none", [])
     assert [unwatch(workspace.root, "org/lib#7", "maintainer") for _ in range(2)] == [True, False]
-    assert issues(workspace.root) == []
+    assert watched_issues(workspace.root) == []
 
 
+@pytest.mark.slow
 def test_two_writers_at_once_both_reach_the_branch(tmp_path, remote):
     for first, second in ((1, 2), (3, 4)):  # The first race is to create the branch.
         with synced(tmp_path / "a", remote, "state"):
@@ -64,7 +64,7 @@ def test_two_writers_at_once_both_reach_the_branch(tmp_path, remote):
             with synced(tmp_path / "b", remote, "state"):
                 watch(tmp_path / "b", f"org/lib#{second}", "pass", {}, "maintainer")
     with synced(tmp_path / "c", remote, "state"):
-        assert issues(tmp_path / "c") == [f"org/lib#{number}" for number in (1, 2, 3, 4)]
+        assert watched_issues(tmp_path / "c") == [f"org/lib#{number}" for number in (1, 2, 3, 4)]
 
 
 def test_records_are_pushed_even_when_the_work_fails(tmp_path, remote):
@@ -72,7 +72,7 @@ def test_records_are_pushed_even_when_the_work_fails(tmp_path, remote):
         watch(tmp_path / "a", "org/lib#1", "pass", {}, "maintainer")
         raise KeyboardInterrupt
     with synced(tmp_path / "b", remote, "state"):
-        assert issues(tmp_path / "b") == ["org/lib#1"]
+        assert watched_issues(tmp_path / "b") == ["org/lib#1"]
 
 
 def test_a_bad_remote_or_branch_is_named(tmp_path, remote):
@@ -82,31 +82,31 @@ def test_a_bad_remote_or_branch_is_named(tmp_path, remote):
         pass
 
 
-def test_git_is_given_the_token_for_githubs_server_alone(tmp_path, index, monkeypatch):
-    heard = []
-    index.answer = lambda path, headers: heard.append(headers.get("Authorization")) or (404, {}, b"")
+def test_git_is_given_the_token_only_for_githubs_server(tmp_path, index, monkeypatch):
+    authorizations = []
+    index.answer = lambda path, headers: authorizations.append(headers.get("Authorization")) or (404, {}, b"")
     aim_at(f"{index.url}/api", TOKEN, monkeypatch)
     monkeypatch.setenv("GITHUB_SERVER_URL", f"{index.url}/github")
     connect()
     for server in ("github", "other"):
         with pytest.raises(MachineError), synced(tmp_path, f"{index.url}/{server}/owner/repo.git", "state"):
             pass
-    assert heard == [f"Basic {b64encode(f'x-access-token:{TOKEN}'.encode()).decode()}", None]
+    assert authorizations == [f"Basic {b64encode(f'x-access-token:{TOKEN}'.encode()).decode()}", None]
 
 
-def test_the_first_format_opens(workspace):
+def test_a_state_in_format_1_can_be_read(workspace):
     state = SweepState(SAMPLE)
-    outcomes = {name: night.outcome for name, night in state.latest.items()}
+    outcomes = {name: run.outcome for name, run in state.latest.items()}
     assert outcomes == {"view.py": "fail", "test_ops.py": "fail", "speed.py": "pass", "engine.py": "skip"}
     (change,) = state.changes["view.py"].values()
     assert (state.damaged, state.reported, state.latest["speed.py"].value) == ([], {change.id}, 12.5)
-    # Were a comment's key to change, an upgrade would tell every issue again.
+    # If a comment's key changed, an upgrade would comment on every issue again.
     for number, comments in ((1, 0), (2, 1)):
         repro = SweepRepro("view.py", {}, issue=f"owner/repo#{number}")
-        assert len(list(pending_comments(state, [repro], ["view.py"], [], None, "2025-07-05"))) == comments
+        assert len(pending_comments(state, [repro], ["view.py"], [], None, "2025-07-05")) == comments
     assert read_watched(SAMPLE)[0][0].options == {"fail_on": "illegal", "env": ["A=1"]}
     mirror = "http://user:secret@127.0.0.1/whl"
-    SweepUrls(SAMPLE, gather({"torch_url": mirror}, {}), load_stacks(None)).fill_cache()
+    SweepUrls(SAMPLE, gather({"torch_url": mirror}, {}), load_stacks(None)).copy_to_cache()
     (wheel,) = KnownUrls(workspace.cache, mirror).wheels("torch")
     assert wheel.url.startswith(f"{mirror}/nightly/cpu/torch-2.9.0.dev20250704%2Bcpu")
 
@@ -114,10 +114,45 @@ def test_the_first_format_opens(workspace):
 def test_shards_in_one_folder_see_each_others_records(tmp_path):
     shards = {name: SweepState(tmp_path) for name in ("a.py", "b.py")}
     for name, state in shards.items():
-        state.add_night(SweepRun(name, "", BuildId("lib", "1.0"), "pass", "2025-07-05"))
+        state.add_run(SweepRun(name, "", BuildId("lib", "1.0"), "pass", "2025-07-05"))
     for state in shards.values():
         state.refresh()
         assert state.latest.keys() == shards.keys()
+
+
+@pytest.mark.parametrize(
+    ("kind", "damage"),
+    [
+        ("night", {"outcome": "fine"}),
+        ("night", {"date": "yesterday"}),
+        ("night", {"build": {"package": "torch", "version": "newest", "day": ""}}),
+        ("night", {"tests": {"test_add": 1}}),
+        ("night", {"kind": "unknown"}),
+        ("change", {"status": "done"}),
+        ("change", {"suspects": ["newest"]}),
+        ("missing", {"day": ""}),
+        ("told", {"subjects": [1]}),
+        ("reported", {"changes": None}),
+    ],
+)
+def test_a_record_with_a_bad_field_is_reported_as_damaged(tmp_path, kind, damage):
+    (file,) = (SAMPLE / "nights").rglob("*.jsonl")
+    record = next(record for record in map(json.loads, file.read_text().splitlines()) if record["kind"] == kind)
+    journal = Journal(tmp_path, "nights")
+    journal.add(record, record | damage)
+    assert SweepState(tmp_path).damaged == [f"{journal.path.relative_to(tmp_path)}, line 2"]
+
+
+def test_errors_about_two_operators_are_different_failures_with_their_own_output(tmp_path):
+    state = SweepState(tmp_path)
+    for number, operator in enumerate(["conv1d", "conv1d", "pool2d", None], 1):
+        outcome, detail = ("fail", f"RuntimeError: node {number} has no {operator}") if operator else ("pass", "")
+        state.add_run(
+            SweepRun("a.py", "", BuildId("lib", f"{number}.0"), outcome, "2025-07-05", detail, f"log {number}")
+        )
+    runs = state.history("a.py", "").values()
+    assert [state.output_of(run) for run in runs] == ["log 1", "log 1", "log 3", ""]
+    assert next_transition(runs, [], 0.1).origin.version == "2.0"
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -130,56 +165,56 @@ def test_a_file_that_was_copied_while_it_grew_is_merged_whole(tmp_path):
     (file,) = (SAMPLE / "nights").rglob("*.jsonl")
     (part := tmp_path / file.relative_to(SAMPLE)).parent.mkdir(parents=True)
     part.write_bytes(file.read_bytes()[:300])
-    unite(SAMPLE, tmp_path)
-    unite(SAMPLE, tmp_path)
+    merge_records(SAMPLE, tmp_path)
+    merge_records(SAMPLE, tmp_path)
     assert part.read_bytes() == file.read_bytes()
 
 
-def test_the_recipe_of_a_script_is_the_one_that_stored_nights_have(workspace):
+def test_the_recipe_of_a_script_matches_the_one_in_stored_runs(workspace):
     """If this changes, an upgrade drops every baseline."""
     script = workspace.script("# /// script\n# dependencies = ['numpy']\n# ///\nimport torch\n")
-    with Session() as commons:
-        nightly = SweepRunner(SweepState(workspace.root), None, commons, print, None, "2025-07-05")
-        assert nightly.read(SweepRepro("repro.py", {"env": ["A=1"], "fail_on": "x"}, script)).recipe == "a8434ca7295c"
+    with Session() as session:
+        assert recipe_of(read_request(script, {"env": ["A=1"], "fail_on": "x"}, session)) == "a8434ca7295c"
 
 
+@pytest.mark.slow
 @given(
     st.lists(
         st.tuples(st.integers(1, 20), st.sampled_from(["pass", "fail", "flaky", "broken"])),
-        unique_by=lambda night: night[0],
+        unique_by=lambda result: result[0],
     )
 )
-def test_turns_alternate_and_only_go_forward(swept):
-    nights = [SweepRun("a.py", "", BuildId("lib", f"{number}.0"), outcome, "2025-07-05") for number, outcome in swept]
+def test_transitions_alternate_and_only_go_forward(swept):
+    runs = [SweepRun("a.py", "", BuildId("lib", f"{number}.0"), outcome, "2025-07-05") for number, outcome in swept]
     changes = []
-    while turn := next_transition(nights, changes, 0.1):
-        changes.append(SweepChange("a.py", "", "", turn.direction, turn.before, turn.after, "0", "found", "2025-07-05"))
+    while transition := next_transition(runs, changes, 0.1):
+        direction, before, after = transition.direction, transition.before, transition.after
+        changes.append(SweepChange("a.py", "", "", direction, before, after, "0", "found", "2025-07-05"))
     decided = [(number, outcome) for number, outcome in swept if outcome in ("pass", "fail")]
-    forward = [one for place, one in enumerate(decided) if one == max(decided[: place + 1])]
+    forward = [result for index, result in enumerate(decided) if result == max(decided[: index + 1])]
     expected = [(f"{new[0]}.0", new[1] == "pass") for old, new in pairwise(forward) if old[1] != new[1]]
-    assert [(one.after.version, one.direction == "fix") for one in changes] == expected
+    assert [(change.after.version, change.direction == "fix") for change in changes] == expected
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.none() | st.integers(1, 5), st.booleans()), max_size=20), st.integers(1, 6))
-def test_shards_share_out_every_repro_once_and_keep_an_issue_together(kinds, shards):
+def test_every_repro_is_in_one_shard_and_an_issues_repros_stay_together(kinds, shards):
     repros = [
-        SweepRepro(f"{place}.py", {}, issue=issue and f"owner/repo#{issue}", watched=watched)
-        for place, (issue, watched) in enumerate(kinds)
+        SweepRepro(f"{index}.py", {}, issue=issue and f"owner/repo#{issue}", watched=watched)
+        for index, (issue, watched) in enumerate(kinds)
     ]
-    shares = [share(repros, shard, shards) for shard in range(1, shards + 1)]
-    assert sorted(one.name for part in shares for one in part) == sorted(one.name for one in repros)
-    assert all(
-        sum(issue in {one.issue for one in part} for part in shares) == 1
-        for issue in {one.issue for one in repros} - {None}
-    )
+    parts = [repros_of_shard(repros, shard, shards) for shard in range(1, shards + 1)]
+    assert sorted(repro.name for part in parts for repro in part) == sorted(repro.name for repro in repros)
+    for issue in {repro.issue for repro in repros} - {None}:
+        assert sum(any(repro.issue == issue for repro in part) for part in parts) == 1
 
 
-def test_the_projects_own_repros_are_sound(workspace):
+def test_the_projects_own_repros_are_valid(workspace):
     folder = Path(__file__).parents[2] / "repros"
     repros, helpers = find_repros(folder, {}, (), ())
     assert (len(repros), helpers) == (len(list(folder.glob("*.py"))), [])
-    with Session() as commons:
-        requests = {one.name: read_request(one.path, {}, commons) for one in repros}
+    with Session() as session:
+        requests = {repro.name: read_request(repro.path, {}, session) for repro in repros}
     for name, request in requests.items():
         assert request.options.bad
         assert bool(request.options.gpus) == request.lead.startswith("torch-tensorrt"), name

@@ -20,7 +20,10 @@ _FLAGS = [
 
 class Tab:
     def __init__(self, process):
-        self._process, self._ids, self._unread, self._session = process, count(1), b"", {}
+        self._process = process
+        self._ids = count(1)
+        self._unread = b""
+        self._session = {}
         self.events = []
         target = self.send("Target.createTarget", url="about:blank")
         self._session = self.send("Target.attachToTarget", flatten=True, **target)
@@ -28,49 +31,49 @@ class Tab:
             self.send(f"{domain}.enable")
 
     def send(self, method, **params):
-        id = next(self._ids)
+        request_id = next(self._ids)
         self._process.stdin.write(
-            json.dumps({"id": id, "method": method, "params": params, **self._session}).encode() + b"\0"
+            json.dumps({"id": request_id, "method": method, "params": params, **self._session}).encode() + b"\0"
         )
-        while (message := self._receive()).get("id") != id:
+        while (message := self._receive()).get("id") != request_id:
             pass
         return message["result"]
 
     def _receive(self):
         while b"\0" not in self._unread:
-            more = self._process.stdout.read(1 << 16)
-            assert more, "Chromium ended"
-            self._unread += more
+            chunk = self._process.stdout.read(1 << 16)
+            assert chunk, "Chromium ended"
+            self._unread += chunk
         text, _, self._unread = self._unread.partition(b"\0")
         self.events.append(json.loads(text))
         return self.events[-1]
 
-    def heard(self, method):
+    def events_named(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
 
     def open(self, path, width=1200, height=800):
         self.send("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
         self.events.clear()
         self.send("Page.navigate", url=path.as_uri())
-        while not self.heard("Page.loadEventFired"):
+        while not self.events_named("Page.loadEventFired"):
             self._receive()
-        self.settle()
+        self.wait_for_paint()
 
-    def settle(self):
+    def wait_for_paint(self):
         for _ in range(3):
-            self.value("new Promise(requestAnimationFrame)")
+            self.evaluate("new Promise(requestAnimationFrame)")
 
-    def value(self, expression):
+    def evaluate(self, expression):
         reply = self.send("Runtime.evaluate", expression=expression, awaitPromise=True, returnByValue=True)
         assert "exceptionDetails" not in reply, reply
         return reply["result"].get("value")
 
     def click(self, selector):
-        box = self.value(f"document.querySelector({selector!r}).getBoundingClientRect().toJSON()")
-        place = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
+        box = self.evaluate(f"document.querySelector({selector!r}).getBoundingClientRect().toJSON()")
+        center = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2}
         for kind in ("mousePressed", "mouseReleased"):
-            self.send("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **place)
-        self.settle()
+            self.send("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **center)
+        self.wait_for_paint()
 
     def press(self, key):
         self.send("Input.dispatchKeyEvent", type="keyDown", key=key)
@@ -82,7 +85,7 @@ class Tab:
 @contextlib.contextmanager
 def open_tab():
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        # The pipe is descriptors 3 and 4.
+        # Chromium reads commands from descriptor 3, and replies on descriptor 4.
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", CHROMIUM, *_FLAGS]
         with subprocess.Popen(
             [*command, f"--user-data-dir={profile}"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0

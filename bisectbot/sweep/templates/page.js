@@ -1,17 +1,22 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const make = (tag, text, className = "") => Object.assign(document.createElement(tag), { textContent: text, className });
-const meanings = new Map(
-  [...byId("legend").children].map(({ children: [sign, word] }) => [sign.textContent, [sign.className, word.textContent]]),
+const element = (tag, text, className = "") => Object.assign(document.createElement(tag), { textContent: text, className });
+// Each sign has a CSS class and a label, which are read from the legend.
+const legend = new Map(
+  [...byId("legend").children].map(({ children: [sign, label] }) => [
+    sign.textContent,
+    { className: sign.className, label: label.textContent },
+  ]),
 );
-let chosen = null;
+let selected = null;
 
+// "3:a,b 9:c" means that column 3 has the changes a and b, and column 9 has c.
 function changesOf(row) {
   const pairs = row.dataset.changes.split(" ").filter(Boolean).map((pair) => pair.split(":"));
   return new Map(pairs.map(([column, ids]) => [Number(column), ids.split(",")]));
 }
 
-// "7*3 0 -2" is failure 7 three times, none, then one like failure 2.
+// "7*3 0 -2" means failure 7 three times, no failure, and then a failure similar to number 2.
 function failureAt(row, column) {
   for (const run of row.dataset.failures.split(" ")) {
     const [number, length = 1] = run.split("*").map(Number);
@@ -23,65 +28,67 @@ function failureAt(row, column) {
 function draw(row) {
   if (row.classList.contains("drawn")) return;
   const changes = changesOf(row);
-  const cell = (sign, column) => make("b", sign, meanings.get(sign)[0] + (changes.has(column) ? " turn" : ""));
+  const cell = (sign, column) => element("b", sign, legend.get(sign).className + (changes.has(column) ? " changed" : ""));
   row.replaceChildren(...[...row.textContent].map(cell));
   row.classList.add("drawn");
 }
 
 function undraw(row) {
-  if (!row.classList.contains("drawn") || row.contains(chosen)) return;
+  if (!row.classList.contains("drawn") || row.contains(selected)) return;
   row.replaceChildren(row.textContent);
   row.classList.remove("drawn");
 }
 
-function show(row, column) {
+function selectCell(row, column) {
   draw(row);
   const cell = row.children[column];
   if (!cell) return;
-  chosen?.classList.remove("chosen");
-  (chosen = cell).classList.add("chosen");
+  selected?.classList.remove("selected");
+  (selected = cell).classList.add("selected");
   const name = row.previousElementSibling.firstChild.textContent;
   const build = row.closest("table").querySelector(".days").children[column].title;
-  const parts = [make("h3", `${name} \u00b7 ${build} \u00b7 ${meanings.get(cell.textContent)[1]}`)];
+  const parts = [element("h3", `${name} \u00b7 ${build} \u00b7 ${legend.get(cell.textContent).label}`)];
   for (const id of changesOf(row).get(column) ?? []) {
-    const link = Object.assign(make("a", "See the bisection."), { href: `#${id}` });
-    parts.push(make("p", `${byId(id).firstChild.textContent.slice(byId(id).querySelector("em")?.textContent.length)} `));
+    const link = Object.assign(element("a", "See the bisection."), { href: `#${id}` });
+    const badge = byId(id).querySelector("em")?.textContent ?? "";
+    const description = byId(id).firstChild.textContent.slice(badge.length);
+    parts.push(element("p", `${description} `));
     parts.at(-1).append(link);
   }
   const number = failureAt(row, column);
-  if (number < 0) parts.push(make("p", "As on a later night, but for numbers and paths:", "dim"));
+  if (number < 0) parts.push(element("p", "The same as on a later build, apart from numbers and paths:", "dim"));
   if (number) {
     const failure = byId(`f${Math.abs(number)}`);
-    const output = byId(`f${failure.dataset.like}`)?.querySelector("pre");
+    const output = byId(`f${failure.dataset.similar}`)?.querySelector("pre");
     parts.push(...[...failure.children, ...(output ? [output] : [])].map((part) => part.cloneNode(true)));
   } else if (!"+.".includes(cell.textContent)) {
-    parts.push(make("p", "This night's message is only in the state's records.", "dim"));
+    parts.push(element("p", "This run's message is only in the state's records.", "dim"));
   }
-  byId("shown").replaceChildren(...parts);
+  byId("panel-content").replaceChildren(...parts);
   byId("panel").hidden = false;
 }
 
-function close() {
-  chosen?.classList.remove("chosen");
-  chosen = null;
+function closePanel() {
+  selected?.classList.remove("selected");
+  selected = null;
   byId("panel").hidden = true;
 }
 
 function openChange() {
   const change = byId(location.hash.slice(1));
   if (change?.tagName !== "DETAILS") return;
-  close();
+  closePanel();
   change.open = true;
   change.scrollIntoView();
 }
 
-const watcher = new IntersectionObserver(
+const observer = new IntersectionObserver(
   (entries) => entries.forEach(({ target, isIntersecting }) => (isIntersecting ? draw : undraw)(target)),
   { rootMargin: "100px" },
 );
 for (const row of document.querySelectorAll("[data-failures]")) {
   row.tabIndex = 0;
-  watcher.observe(row);
+  observer.observe(row);
 }
 for (const box of document.querySelectorAll(".scroll")) {
   box.style.setProperty("--names", `${box.querySelector("th").offsetWidth + 4}px`);
@@ -90,30 +97,30 @@ for (const box of document.querySelectorAll(".scroll")) {
 }
 
 document.addEventListener("click", ({ target }) => {
-  if (target.matches("td b")) show(target.parentNode, [...target.parentNode.children].indexOf(target));
-  else if (target.id === "close") close();
+  if (target.matches("td b")) selectCell(target.parentNode, [...target.parentNode.children].indexOf(target));
+  else if (target.id === "close") closePanel();
   else if (target.closest("a")?.hash === location.hash) openChange();
 });
 
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Escape") return close();
+  if (event.key === "Escape") return closePanel();
   let row = event.target.closest?.("[data-failures]");
   const step = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0], Enter: [0, 0] }[event.key];
   if (!row || !step) return;
   event.preventDefault();
-  const column = row.contains(chosen) ? [...row.children].indexOf(chosen) + step[1] : row.textContent.length - 1;
+  const column = row.contains(selected) ? [...row.children].indexOf(selected) + step[1] : row.textContent.length - 1;
   const rows = [...row.closest("tbody").querySelectorAll("tr:not([hidden]) [data-failures]")];
   row = rows[rows.indexOf(row) + step[0]] ?? row;
   row.focus({ preventScroll: true });
-  show(row, column);
-  chosen?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  selectCell(row, column);
+  selected?.scrollIntoView({ block: "nearest", inline: "nearest" });
 });
 
 byId("filter").hidden = false;
 byId("filter").addEventListener("input", ({ target }) => {
-  const wanted = target.value.toLowerCase();
-  for (const line of document.querySelectorAll("tbody tr")) {
-    line.hidden = !`${line.firstChild.textContent} ${line.lastChild.textContent}`.toLowerCase().includes(wanted);
+  const query = target.value.toLowerCase();
+  for (const row of document.querySelectorAll("tbody tr")) {
+    row.hidden = !`${row.firstChild.textContent} ${row.lastChild.textContent}`.toLowerCase().includes(query);
   }
 });
 addEventListener("hashchange", openChange);
