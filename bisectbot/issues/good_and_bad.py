@@ -1,0 +1,247 @@
+"""Finds the good and the bad point, from the reporter's versions and sentences such as "works on 2.7, fails on 2.8"."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from packaging.version import InvalidVersion, Version
+
+from bisectbot.issues.versions import (
+    COMMIT_HASH,
+    VERSION,
+    ReporterEnvironment,
+    names_one_build,
+    project_name,
+    same_version,
+)
+from bisectbot.text import listing, quote
+
+_MAX_SENTENCES = 300
+_MAX_POINTS_PER_SENTENCE = 8
+# A version with no name beside it may be another package's, so it counts only with one of the lead's major numbers.
+_KNOWN_MAJORS = {"torch": ("1", "2"), "torch-tensorrt": ("1", "2"), "torch-tensorrt-rtx": ("2",)}
+
+_POINT = re.compile(
+    # "2.7.0", "v2.7" or "torchao==0.9.0", but not part of a path, "2.7.x" or "2.5%".
+    rf"(?<![\w.+/:-])(?:(?P<package>[A-Za-z][\w-]{{0,30}}?)(?:==|[-=@:])?)??v?(?P<version>{VERSION})"
+    r"(?![\w*%]|\.[x*\d])"
+    rf"|\b(?:commit|main at) (?P<commit>{COMMIT_HASH})\b|\b(?P<date>20\d\d-\d\d-\d\d)\b"
+)
+_MAYBE_POINT = re.compile(r"\d[.-]\d|commit|main at")
+_SENTENCE_BREAK = re.compile(r"(?<=[.!?;])\s+")
+# "and" starts a clause only before a verdict: "works on 2.6 and fails on 2.7", but not "works on 2.6 and 2.7".
+_CLAUSE_BREAK = re.compile(
+    r"\b(?:but|however|while|whereas|though|although|yet)\b"
+    r"|\band (?=(?:it |now |then )*(?:fail|break|broke|crash|work|not))",
+    re.IGNORECASE,
+)
+_WEAK_CLAUSE_BREAK = re.compile(r",|(?<=\)) | - |->|\|")
+
+_FAILURE_WORD = (
+    r"(?:fail|crash|error|break|broke|hang|segfault|happen|occur|reproduc|repro\b|raise|throw|issue|problem|bug)\w*"
+)
+_NEGATION = r"(?:\bnot|n't|\bno longer|\bnever|\bcannot|\bno|\bwithout)"
+# Up to two words may come between: "does not seem to crash".
+_NO_FAILURE = rf"{_NEGATION} (?:\w+ ){{0,2}}?{_FAILURE_WORD}"
+_WORKS = re.compile(
+    rf"{_NO_FAILURE}|\bregress\w* (?:from|compared (?:to|with)|vs\.?|relative to)"
+    r"|\b(?:fix(?:es|ed)|(?:re)?solve[sd])(?: (?:it|this|the \w+))?|\b(?:the \w+ )?(?:goes away|disappears|is gone)"
+    r"|\b(?:works?|worked|working|passes|passed|passing|succeed(?:s|ed)|successfully|fine|ok|good)\b",
+    re.IGNORECASE,
+)
+_DOES_NOT_WORK = re.compile(
+    rf"(?:{_NEGATION}|\bstop(?:s|ped)|\bfails? to) (?:\w+ ){{0,2}}?"
+    r"(?:work|pass|succe|fix|fine|ok\b|good|(?:re)?solve)\w*",
+    re.IGNORECASE,
+)
+_FAILS = re.compile(rf"\b(?:{_FAILURE_WORD}|bad\b|regress\w+)", re.IGNORECASE)
+_THE_ERROR = re.compile(r"\b(?:th(?:e|is|at)) (?:same )?(?:error|issue|problem|bug|crash|failure)\b", re.IGNORECASE)
+_IN_USE = re.compile(
+    r"\b(?:us(?:e|ing)|running|installed|environment|env|versions?|setup|I have|I'm on)\b", re.IGNORECASE
+)
+# A question, a guess, or a statement about something other than the repro: "works in eager", "my other model works".
+_UNCERTAIN = re.compile(
+    r"\?|\b(?:should|would|will|might|may|maybe|could|if|whether|unless|expect\w*|hope\w*|sure|probably|perhaps|think"
+    r"|guess|suppos\w+|untested|without|eager|cpu|except|only when|other|similar|install(?:s|ation)?|build(?:s|ing))\b"
+    r"|working on (?:an?|the|it)\b|(?:am|'m|we are) working|n't (?:tr|test|check)|not (?:tried|tested|checked)",
+    re.IGNORECASE,
+)
+
+# These three match the text just before a point. "It worked before 2.7" says nothing about 2.7 itself.
+_ENDS_WITH_COMPARISON = re.compile(
+    r"(?:\b(?:before|prior to|than|below|after(?! up| down| switch)|above)|[<>])\s*(?:[\w-]+ ){0,2}$", re.IGNORECASE
+)
+_ENDS_WITH_UNTIL = re.compile(r"\b(?:until|till) (?:[\w-]+ ){0,2}$")
+_ENDS_WITH_UPGRADING_FROM = re.compile(
+    r"\b(?:after|since) up(?:grad|dat)ing (?:[\w-]+ )?from (?:[\w-]+ )?$", re.IGNORECASE
+)
+_UNIT = re.compile(r" ?(?:[mµun]?s|sec\w*|[kmg]i?b|x|times|it/s)\b", re.IGNORECASE)
+
+_WELL_KNOWN_PACKAGE = re.compile(r"(?:py)?torch[\w-]*|tensorrt|cuda|python|[\w-]*modelopt")
+_FILLER_WORDS = {"version", "versions", "release", "v", "nightly", "stable", "the", "build", "of"}
+_LINKING_WORDS = {
+    *("till", "until", "before", "after", "than"),
+    *("on", "in", "with", "to", "from", "since", "at", "under", "using", "for", "and", "or", "is", "was", "as", "vs"),
+    *("good", "bad", "working", "works", "worked", "fails", "failing", "broken", "passes", "ok", "both", "that", "but"),
+}
+
+
+@dataclass(frozen=True)
+class GoodAndBad:
+    good: str | None = None
+    bad: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Claim:
+    """What the prose says about one point."""
+
+    package: str | None
+    """None if no name goes with the point."""
+    point: str
+    works: bool | None
+    """None if the reporter only says that the version is in use."""
+
+
+def find_good_and_bad(lead: str, environment: ReporterEnvironment, prose: str) -> GoodAndBad:
+    names = (lead, lead.removesuffix("-nightly"))
+    claims = _read_claims(prose)
+    installed = next((environment.versions[name] for name in names if name in environment.versions), ())
+    if not installed:
+        in_use = (claim.point for claim in claims if claim.package in names and claim.works is None)
+        installed = tuple(dict.fromkeys(in_use))
+
+    majors = {_major(point) for point in installed if "." in point}.union(_KNOWN_MAJORS.get(lead, ())) or {"0"}
+    about_lead = [
+        claim for claim in claims if claim.package in names or (not claim.package and _major(claim.point) in majors)
+    ]
+    failing = [claim.point for claim in about_lead if claim.works is False]
+    working = [claim.point for claim in about_lead if claim.works and not _is_among(claim.point, failing)]
+    # The installed version is the bad one even if something "works" on it, unless another version could be the bad one.
+    if not failing and all(_is_among(point, working) for point in installed):
+        working = [point for point in working if not _is_among(point, installed)]
+
+    candidates = [point for point in installed if not _is_among(point, working)]
+    candidates = [point for point in candidates if _is_among(point, failing)][:1] or candidates
+    if len(candidates) == 1 and names_one_build(candidates[0]):
+        bad: str | None = candidates[0]
+    else:
+        bad = max(failing, key=_as_version, default=None)
+    notes = []
+    if candidates and not bad:
+        given = listing([quote(point, 60) for point in candidates[:4]])
+        notes.append(f"The issue gives {quote(lead, 60)} as {given}, which is not one build. Name one with `--bad`.")
+    return GoodAndBad(_nearest_good(working, bad), bad, tuple(notes))
+
+
+def _nearest_good(working: Sequence[str], bad: str | None) -> str | None:
+    """Return the last point that worked before `bad`, or else the first after it, which makes it a search for a fix."""
+    earlier = working
+    if bad and len(_as_version(bad).release) > 1:  # A commit, a date or "nightly" cannot be compared with a version.
+        earlier = [point for point in working if _as_version(point) < _as_version(bad)]
+    return max(earlier, key=_as_version) if earlier else min(working, key=_as_version, default=None)
+
+
+def _as_version(point: str) -> Version:
+    try:
+        return Version(point)
+    except InvalidVersion:
+        return Version("0")
+
+
+def _major(point: str) -> str:
+    return point.partition(".")[0]
+
+
+def _is_among(point: str, versions: Sequence[str]) -> bool:
+    """Return whether `point` is one of `versions`, where "2.7" also stands for "2.7.1"."""
+    series, _, patch = point.partition("+")[0].rpartition(".")
+    is_patch_release = series.count(".") == 1 and patch.isdigit()
+    return any(same_version(point, version) or (is_patch_release and version == series) for version in versions[:20])
+
+
+def _read_claims(prose: str) -> list[_Claim]:
+    text = re.sub(r"[`*]|\(e\.g\.[^()\n]{0,40}\)", "", prose.replace("\u2019", "'").replace("\\_", "_"))
+    lines = filter(_MAYBE_POINT.search, text.split("\n"))
+    sentences = (sentence for line in lines for sentence in _SENTENCE_BREAK.split(line) if len(sentence) < 400)
+    return [claim for sentence in islice(sentences, _MAX_SENTENCES) for claim in _claims_in(sentence)]
+
+
+def _claims_in(sentence: str) -> Iterator[_Claim]:
+    point_count = len(_POINT.findall(sentence))
+    if not 0 < point_count <= _MAX_POINTS_PER_SENTENCE or sentence.rstrip().endswith("?"):
+        return
+    package: str | None = None  # A name carries over: "fails with torch 2.8 but works on 2.7".
+    works: bool | None = None
+    for clause in _clauses(sentence):
+        verdicts = _verdicts(clause)
+        if len(verdicts) == 1:
+            (works,) = verdicts
+        elif not verdicts and works is not None and re.match(r"\s*not\b", clause):
+            works = not works  # "It fails in 2.8 but not in 2.7."
+        else:
+            works = None
+        uncertain = _UNCERTAIN.search(re.sub(_NO_FAILURE, "", clause))
+        for match in _POINT.finditer(clause):
+            point = match["version"] or match["commit"] or match["date"]
+            before, after = clause[: match.start()], clause[match.end() :]
+            named_package = _package_named(match["package"], before, after)
+            package = named_package or package
+            if uncertain or not _means_that_build(match, before, after):
+                continue
+            # "Until 2.7" may or may not include 2.7, unless the sentence also names the version that follows.
+            if point_count == 1 and _ENDS_WITH_UNTIL.search(before[-60:]):
+                continue
+            if works is False and _ENDS_WITH_UPGRADING_FROM.search(before[-80:]) and after.startswith(" to "):
+                yield _Claim(package, point, works=True)  # "It fails after upgrading from 2.6 to 2.8."
+            elif works is not None or (named_package and not verdicts and _IN_USE.search(clause)):
+                yield _Claim(package, point, works)
+
+
+def _clauses(sentence: str) -> Iterator[str]:
+    """Split at "but" and the like. A part that still has both verdicts is split again at commas and dashes."""
+    for clause in _CLAUSE_BREAK.split(sentence):
+        yield from _WEAK_CLAUSE_BREAK.split(clause) if len(_verdicts(clause)) > 1 else [clause]
+
+
+def _verdicts(clause: str) -> set[bool]:
+    """Return a set that holds True if the clause says that something works, and False if it says that it fails."""
+    # Each phrase is removed once it is counted, so that "does not work" is not also read as "work".
+    rest, says_not_working = _DOES_NOT_WORK.subn("", clause)
+    rest, says_working = _WORKS.subn("", rest)
+    verdicts = set()
+    if says_working:
+        verdicts.add(True)
+        rest = _THE_ERROR.sub("", rest)  # "The error does not occur" reports no failure.
+    if says_not_working or _FAILS.search(rest):
+        verdicts.add(False)
+    return verdicts
+
+
+def _means_that_build(match: re.Match[str], before: str, after: str) -> bool:
+    """Return False for "before 2.7", "2.5 ms", "2.6 nightly" and "2.6.0.dev"."""
+    if _ENDS_WITH_COMPARISON.search(before[-60:]) or _UNIT.match(after):
+        return False
+    if version := match["version"]:
+        return names_one_build(version) if "dev" in version else not after.startswith(" nightl")
+    return True
+
+
+def _package_named(attached: str | None, before: str, after: str) -> str | None:
+    """Return the package that goes with a point: "torchao==0.9", "0.9 of torchao" or "torchao version 0.9"."""
+    if not attached and (of_package := re.match(r" of (?:the )?([A-Za-z][\w-]{0,30})", after)):
+        attached = of_package[1]
+    if attached and attached.lower() != "v":
+        return project_name(attached)
+    words = [word for word in re.findall(r"[A-Za-z][\w-]*|[,\d]", before[-80:].lower()) if word not in _FILLER_WORDS]
+    if words[-2:] in (["torch", "tensorrt"], ["torch", "trt"]):
+        return "torch-tensorrt"
+    if words and words[-1] not in _LINKING_WORDS and words[-1][0].isalpha():
+        return project_name(words[-1])
+    # "Downgrading torch to 2.6" names the package further off, but "torch.compile works on 2.6" names none.
+    name = next(filter(_WELL_KNOWN_PACKAGE.fullmatch, reversed(words)), None)
+    if name and re.search(rf"(?:grad\w+|revert\w*|pin\w*|switch\w*) {re.escape(name)} ", before.lower()):
+        return project_name(name)
+    return None
