@@ -12,6 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from bisectbot.search.finding import Ending
+
 from bisectbot.search.line import Candidate
 from bisectbot.search.metric import MetricTester
 from bisectbot.search.outcome import Outcome, OutOfBudget, Tally

@@ -9,7 +9,8 @@ from typing import Literal
 from bisectbot.errors import BisectbotError, InputError
 from bisectbot.github.actions import log
 from bisectbot.issues.reader import ParsedIssue, is_reported
-from bisectbot.report.result import Failure, Result
+from bisectbot.report.records import Failure
+from bisectbot.report.result import Result
 from bisectbot.system.gpu import visible_gpus
 from bisectbot.text import listing, quote
 

@@ -9,7 +9,7 @@ from bisectbot.bot.request import read_bot_request
 from bisectbot.errors import InputError, MachineError
 from bisectbot.github.actions import log, workflow_run_url
 from bisectbot.github.client import GitHubError
-from bisectbot.github.comments import IssueThread, Unposted, open_issue
+from bisectbot.github.comments import CommentNotPosted, IssueThread, open_issue
 from bisectbot.options.values import as_path
 from bisectbot.text import quote
 
@@ -91,7 +91,7 @@ def _immediate_reply(ticket: Ticket, command: Command, operator: OptionValues) -
 def _post_placeholder(thread: IssueThread, ticket: Ticket, command: Command) -> None:
     try:
         thread.post(ticket.reply_key, render_placeholder(command.verb, ticket.by, workflow_run_url()))
-    except Unposted as error:
+    except CommentNotPosted as error:
         if error.saved_to:
             error.saved_to.unlink()  # A placeholder is not worth keeping.
         if error.cause.permanent:

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from bisectbot.api import bisect
 from bisectbot.bot.answer import Answer, blank_answer, compare_with_issue, error_answer, with_result
 from bisectbot.bot.command import Command
 from bisectbot.bot.event import Ticket
@@ -17,6 +16,7 @@ from bisectbot.bot.options import OptionLayers, OptionValues
 from bisectbot.bot.request import SCRIPT_NAME, BotRequest, read_bot_request
 from bisectbot.commands.check import Check, run_check
 from bisectbot.commands.request import read_request
+from bisectbot.commands.run import run_bisection
 from bisectbot.commands.session import Session
 from bisectbot.errors import InputError, as_machine_errors
 from bisectbot.github.actions import log
@@ -24,8 +24,9 @@ from bisectbot.issues.reader import ParsedIssue
 from bisectbot.options import Options, gather
 from bisectbot.options.values import as_switch
 from bisectbot.progress import Listener
+from bisectbot.report.records import Failure
 from bisectbot.report.redact import without_paths
-from bisectbot.report.result import Failure, Result
+from bisectbot.report.result import Result
 from bisectbot.system.files import temporary_folder
 from bisectbot.system.pythons import available_pythons
 from bisectbot.text import count, listing, quote
@@ -121,7 +122,7 @@ class _Job:
             options = self._options(request, guesses, defaults)
             rerun = options.rerun_command("run", script.name if script else None, hidden=_HIDDEN_IN_RUN)
             self.partial_answer = replace(self.partial_answer, rerun=rerun)
-            result = bisect(script, progress=self._listener, **options.keyword_arguments())
+            result = run_bisection(script, options.keyword_arguments(), self._listener, mention_log=False)
             if result.status == "inconclusive":
                 raise_if_guess_caused_skips(guesses, [run.detail for run in result.runs if run.outcome == "skip"])
             return result

@@ -8,9 +8,8 @@ from dataclasses import replace
 from bisectbot.bot.answer import Answer
 from bisectbot.github.actions import add_summary, log
 from bisectbot.github.comments import IssueThread
+from bisectbot.report.document import Section
 from bisectbot.report.markdown import prose, render_section
-from bisectbot.report.result import START_AGAIN
-from bisectbot.report.sections import Section
 from bisectbot.text import plain, quote
 
 _MAX_SCRIPT_BYTES = 30_000
@@ -31,9 +30,7 @@ def post_reply(thread: IssueThread, key: str, body: str, cancelled: bool = False
 def render_answer(answer: Answer, run_url: str | None = None) -> str:
     warnings = (answer.warning,) if answer.warning else ()
     if answer.result:
-        # A comment may not set --fresh, so the advice to use it is left out.
-        result_notes = [note.removesuffix(f" {START_AGAIN}") for note in answer.result.notes]
-        result = replace(answer.result, notes=(*warnings, *result_notes, *answer.notes))
+        result = replace(answer.result, notes=(*warnings, *answer.result.notes, *answer.notes))
         blocks = [result.to_markdown().rstrip()]
     else:
         blocks = [f"### {prose(answer.headline)}", _bullets([prose(note) for note in (*warnings, *answer.notes)])]

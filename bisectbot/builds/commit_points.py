@@ -1,27 +1,23 @@
 """For the points `git:REF` and `pr:N`, finds the commit, its place on the timeline and the nearest wheels."""
 
 import contextlib
-from bisectbot.builds.locate_build import BuildLocator
-from bisectbot.system.memo import Memo, memoize
-from bisectbot.errors import NoCommit
 import heapq
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 from bisectbot.builds.build import Build
+from bisectbot.builds.locate_build import BuildLocator
 from bisectbot.builds.points import Point
 from bisectbot.builds.source_versions import on_day
-from bisectbot.builds.timeline import Timeline
-from bisectbot.errors import InputError, MachineError
+from bisectbot.errors import InputError, MachineError, NoCommit
 from bisectbot.git.history import History, open_history
 from bisectbot.git.packaging import native_distance, native_files
 from bisectbot.git.wheel_commits import WheelCommits
-from bisectbot.options import Options
-from bisectbot.stacks import Stack
 from bisectbot.system.files import cache_root
+from bisectbot.system.memo import Memo, memoize
 from bisectbot.text import quote
 
 _RELEASES_CHECKED = 8

@@ -75,7 +75,9 @@ class BuildLocator:
             may_be_newer = bool(build.day and build.day > day)
         else:
             release = point.version.release if point.from_source and point.version else None
-            may_be_newer = bool(release and estimate.earliest is not estimate.latest and build.version.release >= release)
+            may_be_newer = bool(
+                release and estimate.earliest is not estimate.latest and build.version.release >= release
+            )
         return index, "oldest build, though it may be newer" if may_be_newer else "nearest build that is no newer"
 
     def _no_older_than(self, estimate: Estimate) -> tuple[int, str]:
@@ -143,7 +145,9 @@ class BuildLocator:
 
             self.on_progress("history", plain(repository))
             try:
-                return by_history(point.commit, self.stack, builds, repository, cache_root(self.options.cache_dir), offline)
+                return by_history(
+                    point.commit, self.stack, builds, repository, cache_root(self.options.cache_dir), offline
+                )
             except NoCommit as reason:
                 if not point.from_source:
                     is_users_mistake = isinstance(reason, NoSuchCommit) or Path(repository).is_absolute() or offline

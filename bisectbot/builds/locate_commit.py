@@ -7,15 +7,17 @@ from pathlib import Path
 
 from bisectbot.builds.build import Build
 from bisectbot.builds.source_versions import Estimate, naming, on_day, order_of
-from bisectbot.git.history import History, open_history
 from bisectbot.errors import NoSuchCommit
+from bisectbot.git.history import History, open_history
 from bisectbot.git.wheel_commits import WheelCommits
 from bisectbot.stacks import Stack
 
 _DAY = timedelta(days=1)
 
 
-def by_history(commit: str, stack: Stack, builds: Sequence[Build], repository: str, cache: Path, offline: bool) -> Estimate:
+def by_history(
+    commit: str, stack: Stack, builds: Sequence[Build], repository: str, cache: Path, offline: bool
+) -> Estimate:
     """Raises `NoCommit` with the reason if the history cannot tell."""
     with open_history(repository, cache, offline) as history:
         sha = history.resolve(commit)

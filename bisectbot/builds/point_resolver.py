@@ -106,10 +106,14 @@ class PointResolver:
 
         def is_before_the_commit(located: Located) -> bool:
             built_from = self.commits.commit_of(self.timeline.builds[located.index])
-            return not self._good_is_earlier(sha, built_from) if commit_is_good else self._good_is_earlier(built_from, sha)
+            return (
+                not self._good_is_earlier(sha, built_from) if commit_is_good else self._good_is_earlier(built_from, sha)
+            )
 
         self.locator.expect_ends(other)
-        earlier = other.day <= self.commits.day(sha) if other.day else is_before_the_commit(self.locator.locate(other, None))
+        earlier = (
+            other.day <= self.commits.day(sha) if other.day else is_before_the_commit(self.locator.locate(other, None))
+        )
         if is_before_the_commit(located := self.locator.locate(other, earlier)):
             return self.commits.insert(sha, after=located.index), self._accept(other, located)
         index = self.commits.insert(sha, before=located.index)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bisectbot.cli.shared import PAIRING, Command, flags
+from bisectbot.cli.shared import ENVIRONMENT_OPTIONS, Command, flags
 from bisectbot.errors import BisectbotError
 from bisectbot.github.actions import log, running_as_step
 from bisectbot.options import variable
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from bisectbot.bot.watch import StateLocation
 
 _OPERATOR_OPTIONS = (
-    *PAIRING,
+    *ENVIRONMENT_OPTIONS,
     *("sandbox", "memory_limit", "process_limit", "data", "jobs", "timeout", "max_runs", "max_time"),
     *("commits", "repo", "newest", "fresh"),
 )

@@ -9,10 +9,20 @@ import click
 
 from bisectbot.api import bisect
 from bisectbot.cli.progress import showing_progress
-from bisectbot.cli.shared import PAIRING, RUNNING, SOURCES, as_json, flags, output, require_distinct_paths, say, write
+from bisectbot.cli.shared import (
+    ENVIRONMENT_OPTIONS,
+    RUN_OPTIONS,
+    WHEEL_SOURCE_OPTIONS,
+    as_json,
+    flags,
+    output,
+    require_distinct_paths,
+    say,
+    write,
+)
 from bisectbot.errors import InputError
 from bisectbot.options import SPECS, variable
-from bisectbot.report.sections import confinement
+from bisectbot.report.document import describe_sandbox
 from bisectbot.report.text import bullet, columns
 from bisectbot.text import count
 
@@ -53,7 +63,7 @@ def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, i
 @click.argument("repro", required=False)
 @click.argument("args", nargs=-1, metavar="[-- SCRIPT_ARGS]")
 @click.option("--at", metavar="POINT", multiple=True, required=True, envvar=variable("at"), help="Repeatable.")
-@flags((*PAIRING, *RUNNING))
+@flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS))
 @output("json", "JSON")
 def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **given: Any) -> int:
     """Run the script REPRO at each point."""
@@ -67,14 +77,14 @@ def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **give
         (f"{report.package} {one.what_ran(report.package)}", one.outcome, count(one.runs, "run"), one.detail)
         for one in report.points
     ]
-    say(*columns(rows), *map(bullet, report.notes), f"Run {confinement(report.sandbox)}. Logs: {report.logs}")
+    say(*columns(rows), *map(bullet, report.notes), f"Run {describe_sandbox(report.sandbox)}. Logs: {report.logs}")
     write(json_file, as_json(report))
     return 0 if all(one.outcome == "pass" for one in report.points) else 1
 
 
 @click.command()
 @click.argument("repro", required=False)
-@flags(("good", "bad", "cmd", "dir", *PAIRING))
+@flags(("good", "bad", "cmd", "dir", *ENVIRONMENT_OPTIONS))
 @output("json", "JSON")
 def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
     """List the builds in a range with their pairings. Installs nothing."""
@@ -99,7 +109,7 @@ def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
 
 
 @click.command()
-@flags((*SOURCES, "sandbox"))
+@flags((*WHEEL_SOURCE_OPTIONS, "sandbox"))
 def doctor(**given: Any) -> int:
     """Check the GPU, the driver, Pythons, the compiler, the sandbox, indexes and disk."""
     from bisectbot.commands.doctor import diagnose

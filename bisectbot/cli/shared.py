@@ -18,7 +18,7 @@ from bisectbot.text import plain
 Command = Callable[..., int]
 
 # These groups of options say where wheels come from, what goes into an environment, and how a repro is run.
-SOURCES = (
+WHEEL_SOURCE_OPTIONS = (
     "pypi_only",
     "pypi_url",
     "torch_url",
@@ -30,11 +30,11 @@ SOURCES = (
     "cache_dir",
     "cache_limit",
 )
-PAIRING = ("package", "with_", "python", "cuda", "commits", "repo", *SOURCES)
+ENVIRONMENT_OPTIONS = ("package", "with_", "python", "cuda", "commits", "repo", *WHEEL_SOURCE_OPTIONS)
 _SANDBOX_OPTIONS = ("sandbox", "allow_network", "untrusted", "memory_limit", "process_limit")
 _REPRO_OPTIONS = ("cmd", "dir", "setup", "env", "data", "gpus")
 _BUG_OPTIONS = ("fail_on", "any_failure", "metric")
-RUNNING = (*_SANDBOX_OPTIONS, *_REPRO_OPTIONS, *_BUG_OPTIONS, "jobs", "timeout", "steady", "fresh")
+RUN_OPTIONS = (*_SANDBOX_OPTIONS, *_REPRO_OPTIONS, *_BUG_OPTIONS, "jobs", "timeout", "steady", "fresh")
 
 
 def flags(names: Collection[str]) -> Callable[[Command], Command]:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from bisectbot.cli.progress import showing_progress
-from bisectbot.cli.shared import PAIRING, RUNNING, Command, flags, output, say, write
+from bisectbot.cli.shared import ENVIRONMENT_OPTIONS, RUN_OPTIONS, Command, flags, output, say, write
 from bisectbot.errors import InputError, as_machine_errors
 from bisectbot.options import gather, values, variable
 
@@ -78,7 +78,7 @@ def _parse_state(value: object) -> Path:
 @output("markdown", "Markdown")
 @output("junit", "JUnit XML")
 @output("json", "JSON")
-@flags((*PAIRING, *RUNNING, "commits", "repo", "max_runs"))
+@flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS, "commits", "repo", "max_runs"))
 def sweep(folder: Path | None, state: Path, **given: Any) -> int:
     """Run the repros in DIR, and the watched issues, on the newest build.
 

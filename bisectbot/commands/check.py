@@ -3,29 +3,28 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
+from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.points import parse_point
 from bisectbot.builds.source_versions import made_from
 from bisectbot.commands.plan import Plan
 from bisectbot.commands.request import check_runnable, read_request
+from bisectbot.commands.runner_setup import open_preparer
 from bisectbot.commands.session import Session, shared_or_new
 from bisectbot.errors import as_machine_errors
 from bisectbot.failures import machine_faults
 from bisectbot.failures.bug import failure_of, value_of
 from bisectbot.failures.tests import run_of_test
-from bisectbot.builds.pairing import Pairer
-from bisectbot.commands.runner_setup import open_preparer
+from bisectbot.progress import Listener
 from bisectbot.report.caveats import home_folder_notes, missing_module_notes
 from bisectbot.report.commit_notes import native_code_notes
+from bisectbot.search.outcome import Outcome, Tally
+from bisectbot.search.search import settle
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.candidate import Candidate, Installed
 from bisectbot.stages.evidence import Entry, Evidence
 from bisectbot.stages.experiment import Experiment
 from bisectbot.stages.parallel import ParallelRuns
-from bisectbot.progress import Listener
-from bisectbot.search.outcome import Outcome, Tally
-from bisectbot.search.search import settle
 
 _PASSES = 3
 
@@ -94,13 +93,18 @@ def run_check(
             # Two points may be one build in two variants, so each point is a candidate of its own.
             builds = [(index, point.variant) for index, point in zip(indexes, points, strict=True)]
             candidates = [axis.in_variant(*build) for build in builds]
-            ParallelRuns(experiment).prepare([candidates[builds.index(build)] for build in dict.fromkeys(builds)])
+            parallel = ParallelRuns(experiment)
+            parallel.prepare([candidates[builds.index(build)] for build in dict.fromkeys(builds)])
             checked = []
             for text, candidate in zip(at, candidates, strict=True):
-                outcome = settle(experiment, candidate, plan.options.steady, _PASSES)
+                outcome = settle(
+                    experiment, candidate, plan.options.steady, _PASSES, None if plan.options.metric else parallel
+                )
                 checked.append(_describe_point(plan, pairer, experiment.evidence, text, candidate, outcome))
             notes = _notes(plan, experiment, any(point.outcome is Outcome.FAIL for point in checked))
-            return Check(plan.stack.lead, tuple(checked), notes, str(preparer.log.folder), preparer.runner.launcher.sandbox.name)
+            return Check(
+                plan.stack.lead, tuple(checked), notes, str(preparer.log.folder), preparer.runner.launcher.sandbox.name
+            )
 
 
 def _describe_point(

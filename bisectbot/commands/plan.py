@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from operator import call
 
 from bisectbot.builds.build import Build
 from bisectbot.builds.locate_build import BuildLocator
@@ -35,7 +36,9 @@ class Plan:
         listener(Progress("index", request.lead))
         self.timeline = Timeline(self._read_indexes(), self.stack, self.indexes.unlisted)
         self.builds = self.timeline.builds
-        locator = BuildLocator(self.timeline, self.stack, self.options, self.indexes, self._find_unlisted, self._on_progress)
+        locator = BuildLocator(
+            self.timeline, self.stack, self.options, self.indexes, self._find_unlisted, self._on_progress
+        )
         self.points = PointResolver(locator, self.add_note, session)
 
     def add_note(self, text: str | None) -> None:
@@ -50,7 +53,13 @@ class Plan:
             self._learn_import_names(self.builds[ends[-1]])
         imports = self.repro.imports if self.repro else {}
         needs = resolve_requirements(
-            imports, request.requirements, self.stack, request.stacks, indexes.catalog, indexes.metadata, request.inherited
+            imports,
+            request.requirements,
+            self.stack,
+            request.stacks,
+            indexes.catalog,
+            indexes.metadata,
+            request.inherited,
         )
         check_held(needs, request.stacks, indexes.catalog, any(self.builds[end].candidate for end in ends))
         if needs.unknown_modules:
@@ -89,8 +98,9 @@ class Plan:
 
     def _read_indexes(self) -> ListedBuilds:
         # nvidia-smi and uv take about as long as the index pages, so they are asked meanwhile.
-        tasks = [partial(self.indexes.listed, self.stack), lambda: self.session.gpus, self._available_pythons]
-        in_parallel(lambda task: task(), tasks)
+        in_parallel(
+            call, [partial(self.indexes.listed, self.stack), lambda: self.session.gpus, self._available_pythons]
+        )
         listed, catalog = self.indexes.listed(self.stack), self.indexes.catalog
         if not listed.builds:
             places = [*map(str, self.options.find_links), *(["the indexes"] if catalog.pypi_url else [])]
@@ -121,7 +131,9 @@ class Plan:
 
     def _requested_variant(self, points: Sequence[str | None]) -> str:
         """`--cuda`, or else the variant in the version of a held package or of a point."""
-        held = [part.version for wanted in self.request.requirements for part in wanted.specifier if "+" in part.version]
+        held = [
+            part.version for wanted in self.request.requirements for part in wanted.specifier if "+" in part.version
+        ]
         named = (parse_point(text).variant for text in (*held, *points) if text)
         return next(filter(None, named), "auto") if self.options.cuda == "auto" else self.options.cuda
 
@@ -134,7 +146,9 @@ class Plan:
         builds_by_kinds = Counter(build.kinds for build in builds)
 
         def supported_builds(python: Python) -> int:
-            return sum(number for kinds, number in builds_by_kinds.items() if any(fits(*kind, python) for kind in kinds))
+            return sum(
+                number for kinds, number in builds_by_kinds.items() if any(fits(*kind, python) for kind in kinds)
+            )
 
         pythons.sort(key=supported_builds, reverse=True)
         for python in pythons:

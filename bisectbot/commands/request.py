@@ -16,9 +16,8 @@ from bisectbot.options import Options, gather
 from bisectbot.repro.header import Header, read_header
 from bisectbot.repro.repro import Repro, load_repro
 from bisectbot.repro.source import read_source
-from bisectbot.stacks import Stacks, default_lead, load_stacks, same_import_name
-from bisectbot.system.gpu import gpu_names, visible_gpus
-from bisectbot.system.pythons import Inherited, Python, find_python, inherit_from
+from bisectbot.stacks import Stacks, default_lead, same_import_name
+from bisectbot.system.pythons import Inherited, Python
 from bisectbot.text import count
 
 

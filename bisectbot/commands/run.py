@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from bisectbot.builds.build import commit_label
 from bisectbot.builds.pairing import Pairer
@@ -83,7 +82,9 @@ def _common_ancestor_has_the_bug(plan: Plan, axis: BuildAxis, experiment: Experi
         return False
     if verdict := verdict_at_common_ancestor(axis, Evaluator(experiment), ancestor):
         behaves = {Outcome.FAIL: "has the bug", Outcome.PASS: "passes"}.get(verdict, "gave no verdict")
-        plan.add_note(f"The two points are on different branches. Their common ancestor, {commit_label(ancestor)}, {behaves}.")
+        plan.add_note(
+            f"The two points are on different branches. Their common ancestor, {commit_label(ancestor)}, {behaves}."
+        )
     return verdict is Outcome.FAIL
 
 

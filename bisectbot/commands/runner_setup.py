@@ -32,7 +32,9 @@ def open_preparer(plan: Plan, pairer: Pairer) -> Iterator[EnvironmentPreparer]:
     if sandbox.confines and (withheld := withheld_variables({**host_variables, **variables}, repro.mentions)):
         plan.add_note(f"The sandbox kept {listing(map(quote, withheld))} from the repro. --env passes a variable in.")
     if _runs_may_interfere(plan, sandbox):
-        plan.add_note("Runs went side by side with nothing to keep them apart. If they share a file or a port, use --jobs 1.")
+        plan.add_note(
+            "Runs went side by side with nothing to keep them apart. If they share a file or a port, use --jobs 1."
+        )
     venvs = plan.session.venv_pool(options, inherited)
     with _model_downloads(venvs.uv.work) if options.allow_network else contextlib.nullcontext() as downloads:
         launcher = Launcher(

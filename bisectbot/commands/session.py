@@ -57,7 +57,9 @@ class Session(contextlib.ExitStack):
     def venv_pool(self, options: Options, inherited: Inherited | None) -> VenvPool:
         pypi_url, cache = self.indexes(options).catalog.pypi_url, cache_root(options.cache_dir).resolve()
         key = (cache, options.cache_limit, pypi_url, options.find_links, options.inherit, bool(options.metric))
-        return self._venv_pools.get(key, lambda: self.enter_context(open_venv_pool(options, pypi_url, inherited, site_files())))
+        return self._venv_pools.get(
+            key, lambda: self.enter_context(open_venv_pool(options, pypi_url, inherited, site_files()))
+        )
 
 
 def shared_or_new(session: Session | None) -> contextlib.AbstractContextManager[Session]:

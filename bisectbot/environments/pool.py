@@ -16,7 +16,7 @@ from bisectbot.environments.idle_venvs import IdleVenvs, PooledVenv
 from bisectbot.environments.resolution_cache import ResolutionCache
 from bisectbot.environments.store_entry import TREE
 from bisectbot.environments.uv import Uv
-from bisectbot.environments.venv import Venv, checked_dependencies, commands_to_recreate, layout_of, site_overrides
+from bisectbot.environments.venv import Venv, checked_dependencies, layout_of, site_overrides
 from bisectbot.environments.venv_template import make_template, site_of
 from bisectbot.environments.wheel_store import LockedWheel, WheelStore
 from bisectbot.environments.writable_use import writable_use, write_token

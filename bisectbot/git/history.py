@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from bisectbot.errors import NoCommit
 from bisectbot.system.files import temporary_folder
 from bisectbot.system.locks import locked
 from bisectbot.text import plain, quote
@@ -31,10 +32,6 @@ _EXCLUDED_REFS = ("^refs/tags/ciflow/*", "^refs/tags/trunk/*", "^refs/tags/viabl
 _FULL_HASH = re.compile(r"[0-9a-f]{40}")
 # \x1e starts a commit and \x1f ends a field: hash, parents, time, subject and body. The changed files follow.
 _LOG_FORMAT = "%x1e%H%x1f%P%x1f%ct%x1f%s%x1f%b%x1f"
-
-
-class NoCommit(Exception):
-    """The history cannot be used, so the answer names only builds. The message says why."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from bisectbot.git.history import Commit, History, NoCommit
+from bisectbot.errors import NoCommit
+from bisectbot.git.history import Commit, History
 from bisectbot.git.packaging import (
     VERSION_FILE,
     BuiltWheel,

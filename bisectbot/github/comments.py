@@ -25,7 +25,7 @@ MARKER_PREFIX = "<!-- bisectbot:"
 _MAX_COMMENT_BYTES = 59_999
 
 
-class Unposted(MachineError):
+class CommentNotPosted(MachineError):
     """A comment could not be posted. `saved_to` is the file that holds its text, if one could be written."""
 
     def __init__(self, message: str, saved_to: Path | None, cause: GitHubError) -> None:
@@ -66,7 +66,7 @@ class IssueThread:
         except GitHubError as error:
             saved_to = self._save_unposted(key, full_text)
             where = f"Its text is in {saved_to}." if saved_to else "Its text could not be saved either."
-            raise Unposted(f"The comment on {self} was not posted. {error} {where}", saved_to, error) from None
+            raise CommentNotPosted(f"The comment on {self} was not posted. {error} {where}", saved_to, error) from None
         except KeyboardInterrupt:
             self._save_unposted(key, full_text)
             raise

@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from bisectbot.failures.compare import ErrorLine, same_error_line
-from bisectbot.report.result import Failure
+from bisectbot.report.records import Failure
 from bisectbot.text import shorten
 
 # What torchrun, Ray, pytest, docker compose and CI logs put in front of each line.

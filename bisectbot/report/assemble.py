@@ -33,7 +33,7 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
     test_notes = [f"The test is {quote(found.test)}."] if found.test and name_the_test else []
     notes = [*summary.notes, *test_notes, *newest_build_notes(found), *caveats(found, context)]
     fails, runs = found.failures_and_runs
-    newest = found.newest and found.observations[found.newest.candidate]
+    newest = found.observations[found.newest.candidate] if found.newest else None
     return Result(
         status=summary.status,
         direction="fix" if builds.is_fix else "regression",
@@ -58,7 +58,9 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         failure_rate=fails / runs if fails and not context.options.metric else None,
         metric=_metric(found),
         changes=tuple(
-            records.Change(found.label(old), found.label(new), "regression" if found.verdict(old) is Outcome.PASS else "fix")
+            records.Change(
+                found.label(old), found.label(new), "regression" if found.verdict(old) is Outcome.PASS else "fix"
+            )
             for old, new in builds.changes
         ),
         stretches=tuple(_stretches(found)),
@@ -66,7 +68,7 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         timeline=tuple(_timeline_entry(found, index) for index in builds.timeline),
         logs=context.logs,
         sandbox=context.sandbox,
-        newest=newest and records.TimelineEntry(newest.prepared.label, newest.verdict),
+        newest=records.TimelineEntry(newest.prepared.label, newest.verdict) if newest else None,
         test=found.test,
     )
 
@@ -131,7 +133,7 @@ def _commits(found: Findings) -> Iterator[records.CommitRecord]:
                 pull_request=commit.pull_request,
                 url=finding.web_address and f"{finding.web_address}/commit/{commit.sha}",
                 files=tuple(map(plain, commit.files[:_MAX_FILES_OF_A_COMMIT])),
-                cherry_picked_from=finding.cherry_picked_from and finding.cherry_picked_from.sha,
+                cherry_picked_from=finding.cherry_picked_from.sha if finding.cherry_picked_from else None,
             )
 
 

@@ -102,7 +102,9 @@ def _doubt_note(step: CommitStep, doubt: Doubt, is_fix: bool) -> str:
         behaves = "fails" if is_fix else "passes"
         return f"{first}, but it {behaves} over {doubt.about[0]}, which has its native code and requirements."
     if doubt.kind is DoubtKind.ASKS_FOR_NEW_SYMBOL:
-        return f"{first}, but it asks for {quote(doubt.about[0])}, which is in native code that is newer than that wheel."
+        return (
+            f"{first}, but it asks for {quote(doubt.about[0])}, which is in native code that is newer than that wheel."
+        )
     files = listing(some_of([quote(path, 80) for path in doubt.about]))
     return (
         f"{first}, but it also changes {files}, which that wheel was not built with. To test it whole, "

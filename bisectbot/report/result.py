@@ -79,14 +79,16 @@ def _document(result: Result) -> Document:
 def _sections(result: Result) -> Iterator[Section]:
     before, after = result.before, result.after
     if result.tests:
-        rows = [(test.test or "", test.status, _answer_in_a_line(test)) for test in result.tests]
-        yield Section("Each test's answer", table=[("test", "status", "answer"), *rows])
+        answers = [(test.test or "", test.status, _answer_in_a_line(test)) for test in result.tests]
+        yield Section("Each test's answer", table=[("test", "status", "answer"), *answers])
     if result.commit_found:
         commit = result.commits[0]
         files = [f"  {name}" for name in _first_few(commit.files)]
         yield Section("The commit", [commit.url or commit.sha, commit.subject, *files])
     elif result.commits:
-        yield Section("Suspect commits", _first_few([f"{commit.sha[:10]} {commit.subject}" for commit in result.commits]))
+        yield Section(
+            "Suspect commits", _first_few([f"{commit.sha[:10]} {commit.subject}" for commit in result.commits])
+        )
     if before and after:
         yield Section("What differs", table=[("package", "before", "after"), *_differences(result, before, after)])
     if result.swaps:

@@ -31,7 +31,11 @@ def platform_notes(found: Findings) -> Iterator[str]:
         differences.append(f"the CUDA variant ({good.variant}, {bad.variant})")
     if good.python != bad.python:
         differences.append(f"Python ({good.python}, {bad.python})")
-    differ, common, outcomes = f"The two sides differ in {listing(differences)}", confirmation.common, confirmation.outcomes
+    differ, common, outcomes = (
+        f"The two sides differ in {listing(differences)}",
+        confirmation.common,
+        confirmation.outcomes,
+    )
     if not common or not outcomes:
         yield f"{differ}, and the two builds share none that works, so that is a suspect too."
         return
@@ -52,7 +56,11 @@ def package_notes(found: Findings) -> Iterator[str]:
         return
     change, effect = ("the fix", "pass") if found.builds.is_fix else ("the change", "fail")
     if not blame.carriers:
-        why = f"mixed either way, they show {change}" if blame.either_way else "their mixes do not load, or fail in another way"
+        why = (
+            f"mixed either way, they show {change}"
+            if blame.either_way
+            else "their mixes do not load, or fail in another way"
+        )
         yield f"Could not separate {listing(blame.unseparated)}: {why}."
         return
     carriers = listing(blame.carriers)

@@ -103,7 +103,9 @@ class Summarizer:
         elif good is not None and found.verdict(good) is Outcome.OTHER:
             notes.append(f"The good point, {found.label(good)}, fails: {self._reason(good)}. Are the points swapped?")
         if not self.context.options.fail_on:
-            notes.append("A repro shows its bug by exiting with an error; --fail-on and --metric read its output instead.")
+            notes.append(
+                "A repro shows its bug by exiting with an error; --fail-on and --metric read its output instead."
+            )
         commit = found.builds.timeline[bad].candidate.installed.commit
         text = f"Not reproduced: {self._name(bad)} passed {count(passes, 'run')}.{not_rebuilt(commit)}"
         return Summary("not-reproduced", text, notes)
@@ -116,7 +118,9 @@ class Summarizer:
         return Summary("not-reproduced", text, [note])
 
     def _branch_only(self) -> Summary:
-        text = f"No fix was found: {self._name(self.found.builds.search.bad)} fails, but none of the nightlies tried does."
+        text = (
+            f"No fix was found: {self._name(self.found.builds.search.bad)} fails, but none of the nightlies tried does."
+        )
         note = "The bug seems to have come in on the release branch, so main had nothing to fix."
         return Summary("inconclusive", text, [note])
 
@@ -146,7 +150,9 @@ class Summarizer:
 
     def _both_lack_something(self, good: int) -> Summary | None:
         notes = self._missing_at(good, self.found.builds.bad_end)
-        return Summary("good-fails", "No answer: both ends fail because something is missing.", notes) if notes else None
+        return (
+            Summary("good-fails", "No answer: both ends fail because something is missing.", notes) if notes else None
+        )
 
     def _no_good(self) -> Summary:
         found, tested = self.found, self.found.tested_builds
@@ -195,7 +201,9 @@ class Summarizer:
     def _unconfirmed(self) -> Summary:
         search, notes = self.found.builds.search, list(platform_notes(self.found))
         if not notes and not search.cut_short:
-            notes = ["Measured again in turn, the two do not differ. The change may be gradual, or the machine's speed drifted."]
+            notes = [
+                "Measured again in turn, the two do not differ. The change may be gradual, or the machine's speed drifted."
+            ]
         seen = f"{self.found.label(search.ends[0])} passed and {self._name(search.bad)} failed"
         return Summary("inconclusive", f"No answer: {seen}, but that could not be confirmed.", notes)
 

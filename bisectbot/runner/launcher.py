@@ -142,7 +142,9 @@ class Launcher:
         log = read_file(directory.setup_log, 1 << 20) if process_exit.in_setup else output.contents()
         sites = [venv.site, *map(Path, self._inherited_sites)]
         sources = SourceFolders([directory.root / "src", directory.root / "cwd"], sites)
-        run = read_run(process_exit, log, directory.report, sources, staged.by_shell, output.matches(), settings.save_output(log))
+        run = read_run(
+            process_exit, log, directory.report, sources, staged.by_shell, output.matches(), settings.save_output(log)
+        )
         imported = read_file(directory.imported, hook.IMPORTED_BYTES).decode(errors="replace").split("\n")
         files = tuple(dict.fromkeys(name for name in imported if name.endswith(".py")))
         return Launched(run, frozenset(imported).difference(files), files)

@@ -94,7 +94,9 @@ class RunLog:
 class RunLogs:
     """One job's logs. Each repro, with each set of variables, has its own."""
 
-    def __init__(self, root: Path, conditions: Mapping[str, object], host_variables: Mapping[str, str], fresh: bool) -> None:
+    def __init__(
+        self, root: Path, conditions: Mapping[str, object], host_variables: Mapping[str, str], fresh: bool
+    ) -> None:
         """`conditions` are the job's options and the facts about the machine that could change a verdict."""
         self._root, self._conditions, self._host_variables, self._fresh = root, conditions, host_variables, fresh
         # A repro is not hashable. Keeping it beside its log stops its id from being reused.

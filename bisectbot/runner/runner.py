@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-
 from functools import partial
 
 import tenacity
@@ -151,7 +150,9 @@ class Runner:
         wait=tenacity.wait_exponential(1),
         reraise=True,
     )
-    def _launch(self, launch: Callable[[LaunchSettings], Launched], trial: Trial, settings: RunSettings, alone: bool) -> Launched:
+    def _launch(
+        self, launch: Callable[[LaunchSettings], Launched], trial: Trial, settings: RunSettings, alone: bool
+    ) -> Launched:
         """Start a process with its GPUs and limits. A run that the machine spoiled is retried, and never returned."""
 
         def while_waiting(polls: int) -> None:
@@ -163,7 +164,9 @@ class Runner:
         memory = self.memory_limit if self.memory_limit_is_per_run else self.memory_limit / settings.concurrent_runs
         save_output = self._log(trial).save_output
         with self.gpus.lease(while_waiting) as gpus, machine_lock(alone):
-            launched = launch(LaunchSettings(settings.timeout, memory, gpus, self.cancelled, trial.variables, save_output))
+            launched = launch(
+                LaunchSettings(settings.timeout, memory, gpus, self.cancelled, trial.variables, save_output)
+            )
             if settings.concurrent_runs > 1 and self._may_have_collided(launched.run, settings):
                 raise MustRunAlone
             _raise_machine_fault(launched.run, gpus, settings.label)

@@ -83,7 +83,9 @@ def _halve(line: Sequence[Tally], good: int, bad: int, steady: bool, first: Coll
     return Probe((low + high) // 2, left, range(low + 1, high)) if high else None
 
 
-def _most_informative(line: Sequence[Tally], posterior: Posterior, install_cost: float, first: Collection[int]) -> int | None:
+def _most_informative(
+    line: Sequence[Tally], posterior: Posterior, install_cost: float, first: Collection[int]
+) -> int | None:
     """The run that gives the most information per second."""
     low, high = posterior.interval(0.9)
     early = {place for place in first if low <= place < high and not line[place].runs}

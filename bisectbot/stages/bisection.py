@@ -17,7 +17,14 @@ from bisectbot.stages.candidate import Candidate
 from bisectbot.stages.commits import find_commits
 from bisectbot.stages.confirm import confirm_on_common_platform
 from bisectbot.stages.evaluator import Evaluator
-from bisectbot.stages.findings import CommitFinding, Confirmation, Findings, NewestFinding, PackageFinding, PlatformCheck
+from bisectbot.stages.findings import (
+    CommitFinding,
+    Confirmation,
+    Findings,
+    NewestFinding,
+    PackageFinding,
+    PlatformCheck,
+)
 from bisectbot.stages.packages import find_package
 
 
@@ -81,7 +88,9 @@ def _confirm(axis: BuildAxis, evaluator: Evaluator, result: SearchResult) -> tup
     return (replace(result, confidence=CONFIDENCE) if metric and not metric.steady else result), confirmation
 
 
-def _test_newest(axis: BuildAxis, evaluator: Evaluator, add_note: Callable[[str], None]) -> tuple[int, Candidate] | None:
+def _test_newest(
+    axis: BuildAxis, evaluator: Evaluator, add_note: Callable[[str], None]
+) -> tuple[int, Candidate] | None:
     """Only a bug that has been seen can be looked for there. A problem with this must not cost the answer."""
     if not any(tally.verdict is Outcome.FAIL for tally in evaluator.tester.tallies().values()):
         return None

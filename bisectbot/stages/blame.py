@@ -24,7 +24,9 @@ class Blame:
     """A swap showed the change, but so did the opposite swap."""
 
 
-def assign_blame(groups: Sequence[PackageGroup], shows_change: Callable[[frozenset[PackageGroup]], bool | None]) -> Blame:
+def assign_blame(
+    groups: Sequence[PackageGroup], shows_change: Callable[[frozenset[PackageGroup]], bool | None]
+) -> Blame:
     """`shows_change` runs the earlier build with some groups from the later one. None means that it proved nothing."""
     everything = frozenset(groups)
 

@@ -61,7 +61,9 @@ def _find_unlisted(axis: BuildAxis, evaluator: Evaluator, index: int) -> bool:
     return axis.timeline.find_unlisted(index, axis.pairer)
 
 
-def describe_builds(axis: BuildAxis, evaluator: Evaluator, result: SearchResult, good: int | None, bad: int) -> BuildFinding:
+def describe_builds(
+    axis: BuildAxis, evaluator: Evaluator, result: SearchResult, good: int | None, bad: int
+) -> BuildFinding:
     """Freeze what is known of the timeline. This comes after the other stages, which may add runs."""
     timeline, tallies = axis.timeline, BuildTester(axis, evaluator).tallies()
     tested = set(evaluator.evidence.candidates)

@@ -53,7 +53,9 @@ class _PackageCommits:
 
     def link(self) -> CommitFinding:
         """A compare link from the hashes that the wheels record. It needs no repository."""
-        earlier, later = (self._commit_point(side.installed) or self._origin(side.installed).commit for side in self._sides)
+        earlier, later = (
+            self._commit_point(side.installed) or self._origin(side.installed).commit for side in self._sides
+        )
         web = web_address(self._given_repository()) or web_address(self._published_repository())
         return CommitFinding(self.package, web, (earlier, later) if earlier and later else None)
 
@@ -79,28 +81,38 @@ class _PackageCommits:
             raise NoCommit("the two builds' commits share no history; the clone may be shallow")
         # If a swap showed the change with this package alone, that swap holds everything else still.
         earlier, later = self._sides
-        axis = CommitAxis(self.evaluator, source, self.package, (earlier, self.packages.single_swaps.get(self.package, later)))
+        axis = CommitAxis(
+            self.evaluator, source, self.package, (earlier, self.packages.single_swaps.get(self.package, later))
+        )
         only_this_package = self.packages.blame == Blame((self.package,))
         search = CommitSearch(axis, Outcome.FAIL if self.is_fix else Outcome.PASS, only_this_package)
         finding = replace(self.link(), compared=(fork, source.ends[1]))
         try:
             commits = history.after(fork, source.ends[1])
             step = search.find(commits)
-            finding = self._with_step(finding, axis, step, commits) if step else self._with_suspects(finding, search, fork)
+            finding = (
+                self._with_step(finding, axis, step, commits) if step else self._with_suspects(finding, search, fork)
+            )
         except OutOfBudget:
             finding = replace(finding, cut_short=True)
         else:
             matched_by = None if self._has_commit_point else (source.built_from[0].how, source.built_from[1].how)
             finding = replace(finding, cross_check=search.cross_check, detours=search.detours, matched_by=matched_by)
-        return replace(finding, overlays=[run for run in axis.overlays.values() if self.evaluator.verdict(run.candidate)])
+        return replace(
+            finding, overlays=[run for run in axis.overlays.values() if self.evaluator.verdict(run.candidate)]
+        )
 
-    def _with_step(self, finding: CommitFinding, axis: CommitAxis, step: Step, commits: Sequence[Commit]) -> CommitFinding:
+    def _with_step(
+        self, finding: CommitFinding, axis: CommitAxis, step: Step, commits: Sequence[Commit]
+    ) -> CommitFinding:
         source, last = axis.source, step.suspects[-1]
         ends = list(zip((step.before, last.sha), step.sides, strict=True))
         before, after = (OverlayRun(sha, axis.wheel(side), axis.candidate(sha, side)) for sha, side in ends)
         overlaid, doubt, suspects = None, None, list(step.suspects)
         if self._has_commit_point:
-            first, second = (describe_commit(source, side, sha, self.axis.points.commits.repository) for sha, side in ends)
+            first, second = (
+                describe_commit(source, side, sha, self.axis.points.commits.repository) for sha, side in ends
+            )
             overlaid, doubt = (first, second), doubt_about(last, step.sides[1], self.is_fix, axis, self.axis)
         if doubt and last in commits:  # Then the real change may come later.
             later = commits[commits.index(last) + 1 :]
@@ -118,7 +130,9 @@ class _PackageCommits:
         source, source_is_cleared = search.axis.source, search.cross_check is CrossCheck.FOLLOWS_WHEEL
         ends = [wheel.commit for wheel in source.built_from] if source_is_cleared else source.ends
         base = source.history.merge_base(*ends) or fork
-        commits = source.maybe_not_in_earlier() + [commit for end in ends for commit in source.history.log(f"{base}..{end}")]
+        commits = source.maybe_not_in_earlier() + [
+            commit for end in ends for commit in source.history.log(f"{base}..{end}")
+        ]
 
         def is_suspect(commit: Commit) -> bool:
             # A shipped table, such as torch's native_functions.yaml, may be compiled in too.
@@ -141,7 +155,10 @@ class _PackageCommits:
         return given_repository(self.evaluator.experiment.options, self.package, self.axis.pairer.stacks)
 
     def _published_repository(self) -> str | None:
-        stack, in_metadata = stack_for(self.axis.pairer.stacks, self.package), self._origin(self._sides[1].installed).repository
+        stack, in_metadata = (
+            stack_for(self.axis.pairer.stacks, self.package),
+            self._origin(self._sides[1].installed).repository,
+        )
         return published_repository(self.evaluator.experiment.options, stack, in_metadata)
 
     def _commit_point(self, build: Installed) -> str | None:

@@ -58,7 +58,9 @@ class ParallelRuns:
         options, per_round = self.experiment.options, self.builds_per_round
         if per_round > 1 and not options.metric and not options.allow_network:
             for first in range(0, len(candidates), per_round):
-                self._run_tasks([partial(self.experiment.prepare, build) for build in candidates[first : first + per_round]])
+                self._run_tasks(
+                    [partial(self.experiment.prepare, build) for build in candidates[first : first + per_round]]
+                )
 
     def _run_tasks(self, tasks: Sequence[Task]) -> None:
         errors: list[BaseException] = []

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from bisectbot.errors import MachineError
-from bisectbot.github.comments import Unposted, open_issue
+from bisectbot.github.comments import CommentNotPosted, open_issue
 from bisectbot.report.markdown import prose
 from bisectbot.sweep.records import WHOLE_REPRO, SweepChange, digest
 from bisectbot.sweep.repros import SweepRepro
@@ -75,7 +75,7 @@ def post_comments(
             url = open_issue(comment.issue, cache).post(comment.key, comment.body)
         except MachineError as error:
             errors_by_issue[comment.issue] = str(error)
-            if isinstance(error, Unposted) and error.cause.status == HTTPStatus.GONE:
+            if isinstance(error, CommentNotPosted) and error.cause.status == HTTPStatus.GONE:
                 # The issue was deleted, so there is no point in trying again.
                 state.add_comment(comment.issue, comment.key, comment.subjects, "")
         else:

@@ -156,7 +156,7 @@ def _run_repros(repros: Sequence[SweepRepro], runner: SweepRunner, confirmer: Ch
     try:
         runnable = [loaded for repro in repros if (loaded := runner.load(repro))]
         # Repros that need the same packages run one after another, so that a full cache evicts none too early.
-        runnable.sort(key=lambda loaded: (loaded.request.lead, sorted(map(str, loaded.request.stated))))
+        runnable.sort(key=lambda loaded: (loaded.request.lead, sorted(map(str, loaded.request.requirements))))
         # Bisections left by an earlier sweep go first. Otherwise long sweeps might never have time for them.
         for_each(runnable, confirmer.bisect)
         ran = [loaded for loaded in runnable if runner.run(loaded)]

@@ -146,7 +146,7 @@ class SweepRunner:
 
     def _look_up_build(self, request: Request) -> BuildId:
         plan = Plan(request, self.listener, self.session)
-        index = plan.at(self.at or NEWEST, earlier=True)
+        index = plan.points.at(self.at or NEWEST, earlier=True)
         published = [build for build in plan.builds[: index + 1] if build.wheels]
         newest = published[-1]
         day = newest.day if newest.nightly else max((build.day for build in published if build.day), default=None)
@@ -189,7 +189,7 @@ def _sweep_run(loaded: LoadedRepro, build: BuildId, checked: Checked, today: str
 
 
 def _imports_outside_stack(request: Request) -> set[str]:
-    return request.script.imports.keys() - stack_modules(request.stacks) if request.script else set()
+    return request.repro.imports.keys() - stack_modules(request.stacks) if request.repro else set()
 
 
 def combine_runs(runs: Sequence[SweepRun]) -> SweepRun:
@@ -221,15 +221,14 @@ def recipe_of(request: Request) -> str:
     """
     options = request.options
     sources = {}
-    if request.script:
-        script = request.script.script
+    if request.repro and (script := request.repro.script):
         sources = {"": script.source, **script.siblings}
     code = {name: _code_lines(source) for name, source in sources.items()}
     bug_options = {}
     for name, spec in SPECS.items():
         if spec.in_header and name not in _OPTIONS_NOT_IN_RECIPE and (value := getattr(options, name)):
             bug_options[name] = value.pattern if isinstance(value, re.Pattern) else value
-    requirements = [sorted(map(str, request.stated)), str(request.python or request.header.requires_python)]
+    requirements = [sorted(map(str, request.requirements)), str(request.python or request.header.requires_python)]
     data_names = [path.name for path in options.data]
     return digest(code, bug_options, request.lead, requirements, data_names, options.allow_network)
 

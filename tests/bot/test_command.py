@@ -19,7 +19,7 @@ def error_for(body):
     return str(raised.value)
 
 
-def live_text(markdown):
+def text_outside_code(markdown):
     """The text outside code spans, in which GitHub would render links, mentions and HTML."""
     tokens = [child for token in MarkdownIt().parse(markdown) for child in token.children or [token]]
     return " ".join(f"{token.content} {token.attrs or ''}" for token in tokens if token.type != "code_inline")
@@ -253,7 +253,7 @@ def test_any_words_give_valid_options_or_an_escaped_error(words):
     try:
         command = read_command(f"/bisect {words}")
     except InputError as error:
-        assert not {*"@<[\n"} & {*live_text(str(error))}
+        assert not {*"@<[\n"} & {*text_outside_code(str(error))}
     else:
         gather(command.options, {})
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from bisectbot.errors import InputError
-from bisectbot.github.comments import Unposted, open_issue
+from bisectbot.github.comments import CommentNotPosted, open_issue
 from bisectbot.github.truncate import truncate_markdown
 from tests.world.github import BOT, PERSONAL_TOKEN, TOKEN, Fault, serve_github
 
@@ -120,7 +120,7 @@ def test_a_rate_limit_is_waited_out(github, status, form):
 def test_a_comment_that_cannot_be_posted_is_saved(github, workspace, monkeypatch, fault, expected):
     monkeypatch.setenv("BISECTBOT_GITHUB_WAIT", "0.4")
     github.faults.append(fault)
-    with pytest.raises(Unposted, match=expected) as raised:
+    with pytest.raises(CommentNotPosted, match=expected) as raised:
         post("the answer")
     (saved,) = (workspace.cache / "unposted").iterdir()
     assert saved.read_text() == "the answer"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from github import Auth, Github
 
-from tests.world.github import aim_at, bug_report, comment_event
+from tests.world.github import bug_report, comment_event, use_github_at
 
 URL = os.environ.get("EMULATE_URL")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not URL, reason="needs .ci/emulate")]
@@ -21,7 +21,7 @@ def issue_as(login, number=None, body=None):
 
 @pytest.fixture
 def issue(workspace, monkeypatch):
-    aim_at(URL, "bisectbot_token", monkeypatch)
+    use_github_at(URL, "bisectbot_token", monkeypatch)
     workspace.releases("", "", "")
     return issue_as("reporter", body=bug_report("import lib\nassert lib.N < 3"))
 

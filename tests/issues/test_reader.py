@@ -12,7 +12,7 @@ from bisectbot.builds.points import parse_point
 from bisectbot.issues.reader import is_reported, read_issue
 from bisectbot.report.result import Failure
 from bisectbot.repro.header import read_header
-from tests.bot.test_command import live_text
+from tests.bot.test_command import text_outside_code
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 REPORTS = Path(__file__).parents[1] / "reports"
@@ -303,6 +303,6 @@ LINES = sorted({one for body in (*SHAPES.values(), report("int8_quantization")) 
 def test_any_text_gives_a_script_that_parses_or_an_inert_question(lines):
     reading = read_issue("\n".join(lines))
     assert reading.questions or ast.parse(reading.script).body
-    assert not {*"@<["} & {*live_text(" ".join(reading.questions + reading.notes))}
+    assert not {*"@<["} & {*text_outside_code(" ".join(reading.questions + reading.notes))}
     for point in filter(None, (reading.good, reading.bad)):
         parse_point(point)

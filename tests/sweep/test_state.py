@@ -28,7 +28,7 @@ from bisectbot.sweep.repros import SweepRepro, find_repros, repros_of_shard
 from bisectbot.sweep.runner import recipe_of
 from bisectbot.sweep.state import SweepState
 from bisectbot.sweep.watched import read_watched, unwatch, watch
-from tests.world.github import TOKEN, aim_at
+from tests.world.github import TOKEN, use_github_at
 
 SAMPLE = Path(__file__).parents[1] / "data" / "sweep-format-1"
 
@@ -85,7 +85,7 @@ def test_a_bad_remote_or_branch_is_named(tmp_path, remote):
 def test_git_is_given_the_token_only_for_githubs_server(tmp_path, index, monkeypatch):
     authorizations = []
     index.answer = lambda path, headers: authorizations.append(headers.get("Authorization")) or (404, {}, b"")
-    aim_at(f"{index.url}/api", TOKEN, monkeypatch)
+    use_github_at(f"{index.url}/api", TOKEN, monkeypatch)
     monkeypatch.setenv("GITHUB_SERVER_URL", f"{index.url}/github")
     connect()
     for server in ("github", "other"):

@@ -130,7 +130,7 @@ class GitHub:
         return 200, {"Link": link} if comments[page * size :] else {}, comments[(page - 1) * size : page * size]
 
 
-def aim_at(url, token, monkeypatch):
+def use_github_at(url, token, monkeypatch):
     """Point the bot at `url`. The tests may be running under Actions, whose token and files they must not use."""
     for name in [name for name in os.environ if name.startswith(("GITHUB_", "GH_", "RUNNER_"))]:
         monkeypatch.delenv(name)
@@ -141,7 +141,7 @@ def aim_at(url, token, monkeypatch):
 def serve_github(workspace, monkeypatch):
     """Pass this to `pytest.fixture`."""
     github = GitHub()
-    aim_at(github.url, TOKEN, monkeypatch)
+    use_github_at(github.url, TOKEN, monkeypatch)
     yield github
     github.close()
 
