@@ -11,11 +11,10 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from bisectbot.search.finding import Ending
-
 from bisectbot.search.line import Candidate
 from bisectbot.search.metric import MetricTester
 from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
+from bisectbot.search.result import Ending
 from bisectbot.search.search import Search
 
 CANDIDATES = 60

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from bisectbot.cli.shared import as_json, flags, output, say, write
+from bisectbot.cli.shared import as_json, option_flags, output_option, print_lines, write_output
 from bisectbot.errors import as_machine_errors
 from bisectbot.options import gather
 
@@ -17,8 +17,8 @@ def cache() -> None:
 
 
 @cache.command()
-@flags(_FLAGS)
-@output("json", "JSON")
+@option_flags(_FLAGS)
+@output_option("json", "JSON")
 def info(json_file: Path | None, **flag_values: object) -> int:
     """Show what the cache holds."""
     from bisectbot.commands.cache import measure_cache
@@ -26,13 +26,13 @@ def info(json_file: Path | None, **flag_values: object) -> int:
     with as_machine_errors():
         root, limit = _root_and_limit(flag_values)
         usage = measure_cache(root, limit)
-    write(json_file, as_json(usage))
-    say(*usage.lines)
+    write_output(json_file, as_json(usage))
+    print_lines(*usage.lines)
     return 0
 
 
 @cache.command()
-@flags(_FLAGS)
+@option_flags(_FLAGS)
 @click.option("--all", "everything", is_flag=True, help="Evict everything that no running job is using.")
 def prune(everything: bool, **flag_values: object) -> int:
     """Shrink the cache to its limit, and remove what killed jobs left behind."""
@@ -42,7 +42,7 @@ def prune(everything: bool, **flag_values: object) -> int:
     with as_machine_errors():
         root, limit = _root_and_limit(flag_values)
         evicted = prune_cache(root, limit, everything)
-        say(f"Evicted {format_size(evicted)}.", *measure_cache(root, limit).lines)
+        print_lines(f"Evicted {format_size(evicted)}.", *measure_cache(root, limit).lines)
     return 0
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bisectbot.cli.shared import ENVIRONMENT_OPTIONS, Command, flags
+from bisectbot.cli.shared import ENVIRONMENT_OPTIONS, Command, option_flags
 from bisectbot.errors import BisectbotError
 from bisectbot.github.actions import log, running_as_step
 from bisectbot.options import variable
@@ -99,7 +99,7 @@ def github() -> None:
 @_event_option
 @_checkout_option
 @_state_options
-@flags(_OPERATOR_OPTIONS)
+@option_flags(_OPERATOR_OPTIONS)
 @_actions_step
 def handle(
     event: Path | None,
@@ -118,7 +118,7 @@ def handle(
 @github.command()
 @_event_option
 @_ticket_option
-@flags(("package",))
+@option_flags(("package",))
 @_actions_step
 def authorise(event: Path | None, ticket: Path, **operator: Any) -> int:
     """Check the commenter, and write a ticket if there is anything to run."""
@@ -131,7 +131,7 @@ def authorise(event: Path | None, ticket: Path, **operator: Any) -> int:
 @_ticket_option
 @_answer_option
 @_checkout_option
-@flags(_OPERATOR_OPTIONS)
+@option_flags(_OPERATOR_OPTIONS)
 @_actions_step
 def bisect(ticket: Path, answer: Path, checkout: Path | None, **operator: Any) -> int:
     """Run a ticket's search or check, and write the answer. It takes no token."""
@@ -144,7 +144,7 @@ def bisect(ticket: Path, answer: Path, checkout: Path | None, **operator: Any) -
 @_ticket_option
 @_answer_option
 @_state_options
-@flags(("package",))
+@option_flags(("package",))
 @_actions_step
 def watch(
     ticket: Path, answer: Path, state: str | None, state_remote: str | None, state_branch: str, **operator: Any

@@ -14,11 +14,11 @@ from bisectbot.cli.shared import (
     RUN_OPTIONS,
     WHEEL_SOURCE_OPTIONS,
     as_json,
-    flags,
-    output,
+    option_flags,
+    output_option,
+    print_lines,
     require_distinct_paths,
-    say,
-    write,
+    write_output,
 )
 from bisectbot.errors import InputError
 from bisectbot.options import SPECS, variable
@@ -30,9 +30,9 @@ from bisectbot.text import count
 @click.command()
 @click.argument("repro", required=False)
 @click.argument("args", nargs=-1, metavar="[-- SCRIPT_ARGS]")
-@flags(SPECS.keys() - {"args"})
-@output("json", "JSON")
-@output("markdown", "Markdown")
+@option_flags(SPECS.keys() - {"args"})
+@output_option("json", "JSON")
+@output_option("markdown", "Markdown")
 @click.option("--issue", metavar="OWNER/REPO#N", envvar=variable("issue"), help="Also post the result there.")
 def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, issue: str | None, **given: Any) -> int:
     """Find where the script REPRO, or --cmd, changed its behaviour.
@@ -50,12 +50,12 @@ def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, i
     with showing_progress() as listener:
         result = bisect(repro, progress=listener, **given)
     try:
-        write(json_file, result.to_json())
-        write(markdown_file, result.to_markdown())
+        write_output(json_file, result.to_json())
+        write_output(markdown_file, result.to_markdown())
     finally:
-        say(result.to_text().rstrip())
+        print_lines(result.to_text().rstrip())
     if post:
-        say(f"Posted: {post(result)}")
+        print_lines(f"Posted: {post(result)}")
     return 0 if result.status in ("found", "range") else 1
 
 
@@ -63,8 +63,8 @@ def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, i
 @click.argument("repro", required=False)
 @click.argument("args", nargs=-1, metavar="[-- SCRIPT_ARGS]")
 @click.option("--at", metavar="POINT", multiple=True, required=True, envvar=variable("at"), help="Repeatable.")
-@flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS))
-@output("json", "JSON")
+@option_flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS))
+@output_option("json", "JSON")
 def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **given: Any) -> int:
     """Run the script REPRO at each point."""
     from bisectbot.commands.check import run_check
@@ -77,15 +77,17 @@ def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **give
         (f"{report.package} {one.what_ran(report.package)}", one.outcome, count(one.runs, "run"), one.detail)
         for one in report.points
     ]
-    say(*columns(rows), *map(bullet, report.notes), f"Run {describe_sandbox(report.sandbox)}. Logs: {report.logs}")
-    write(json_file, as_json(report))
+    print_lines(
+        *columns(rows), *map(bullet, report.notes), f"Run {describe_sandbox(report.sandbox)}. Logs: {report.logs}"
+    )
+    write_output(json_file, as_json(report))
     return 0 if all(one.outcome == "pass" for one in report.points) else 1
 
 
 @click.command()
 @click.argument("repro", required=False)
-@flags(("good", "bad", "cmd", "dir", *ENVIRONMENT_OPTIONS))
-@output("json", "JSON")
+@option_flags(("good", "bad", "cmd", "dir", *ENVIRONMENT_OPTIONS))
+@output_option("json", "JSON")
 def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
     """List the builds in a range with their pairings. Installs nothing."""
     from bisectbot.commands.builds import list_builds
@@ -103,19 +105,19 @@ def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
             remarks.setdefault(one.skip, []).append(one.version)
     skips = [f"Would be skipped: {', '.join(versions)}: {reason}." for reason, versions in remarks.items()]
     warnings = [warning for one in report.builds for warning in one.warnings]
-    say(*columns(rows), *map(bullet, (*report.notes, *warnings, *skips)))
-    write(json_file, as_json(report))
+    print_lines(*columns(rows), *map(bullet, (*report.notes, *warnings, *skips)))
+    write_output(json_file, as_json(report))
     return 0
 
 
 @click.command()
-@flags((*WHEEL_SOURCE_OPTIONS, "sandbox"))
+@option_flags((*WHEEL_SOURCE_OPTIONS, "sandbox"))
 def doctor(**given: Any) -> int:
     """Check the GPU, the driver, Pythons, the compiler, the sandbox, indexes and disk."""
     from bisectbot.commands.doctor import diagnose
 
     symptoms = diagnose(given)
-    say(*columns([(one.subject, one.state, one.detail) for one in symptoms]))
+    print_lines(*columns([(one.subject, one.state, one.detail) for one in symptoms]))
     return 3 if any(one.state == "failed" for one in symptoms) else 0
 
 

@@ -15,7 +15,7 @@ from bisectbot.options import SPECS, dashed, variable
 from bisectbot.report.result import SCHEMA
 from bisectbot.text import plain
 
-Command = Callable[..., int]
+CommandFunction = Callable[..., int]
 
 # These groups of options say where wheels come from, what goes into an environment, and how a repro is run.
 WHEEL_SOURCE_OPTIONS = (
@@ -37,10 +37,10 @@ _BUG_OPTIONS = ("fail_on", "any_failure", "metric")
 RUN_OPTIONS = (*_SANDBOX_OPTIONS, *_REPRO_OPTIONS, *_BUG_OPTIONS, "jobs", "timeout", "steady", "fresh")
 
 
-def flags(names: Collection[str]) -> Callable[[Command], Command]:
+def option_flags(names: Collection[str]) -> Callable[[CommandFunction], CommandFunction]:
     """A decorator that adds a flag for each of these options. Values stay text until `gather` checks them."""
 
-    def decorate(command: Command) -> Command:
+    def decorate(command: CommandFunction) -> CommandFunction:
         for name, spec in reversed(list(SPECS.items())):
             if name not in names:
                 continue
@@ -55,7 +55,7 @@ def flags(names: Collection[str]) -> Callable[[Command], Command]:
     return decorate
 
 
-def output(kind: str, description: str) -> Callable[[Command], Command]:
+def output_option(kind: str, description: str) -> Callable[[CommandFunction], CommandFunction]:
     """A decorator that adds a flag such as `--json FILE`. It checks that the file is writable before any work."""
 
     def check(_: click.Context, __: click.Parameter, text: str | None) -> Path | None:
@@ -77,7 +77,7 @@ def require_distinct_paths(repro: str | None, *files: Path | None) -> None:
         raise InputError("The script, --json and --markdown must be different files.")
 
 
-def write(file: Path | None, text: str) -> None:
+def write_output(file: Path | None, text: str) -> None:
     if file:
         with as_machine_errors():
             file.write_text(text, encoding="utf-8")
@@ -87,6 +87,6 @@ def as_json(report: Any) -> str:
     return json.dumps({"schema": SCHEMA, **asdict(report)}, indent=2) + "\n"
 
 
-def say(*lines: str) -> None:
+def print_lines(*lines: str) -> None:
     """Print lines that may quote a repro, without anything that a terminal or a CI runner would act on."""
     click.echo(escape_runner_commands(plain("\n".join(lines))))

@@ -9,7 +9,15 @@ from typing import Any
 import click
 
 from bisectbot.cli.progress import showing_progress
-from bisectbot.cli.shared import ENVIRONMENT_OPTIONS, RUN_OPTIONS, Command, flags, output, say, write
+from bisectbot.cli.shared import (
+    ENVIRONMENT_OPTIONS,
+    RUN_OPTIONS,
+    Command,
+    option_flags,
+    output_option,
+    print_lines,
+    write_output,
+)
 from bisectbot.errors import InputError, as_machine_errors
 from bisectbot.options import gather, values, variable
 
@@ -74,11 +82,11 @@ def _parse_state(value: object) -> Path:
 @_option("state-remote", "Keep the state in a branch of this git repository.", values.as_text, metavar="URL|NAME")
 @_option("state-branch", "Default: bisectbot-state.", values.as_text, metavar="NAME")
 @_option("push", "With --no-push, the branch is only read.", is_flag=True, default=True)
-@output("page", "HTML, in place of index.html in the state")
-@output("markdown", "Markdown")
-@output("junit", "JUnit XML")
-@output("json", "JSON")
-@flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS, "commits", "repo", "max_runs"))
+@output_option("page", "HTML, in place of index.html in the state")
+@output_option("markdown", "Markdown")
+@output_option("junit", "JUnit XML")
+@output_option("json", "JSON")
+@option_flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS, "commits", "repo", "max_runs"))
 def sweep(folder: Path | None, state: Path, **given: Any) -> int:
     """Run the repros in DIR, and the watched issues, on the newest build.
 
@@ -103,10 +111,10 @@ def sweep(folder: Path | None, state: Path, **given: Any) -> int:
     options = SweepOptions(folder, state, _repro_options(given, folder), run=run, page=files["page"], **sweep_flags)
 
     def deliver(report: SweepReport) -> None:
-        say(report.to_text())
-        write(files["markdown"], report.to_markdown())
-        write(files["junit"], report.to_junit())
-        write(files["json"], report.to_json())
+        print_lines(report.to_text())
+        write_output(files["markdown"], report.to_markdown())
+        write_output(files["junit"], report.to_junit())
+        write_output(files["json"], report.to_json())
         step_summary = os.environ.get("GITHUB_STEP_SUMMARY")
         if step_summary and Path(step_summary).resolve() not in output_paths:
             with as_machine_errors(), Path(step_summary).open("a", encoding="utf-8") as file:

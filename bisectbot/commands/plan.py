@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from operator import call
 
 from bisectbot.builds.build import Build
 from bisectbot.builds.locate_build import BuildLocator

@@ -7,12 +7,12 @@ from datetime import date, timedelta
 from itertools import product
 
 import pytest
-from bisectbot.search.finding import Ending
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bisectbot.search.line import Candidate
 from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
+from bisectbot.search.result import Ending
 from bisectbot.search.scan import changes, contradictions, scan
 from bisectbot.search.search import Search
 
