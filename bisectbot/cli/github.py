@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bisectbot.cli.shared import ENVIRONMENT_OPTIONS, Command, option_flags
+from bisectbot.cli.shared import ENVIRONMENT_OPTIONS, CommandFunction, option_flags
 from bisectbot.errors import BisectbotError
 from bisectbot.github.actions import log, running_as_step
 from bisectbot.options import variable
@@ -43,7 +43,7 @@ _checkout_option = click.option(
 )
 
 
-def _state_options(command: Command) -> Command:
+def _state_options(command: CommandFunction) -> CommandFunction:
     for name, metavar, default, help in (
         ("state_branch", "NAME", "bisectbot-state", "The branch that holds the state."),
         ("state_remote", "URL", None, "The git repository that holds the state. Default: keep it local."),
@@ -60,7 +60,7 @@ def _state_location(folder: str | None, remote: str | None, branch: str) -> "Sta
     return StateLocation(Path(folder), remote, branch) if folder else None
 
 
-def _actions_step(command: Command) -> Command:
+def _actions_step(command: CommandFunction) -> CommandFunction:
     """Turn errors into exit statuses. They are printed with `log`, because they may quote untrusted text."""
 
     @functools.wraps(command)

@@ -12,7 +12,7 @@ from bisectbot.cli.progress import showing_progress
 from bisectbot.cli.shared import (
     ENVIRONMENT_OPTIONS,
     RUN_OPTIONS,
-    Command,
+    CommandFunction,
     option_flags,
     output_option,
     print_lines,
@@ -26,7 +26,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 def _option(
     name: str, help: str, parse: Callable[[object], object] | None = None, **settings: Any
-) -> Callable[[Command], Command]:
+) -> Callable[[CommandFunction], CommandFunction]:
     """A flag that only the sweep has. `parse` raises `ValueError` for a bad value."""
 
     def callback(_: click.Context, __: click.Parameter, text: object) -> object:

@@ -97,9 +97,9 @@ class Plan:
 
     def _read_indexes(self) -> ListedBuilds:
         # nvidia-smi and uv take about as long as the index pages, so they are asked meanwhile.
-        in_parallel(
-            call, [partial(self.indexes.listed, self.stack), lambda: self.session.gpus, self._available_pythons]
-        )
+        tasks: list[Callable[[], object]]
+        tasks = [partial(self.indexes.listed, self.stack), lambda: self.session.gpus, self._available_pythons]
+        in_parallel(lambda task: task(), tasks)
         listed, catalog = self.indexes.listed(self.stack), self.indexes.catalog
         if not listed.builds:
             places = [*map(str, self.options.find_links), *(["the indexes"] if catalog.pypi_url else [])]
