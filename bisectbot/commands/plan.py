@@ -1,7 +1,7 @@
 """Reads the indexes for a request, and chooses the requirements, the CUDA variant and the Python. Installs nothing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
