@@ -11,7 +11,7 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from bisectbot.search.line import Candidate
+from bisectbot.search.line import Position
 from bisectbot.search.metric import MetricTester
 from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
 from bisectbot.search.result import Ending
@@ -26,7 +26,7 @@ FIRST_SEED = 1000  # The prior was tuned on the seeds below this.
 
 @dataclass
 class History:
-    """Builds 1 to 60 are the candidates; the bug begins at `culprit`. It serves as bench and as gauge."""
+    """Builds 1 to 60 are the candidates; the bug begins at `culprit`. It is both a tester and a metric sampler."""
 
     rng: random.Random
     rate: float = 1.0
@@ -86,16 +86,16 @@ class History:
 
 def bisectbot(history, steady=False):
     """The suspects, or nothing when it gives no answer."""
-    bench = MetricTester(history, steady) if history.shift else history
+    tester = MetricTester(history, steady) if history.shift else history
     try:
-        if history.shift and not bench.learn(GOOD, BAD):
+        if history.shift and not tester.learn(GOOD, BAD):
             return []
-        finding = Search([Candidate()] * (BAD + 1), bench, steady or bool(history.shift)).search(GOOD, BAD)
-        if finding.ending is not Ending.LOCATED or (history.shift and not bench.confirm(finding.good, finding.bad)):
+        result = Search([Position()] * (BAD + 1), tester, steady or bool(history.shift)).search(GOOD, BAD)
+        if result.ending is not Ending.LOCATED or (history.shift and not tester.confirm(result.good, result.bad)):
             return []
     except OutOfBudget:
         return []
-    return [*finding.between, finding.bad]
+    return [*result.between, result.bad]
 
 
 def plain(history):

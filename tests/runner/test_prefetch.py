@@ -1,8 +1,8 @@
-"""Working ahead of the search: several builds at once, downloads during a run, and twins."""
+"""Working ahead of the search: several builds at once, downloads during a run, and identical builds."""
 
 import math
 import subprocess
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import pytest
 from hypothesis import given
@@ -14,71 +14,70 @@ from tests.world.wheels import Dist
 H100 = "NVIDIA H100, 580.65.06, 9.0"
 
 
-class Helpers:
-    """A crew that only counts."""
-
-    def __init__(self, history, width=1, ready=(), identical_builds=(), eager=False):
-        self.width = self.max_runs_at_once = width
+class CountingPrefetcher:
+    def __init__(self, history, builds_per_round=1, cached=(), identical_builds=(), eager=False):
+        self.builds_per_round = self.max_runs_at_once = builds_per_round
         self.eager = eager
-        self.history, self.ready, self.same = history, ready, identical_builds
-        self.saved, self.foreseen = 0, []
+        self.history, self.cached, self.same = history, cached, identical_builds
+        self.saved, self.requests = 0, []
 
     def start(self, candidates):
         self.saved += min(len(candidates), self.max_runs_at_once) - 1
 
     def prefetch(self, candidates):
-        self.foreseen.append(candidates)
+        self.requests.append(candidates)
 
     def first_cached(self, candidates):
-        return next((one for one in candidates if one in self.ready), None)
+        return next((index for index in candidates if index in self.cached), None)
 
     def worth_running_early(self, candidates):
-        return [one for one in candidates if one in self.ready][:1] if self.eager else []
+        return [index for index in candidates if index in self.cached][:1] if self.eager else []
 
     def identical_builds(self, candidates):
-        return [one for one in candidates[1:] if one in self.same]
+        return [index for index in candidates[1:] if index in self.same]
 
     def search(self, steady=True):
-        hunt = self.history.hunt(steady)
-        hunt.crew = self
-        return hunt.search(0, len(self.history.signs) - 1)
+        search = self.history.new_search(steady)
+        search.prefetcher = self
+        return search.search(0, len(self.history.signs) - 1)
 
 
-def story(builds, culprit):
+def history_of(builds, culprit):
     return History("+" * culprit + "x" * (builds + 1 - culprit))
 
 
-@pytest.mark.parametrize("width", [2, 3, 7])
-def test_rounds_fall_to_the_logarithm_in_base_jobs_plus_one(width):
+@pytest.mark.parametrize("builds_per_round", [2, 3, 7])
+def test_rounds_fall_to_the_logarithm_in_base_jobs_plus_one(builds_per_round):
     for culprit in range(1, 61):
-        crew = Helpers(history := story(60, culprit), width)
-        assert crew.search().ends == (culprit - 1, culprit)
-        assert len(history.order) - crew.saved <= 1 + math.ceil(math.log(60, width + 1))
+        prefetcher = CountingPrefetcher(history := history_of(60, culprit), builds_per_round)
+        assert prefetcher.search().ends == (culprit - 1, culprit)
+        assert len(history.order) - prefetcher.saved <= 1 + math.ceil(math.log(60, builds_per_round + 1))
 
 
 @given(
     st.integers(1, 70), st.data(), st.sets(st.integers(0, 70)), st.sets(st.integers(0, 70), max_size=65), st.booleans()
 )
-def test_no_hint_however_wrong_changes_the_answer(builds, data, ready, identical_builds, steady):
+def test_no_hint_however_wrong_changes_the_answer(builds, data, cached, identical_builds, steady):
     culprit = data.draw(st.integers(1, builds))
-    crew = Helpers(
-        history := story(builds, culprit),
+    prefetcher = CountingPrefetcher(
+        history := history_of(builds, culprit),
         data.draw(st.integers(1, 3)),
-        ready,
+        cached,
         identical_builds,
         data.draw(st.booleans()),
     )
-    assert crew.search(steady).ends == (culprit - 1, culprit)
+    assert prefetcher.search(steady).ends == (culprit - 1, culprit)
     assert {culprit - 1, culprit} <= history.seen.keys()
-    if crew.width == 1 and not identical_builds and not crew.eager:
+    if prefetcher.builds_per_round == 1 and not identical_builds and not prefetcher.eager:
         assert len(history.seen) <= math.ceil(math.log2(builds)) + 2
 
 
-def test_each_probe_was_foreseen_and_a_build_on_disk_is_preferred():
-    crew = Helpers(history := story(40, 33), ready={17})
-    crew.search()
+def test_each_probe_was_prefetched_and_a_build_on_disk_is_preferred():
+    prefetcher = CountingPrefetcher(history := history_of(40, 33), cached={17})
+    prefetcher.search()
     assert history.order[2] == 17
-    for earlier, later in zip(crew.foreseen, crew.foreseen[1:], strict=False):
+    assert [request[0] for request in prefetcher.requests] == [40, *history.order[2:]]
+    for earlier, later in pairwise(prefetcher.requests):
         assert later[0] in earlier[1:]
         assert len(earlier) <= 3
 
@@ -143,12 +142,12 @@ def test_jobs_run_at_once_each_on_its_own_visible_gpu(workspace, monkeypatch):
 def test_two_bisections_share_the_cache_but_never_the_gpu(workspace):
     workspace.releases(*[""] * 5)
     workspace.gpu(H100)
-    scripts = [workspace.script(logged(workspace), name) for name in ("one.py", "other.py")]
+    scripts = [workspace.script(logged(workspace), name) for name in ("first.py", "other.py")]
     commands = [workspace.command("run", script, "--good", "1.0", "--steady", *workspace.flags) for script in scripts]
     bots = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
     assert all(bot.communicate()[0].startswith("First failing build: lib 4.0") for bot in bots)
     assert len(uses(workspace)) == 8
-    assert all(one[2] <= other[1] or other[2] <= one[1] for one, other in combinations(uses(workspace), 2))
+    assert all(first[2] <= second[1] or second[2] <= first[1] for first, second in combinations(uses(workspace), 2))
 
 
 def test_the_newest_build_is_tried_on_request(workspace):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bisectbot.search.line import Candidate
+from bisectbot.search.line import Position
 from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
 from bisectbot.search.result import Ending
 from bisectbot.search.scan import changes, contradictions, scan
@@ -41,12 +41,12 @@ class History:
     def expect(self, installs):
         pass
 
-    def hunt(self, steady=False, releases=()):
+    def new_search(self, steady=False, releases=()):
         days = (date(2025, 1, 1) + timedelta(number) for number in range(len(self.signs)))
-        return Search([Candidate(day, number in releases) for number, day in enumerate(days)], self, steady)
+        return Search([Position(day, number in releases) for number, day in enumerate(days)], self, steady)
 
     def search(self, steady=False, releases=()):
-        return self.hunt(steady, releases).search(0, len(self.signs) - 1)
+        return self.new_search(steady, releases).search(0, len(self.signs) - 1)
 
 
 @pytest.mark.parametrize("steady", [True, False])
@@ -54,9 +54,9 @@ def test_every_clean_history_is_solved_within_the_install_bound(steady):
     for candidates in range(1, 41):
         for culprit in range(1, candidates + 1):
             history = History("+" * culprit + "x" * (candidates + 1 - culprit))
-            finding = history.search(steady)
-            assert (finding.good, finding.between, finding.bad) == (culprit - 1, (), culprit)
-            assert finding.confidence >= 0.99
+            result = history.search(steady)
+            assert (result.good, result.between, result.bad) == (culprit - 1, (), culprit)
+            assert result.confidence >= 0.99
             assert len(history.seen) <= math.ceil(math.log2(candidates)) + 2
             assert not steady or len(history.order) == len(history.seen)
 
@@ -70,21 +70,21 @@ def test_every_small_history_with_untestable_builds_gives_the_tightest_range(ste
             signs = "".join(sign if mask == "." else mask for sign, mask in zip(truth, (".", *masks, "."), strict=True))
             if fix:
                 signs = signs[::-1]
-                finding = History(signs).hunt(steady).search(inner + 1, 0)
+                result = History(signs).new_search(steady).search(inner + 1, 0)
                 good, bad = signs.index("+"), signs.rindex("x")
             else:
-                finding = History(signs).search(steady)
+                result = History(signs).search(steady)
                 good, bad = signs.rindex("+"), signs.index("x")
-            assert (finding.good, finding.bad) == (good, bad), signs
-            assert finding.between == tuple(range(min(good, bad) + 1, max(good, bad)))
+            assert (result.good, result.bad) == (good, bad), signs
+            assert result.between == tuple(range(min(good, bad) + 1, max(good, bad)))
 
 
 @given(st.text("+x?s", min_size=2, max_size=40), st.sets(st.integers(0, 39), max_size=5), st.booleans(), st.booleans())
 def test_on_any_history_an_answer_is_a_pass_beside_a_failure(signs, releases, steady, good_known):
-    finding = History(signs).hunt(steady, releases).search(0 if good_known else None, len(signs) - 1)
-    if finding.ending is Ending.LOCATED:
-        assert (signs[finding.good], signs[finding.bad]) == ("+", "x")
-        assert all(signs[one] in "?s" for one in finding.between)
+    result = History(signs).new_search(steady, releases).search(0 if good_known else None, len(signs) - 1)
+    if result.ending is Ending.LOCATED:
+        assert (signs[result.good], signs[result.bad]) == ("+", "x")
+        assert all(signs[index] in "?s" for index in result.between)
     elif good_known and not releases:
         assert (signs[0], signs[-1]) != ("+", "x")
 
@@ -107,8 +107,8 @@ def test_ends_that_are_not_as_claimed_end_the_search(signs, ending):
 
 @pytest.mark.parametrize("rate", [0.3, 0.5, 0.9])
 def test_a_flaky_bug_is_found(rate):
-    findings = {seed: History("+" * seed + "x" * (61 - seed), rate, seed).search() for seed in range(1, 61)}
-    assert sum((finding.good, finding.bad) == (seed - 1, seed) for seed, finding in findings.items()) >= 58
+    results = {seed: History("+" * seed + "x" * (61 - seed), rate, seed).search() for seed in range(1, 61)}
+    assert sum((result.good, result.bad) == (seed - 1, seed) for seed, result in results.items()) >= 58
 
 
 def test_a_good_end_that_passed_by_luck_is_found_out():
@@ -118,54 +118,54 @@ def test_a_good_end_that_passed_by_luck_is_found_out():
 
 @pytest.mark.parametrize("budget", [8, 15, 25])
 def test_a_spent_budget_leaves_a_range_that_holds_the_culprit(budget):
-    findings = [History("+" * 37 + "x" * 24, 0.5, seed, budget).search() for seed in range(50)]
-    located = [finding for finding in findings if finding.ending is Ending.LOCATED]
+    results = [History("+" * 37 + "x" * 24, 0.5, seed, budget).search() for seed in range(50)]
+    located = [result for result in results if result.ending is Ending.LOCATED]
     assert len(located) >= 45
-    assert any(finding.cut_short and finding.between for finding in located)
-    assert sum(finding.good < 37 <= finding.bad for finding in located) >= len(located) - 1
+    assert any(result.cut_short and result.between for result in located)
+    assert sum(result.good < 37 <= result.bad for result in located) >= len(located) - 1
 
 
 def test_releases_are_tried_before_nightlies():
     history = History("+" * 30 + "x" * 11)
-    finding = history.search(steady=True, releases={0, 1, 2, 3, 20})
-    assert (finding.good, finding.bad) == (29, 30)
+    result = history.search(steady=True, releases={0, 1, 2, 3, 20})
+    assert (result.good, result.bad) == (29, 30)
     assert history.order[:3] == [40, 0, 20]
 
 
 def test_a_release_spared_by_a_cherry_pick_does_not_move_the_answer():
-    finding = History("++++xxxx+xxxx").search(steady=True, releases={0, 8})
-    assert (finding.good, finding.bad, finding.overruled) == (3, 4, (8,))
+    result = History("++++xxxx+xxxx").search(steady=True, releases={0, 8})
+    assert (result.good, result.bad, result.overruled) == (3, 4, (8,))
 
 
 def test_a_release_broken_by_a_cherry_pick_leads_on_to_the_nightly():
-    finding = History("++++x++++xxxx").search(steady=True, releases={0, 4})
-    assert (finding.good, finding.bad, finding.overruled) == (8, 9, (4,))
+    result = History("++++x++++xxxx").search(steady=True, releases={0, 4})
+    assert (result.good, result.bad, result.overruled) == (8, 9, (4,))
 
 
 def test_a_bug_in_no_nightly_is_the_release_branch_s_own():
-    finding = History("++++x++++").hunt(steady=True, releases={4}).search(0, 4)
-    assert (finding.good, finding.bad, finding.branch_only) == (3, 4, True)
+    result = History("++++x++++").new_search(steady=True, releases={4}).search(0, 4)
+    assert (result.good, result.bad, result.branch_only) == (3, 4, True)
 
 
 def test_without_a_good_end_the_strides_double():
     history = History("+" * 10 + "x" * 30)
-    finding = history.hunt(steady=True).search(None, 39)
-    assert (finding.good, finding.bad) == (9, 10)
+    result = history.new_search(steady=True).search(None, 39)
+    assert (result.good, result.bad) == (9, 10)
     assert history.order[:6] == [39, 38, 36, 32, 24, 8]
 
 
 def test_stepping_back_finds_the_passes_just_short_of_untestable_builds():
-    finding = History("s" * 12 + "++" + "x" * 26).hunt(steady=True).search(None, 39)
-    assert (finding.good, finding.bad) == (13, 14)
-    assert History("ss" + "x" * 20).hunt().search(None, 21).ending is Ending.NO_GOOD
+    result = History("s" * 12 + "++" + "x" * 26).new_search(steady=True).search(None, 39)
+    assert (result.good, result.bad) == (13, 14)
+    assert History("ss" + "x" * 20).new_search().search(None, 21).ending is Ending.NO_GOOD
 
 
 @pytest.mark.parametrize("rate", [1.0, 0.7])
 def test_a_scan_reports_every_change(rate):
     history = History("+++xxxxx+?++xxxx+", rate, seed=3)
-    finding = scan(history.hunt(), range(17))
+    result = scan(history.new_search(), range(17))
     assert changes(range(17), history.tallies()) == [(2, 3), (7, 8), (11, 12), (15, 16)]
-    assert (finding.good, finding.bad) == (2, 3)
+    assert (result.good, result.bad) == (2, 3)
 
 
 def test_passes_among_failures_are_a_contradiction_only_beyond_luck():
@@ -176,26 +176,26 @@ def test_passes_among_failures_are_a_contradiction_only_beyond_luck():
 
 
 def test_stepping_back_looks_past_one_broken_build():
-    finding = History("?????++xsx").hunt(steady=True).search(None, 9)
-    assert (finding.good, finding.bad) == (6, 7)
+    result = History("?????++xsx").new_search(steady=True).search(None, 9)
+    assert (result.good, result.bad) == (6, 7)
 
 
 def test_a_backported_bug_is_followed_from_the_patch_release_to_the_nightly():
     history = History("+++x+++xxx")
     days = [1, 2, 2, 2, 3, 4, 5, 6, 7, 8]
-    candidates = [Candidate(date(2025, 1, day), number in (2, 3)) for number, day in enumerate(days)]
-    finding = Search(candidates, history, steady=True).search(2, 9)
-    assert (finding.good, finding.bad, finding.overruled) == (6, 7, (3,))
+    candidates = [Position(date(2025, 1, day), number in (2, 3)) for number, day in enumerate(days)]
+    result = Search(candidates, history, steady=True).search(2, 9)
+    assert (result.good, result.bad, result.overruled) == (6, 7, (3,))
     assert Search(candidates, history, steady=True).search(2, 3).bad == 3
 
 
 def test_no_fix_is_invented_for_a_bug_that_main_never_had():
-    assert History("+++x+++").hunt(steady=True, releases={3}).search(6, 3).ending is Ending.BRANCH_ONLY
+    assert History("+++x+++").new_search(steady=True, releases={3}).search(6, 3).ending is Ending.BRANCH_ONLY
 
 
 def test_an_untestable_release_is_no_suspect_between_two_nightlies():
-    finding = History("+++?xx").search(steady=True, releases={0, 3})
-    assert (finding.good, finding.between, finding.bad) == (2, (), 4)
+    result = History("+++?xx").search(steady=True, releases={0, 3})
+    assert (result.good, result.between, result.bad) == (2, (), 4)
 
 
 def test_a_budget_that_covers_only_the_ends_gives_the_whole_range():
