@@ -82,7 +82,7 @@ def workspace(tmp_path, monkeypatch):
 
 @pytest.fixture(params=["bwrap", "landlock"])
 def confined(request, workspace, monkeypatch):
-    """A desk whose repros run in each sandbox that this machine has."""
+    """A workspace whose repros run in each sandbox that this machine has."""
     try:
         choose_sandbox(request.param, True, workspace.cache)
     except bisectbot.MachineError as error:

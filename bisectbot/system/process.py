@@ -188,11 +188,13 @@ class _Monitor:
         """Pass output to `sink` until the supervisor exits, or return the limit that was exceeded first."""
         assert self._process.stdout
         output = self._process.stdout.fileno()
+        readable = select.poll()  # select() fails on a descriptor above 1023, and each locked wheel takes one.
+        readable.register(output, select.POLLIN)
         next_check = time.monotonic() + _POLL_SECONDS
         while True:
             # Poll before reading. In the other order, output written just before the exit would be lost.
             exited = self._process.poll() is not None
-            if select.select([output], [], [], 0 if exited else _POLL_SECONDS / 4)[0]:
+            if readable.poll(0 if exited else 50):
                 if not (chunk := os.read(output, 1 << 20)):
                     return None
                 sink(chunk)

@@ -69,11 +69,11 @@ def make_plan(workspace, index):
 
 
 def ends(plan):
-    return [str(plan.builds[end].version) for end in plan.ends()]
+    return [str(plan.builds[end].version) for end in plan.points.ends()]
 
 
 def nearest(plan, text):
-    return str(plan.builds[plan.at(parse_point(text), earlier=True)].version)
+    return str(plan.builds[plan.points.at(parse_point(text), earlier=True)].version)
 
 
 @pytest.mark.slow
@@ -94,7 +94,7 @@ def test_rc_is_paired_from_the_test_channel_which_is_read_for_no_other_point(wor
 def test_rc_is_placed_at_its_branch_cut_and_is_distinct_from_the_release_with_its_version(pytorch_index, make_plan):
     publish_candidates(pytorch_index, "2.9.0", "2025-10-01T10:00:00Z")
     plan = make_plan(good="2.9.0", bad="rc")
-    release, candidate = plan.ends()
+    release, candidate = plan.points.ends()
     assert (plan.builds[candidate - 1].day, release) == (date(2025, 9, 9), candidate + 1)
     pairer = plan.pairer([release, candidate], [release, candidate], [])
     pairings = [next(pairer.pairings(plan.builds[end])) for end in (release, candidate)]
@@ -122,7 +122,7 @@ def test_a_candidate_that_is_uploaded_again_is_run_again(workspace, pytorch_inde
 def test_adding_rc_does_not_move_the_other_points_of_a_check(pytorch_index, make_plan):
     publish_candidates(pytorch_index, "2.9.1")
     plan = make_plan()
-    chosen = [plan.at(parse_point(text), earlier=True) for text in ("nightly", "rc", "nightly", "latest")]
+    chosen = [plan.points.at(parse_point(text), earlier=True) for text in ("nightly", "rc", "nightly", "latest")]
     assert [str(plan.builds[index].version) for index in chosen] == [
         nightly("2025-10-31"),
         "2.9.1",
@@ -134,9 +134,9 @@ def test_adding_rc_does_not_move_the_other_points_of_a_check(pytorch_index, make
 def test_rc_is_an_error_if_no_candidate_is_available(pytorch_index, make_plan):
     publish_candidates(pytorch_index, "2.8.0")
     with pytest.raises(bisectbot.InputError, match=r"no release candidate in PyTorch's test channel .* 2\.9\.0"):
-        make_plan(good="2.7.0", bad="rc").ends()
+        make_plan(good="2.7.0", bad="rc").points.ends()
     with pytest.raises(bisectbot.InputError, match="--pypi-only forbids"):
-        make_plan(good="2.7.0", bad="rc", pypi_only=True).ends()
+        make_plan(good="2.7.0", bad="rc", pypi_only=True).points.ends()
 
 
 def test_a_pre_release_is_the_rc_of_a_project_on_pypi(index, make_plan):
@@ -144,7 +144,7 @@ def test_a_pre_release_is_the_rc_of_a_project_on_pypi(index, make_plan):
     index.add("/simple", *(module("old", version) for version in ("1.0rc1", "1.0", "2.0")))
     assert ends(make_plan("lib", good="1.0", bad="rc")) == ["1.0", "2.0rc2"]
     with pytest.raises(bisectbot.InputError, match="no release candidate"):
-        make_plan("old", good="1.0", bad="rc").ends()
+        make_plan("old", good="1.0", bad="rc").points.ends()
 
 
 def test_without_a_history_a_source_version_widens_the_range(pytorch_index, make_plan):
@@ -169,9 +169,9 @@ def test_without_a_history_a_source_version_widens_the_range(pytorch_index, make
 
 def test_the_error_for_source_that_cannot_be_placed_suggests_a_remedy(workspace, pytorch_index, make_plan):
     with pytest.raises(bisectbot.InputError, match="add --commits or --repo torch-tensorrt="):
-        make_plan(good=SHA).ends()
+        make_plan(good=SHA).points.ends()
     with pytest.raises(bisectbot.InputError, match="another package's version"):
-        make_plan(good="0.7.0+gitabc1234").ends()
+        make_plan(good="0.7.0+gitabc1234").points.ends()
     assert not (workspace.cache / "git").exists()
 
 

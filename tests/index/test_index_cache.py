@@ -25,7 +25,7 @@ from tests.world.wheels import Dist, module
 
 def plan_and_pairer(session, index, script=None, **options):
     plan = Plan(read_request(script, index.options | options, session), lambda _: None, session)
-    ends = plan.ends()
+    ends = plan.points.ends()
     return plan, plan.pairer(ends, ends, [])
 
 
@@ -63,7 +63,7 @@ def test_a_second_job_in_a_session_queries_neither_the_indexes_nor_the_gpu(works
         pytorch_index.requests.clear()
         workspace.gpu(None)
         plan, _ = plan_and_pairer(session, pytorch_index, script, good="2025-07-20")
-        assert (pytorch_index.requests, len(plan.gpus)) == ([], 1)
+        assert (pytorch_index.requests, len(session.gpus)) == ([], 1)
 
         # The unlisted nightly that those two jobs found is not added to the next job's timeline.
         plan, _ = plan_and_pairer(session, pytorch_index, script, good="2.7.0")
@@ -80,7 +80,7 @@ def test_jobs_with_different_index_options_get_different_builds(workspace, pytor
             {"package": "torchao", "good": "0.10.0"},
         ]
         plans = [plan_and_pairer(session, pytorch_index, **{"good": "2.7.0"} | options)[0] for options in option_sets]
-    newest = [str(plan.builds[plan.ends()[1]].version) for plan in plans]
+    newest = [str(plan.builds[plan.points.ends()[1]].version) for plan in plans]
     assert newest[:2] + newest[3:] == ["2.10.0.dev20251031", "2.9.0", "0.14.0.dev20251031"]
     assert ["3.0.0" in {str(build.version) for build in plan.builds} for plan in plans] == [False, False, True, False]
     assert pytorch_index.requests.count("/simple/torch/") == 1
