@@ -13,7 +13,6 @@ from bisectbot.errors import InputError, MachineError, as_machine_errors
 from bisectbot.failures import machine_faults
 from bisectbot.progress import Listener, Progress
 from bisectbot.report.assemble import assemble_result, assemble_result_of_tests
-from bisectbot.report.context import ReportContext
 from bisectbot.report.result import Result
 from bisectbot.search.line import line_between, visible
 from bisectbot.search.outcome import Outcome
@@ -21,7 +20,7 @@ from bisectbot.stages.bisection import run_stages, verdict_at_common_ancestor
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.experiment import Experiment
-from bisectbot.stages.findings import Findings
+from bisectbot.stages.findings import Findings, ReportContext
 from bisectbot.stages.prepare import EnvironmentPreparer
 from bisectbot.text import quote
 

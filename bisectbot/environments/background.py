@@ -4,13 +4,13 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from concurrent.futures import Future
+from typing import TypeVar
 
 from bisectbot.errors import MachineError
-from bisectbot.system.files import remove_tree
 from bisectbot.system.locks import machine_lock
 
-_NICENESS = 10
+_T = TypeVar("_T")
 
 
 class Stopped(MachineError):
@@ -20,31 +20,29 @@ class Stopped(MachineError):
         super().__init__("The job ended while a build was being installed.")
 
 
+def in_background(work: Callable[[], _T], low_priority: bool = False) -> Future[_T]:
+    """Unlike an executor's, this thread does not keep the process from exiting, as Ctrl-C during a download must."""
+    future: Future[_T] = Future()
+
+    def run() -> None:
+        if low_priority:  # On Linux, niceness applies only to this thread and the processes that it starts.
+            with contextlib.suppress(OSError):
+                os.nice(10)
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
 class BackgroundTasks:
     def __init__(self) -> None:
         self.closing = threading.Event()
         """Once this is set, no new work may start."""
         self._active = 0
         self._changed = threading.Condition()
-
-    def start(self, work: Callable[[], None], low_priority: bool) -> None:
-        def run() -> None:
-            if low_priority:  # On Linux, niceness applies only to this thread and the processes that it starts.
-                with contextlib.suppress(OSError):
-                    os.nice(_NICENESS)
-            work()
-
-        # The thread may be blocked behind another job's timed run, which must not keep this process from exiting.
-        threading.Thread(target=run, daemon=True).start()
-
-    def remove_later(self, folder: Path) -> None:
-        """Remove a folder in the background. Each rmdir is slow on a disk that trims blocks as they are freed."""
-
-        def remove() -> None:
-            with contextlib.suppress(Stopped, OSError), self.heavy_work():
-                remove_tree(folder)
-
-        self.start(remove, low_priority=True)
 
     @contextlib.contextmanager
     def tracked(self) -> Iterator[None]:
@@ -62,10 +60,7 @@ class BackgroundTasks:
 
     @contextlib.contextmanager
     def heavy_work(self) -> Iterator[None]:
-        """Like `tracked`, for work that must not overlap a timed run.
-
-        The block must not wait for other heavy work: a timed run that queued between the two would deadlock them.
-        """
+        """Like `tracked`, for work that must not overlap a timed run. It must not wait for other such work."""
         with machine_lock(alone=False), self.tracked():
             yield
 

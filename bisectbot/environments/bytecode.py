@@ -6,65 +6,52 @@ a wheel nor a repro can plant bytecode for another run.
 
 import contextlib
 import json
-import math
 import os
 import re
 import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from bisectbot.environments import bytecode_compiler
-from bisectbot.environments.background import BackgroundTasks
+from bisectbot.environments.background import in_background
 from bisectbot.environments.cache_contents import BYTECODE
 from bisectbot.environments.cache_limit import CacheLimit
 from bisectbot.environments.file_stamps import FileStamp, stamp_of
+from bisectbot.environments.uv import Uv
 from bisectbot.environments.venv_tree import VenvTree
 from bisectbot.errors import MachineError
 from bisectbot.system.files import make_public
 from bisectbot.system.process import Cancelled, bare_environment, run_tree
 
 FORMAT = 1
-_BATCH_SIZE = 200
-_BATCH_SECONDS = 120
-_MAX_WORKERS = 4
-_BLOCK_BYTES = 4096
-
-
-class _Source(NamedTuple):
-    """A file to compile, as `bytecode_compiler` reads it."""
-
-    digest: str
-    mtime: int
-    location: str
+_BATCH_SIZE, _BATCH_SECONDS = 150, 120
 
 
 class BytecodeCache:
     """The bytecode for one interpreter. Source paths are relative to a venv's root."""
 
-    def __init__(self, cache: Path, work: Path, interpreter: Path, tasks: BackgroundTasks, limit: CacheLimit) -> None:
-        self._work, self._tasks, self._limit = work, tasks, limit
+    def __init__(self, cache: Path, uv: Uv, interpreter: Path, limit: CacheLimit) -> None:
+        self._work, self._tasks, self._limit = uv.work, uv.tasks, limit
         self._command = [str(interpreter), "-I", "-S", bytecode_compiler.__file__]
-        self._env = bare_environment()
-        output = subprocess.run(self._command, env=self._env, capture_output=True, text=True, check=False).stdout
-        if not (match := re.fullmatch(r"([\w-]+) ([0-9a-f]+)\n", output)):
+        output = subprocess.run(self._command, env=bare_environment(), capture_output=True, text=True, check=False)
+        if not (match := re.fullmatch(r"([\w-]+) ([0-9a-f]+)\n", output.stdout)):
             raise MachineError(f"{interpreter} does not start.")
         self.cache_tag, magic_number = match[1], match[2]
         self._folder = cache / BYTECODE / f"{FORMAT}-{self.cache_tag}-{magic_number}"
-        names = os.listdir(self._folder) if self._folder.is_dir() else []  # noqa: PTH208
-        self._stored_digests = {name.removesuffix(".pyc") for name in names}
-        self._failed_digests: set[str] = set()
+        self._stored_digests = {file.stem for file in self._folder.glob("*.pyc")}
+        self._started_digests: set[str] = set()
+        """These are being compiled, or cannot be."""
         self._imported_paths: dict[str, None] = {}
-        """The paths that some run has imported, in the order of import."""
-        self._pending_paths: dict[str, set[str]] = {}
-        """For each digest that is queued or being compiled, the paths that have this source."""
-        self._trees: weakref.WeakValueDictionary[Path, VenvTree] = weakref.WeakValueDictionary()
-        self._queue: list[_Source] = []
-        self._workers = 0
-        self._changed = threading.Condition()
+        self._trees: weakref.WeakSet[VenvTree] = weakref.WeakSet()
+        self._batches: list[Future[None]] = []
+        self._mutex = threading.Lock()
+        spare_cores = len(os.sched_getaffinity(0)) - 1  # One core is left for the repro.
+        self._slots = threading.Semaphore(min(max(spare_cores, 1), 4))
 
     def populate(self, tree: VenvTree, new_paths: set[str]) -> None:
         """Link the stored bytecode for a venv's new files, and start compiling those that other builds imported."""
@@ -72,116 +59,67 @@ class BytecodeCache:
             sources = [path for path in new_paths if path.endswith(".py")]
             stored = [path for path in sources if tree.files[path].digest in self._stored_digests]
             linked = [path for path in stored if self._link_into(tree, path)]
-        with self._changed:
-            self._trees[tree.root] = tree
+        with self._mutex:
+            self._trees.add(tree)
             self._imported_paths |= dict.fromkeys(linked)
             likely_imports = [path for path in self._imported_paths if path in new_paths]
         self.compile_imported(tree, likely_imports)
 
     def compile_imported(self, tree: VenvTree, paths: Iterable[str]) -> None:
-        """Record that a run imports these files, and queue those without bytecode ahead of all others."""
         with tree.mutex:
             imported = [path for path in paths if path.endswith(".py") and path in tree.files]
-            uncompiled = {}
-            for path in imported:
-                if not tree.has_bytecode(path) and not self._link_into(tree, path):
-                    stamp = tree.files[path]
-                    uncompiled[path] = _Source(stamp.digest, stamp.mtime, tree.source_of(path))
-        with self._changed:
+            uncompiled = [path for path in imported if not tree.has_bytecode(path) and not self._link_into(tree, path)]
+            sources = {tree.source_of(path): tree.files[path] for path in uncompiled}
+        with self._mutex:
             self._imported_paths |= dict.fromkeys(imported)
-            self._enqueue(uncompiled, urgent=True)
+            self._start(sources)
 
     def precompile(self, folder: Path, files: Mapping[str, FileStamp]) -> None:
         """Start compiling a wheel that is in no venv yet. Only the files that other builds imported are compiled."""
-        with self._changed:
-            uncompiled = {}
-            for path in self._imported_paths:
-                if (stamp := files.get(path)) and stamp.digest not in self._stored_digests:
-                    uncompiled[path] = _Source(stamp.digest, stamp.mtime, f"{folder}/{path}")
-            self._enqueue(uncompiled, urgent=False)
+        with self._mutex:
+            self._start({f"{folder}/{path}": files[path] for path in self._imported_paths if path in files})
 
     def wait(self) -> None:
-        """Wait until the queue is empty and all its bytecode is linked."""
-        with self._changed:
-            self._changed.wait_for(lambda: not self._workers)
+        wait(list(self._batches))
 
-    def _enqueue(self, sources: Mapping[str, _Source], urgent: bool) -> None:
-        """The caller holds `_changed`. A source that is already queued moves to its new place in the queue."""
-        queued = {source.digest for source in self._queue} if sources else set()
-        added: dict[str, _Source] = {}
-        for path, source in sources.items():
-            if source.digest in self._failed_digests:
-                continue
-            if source.digest not in self._pending_paths or source.digest in queued:
-                added[source.digest] = source
-            self._pending_paths.setdefault(source.digest, set()).add(path)
-        if added:
-            rest = [source for source in self._queue if source.digest not in added]
-            self._queue = [*added.values(), *rest] if urgent else [*rest, *added.values()]
-        spare_cores = max(len(os.sched_getaffinity(0)) - 1, 1)  # One core is left for the repro.
-        batches = math.ceil(len(self._queue) / _BATCH_SIZE)
-        while self._workers < min(spare_cores, batches, _MAX_WORKERS):
-            self._workers += 1
-            self._tasks.start(self._run_worker, low_priority=True)
+    def _start(self, sources: Mapping[str, FileStamp]) -> None:
+        """`sources` are absolute paths. The caller holds the mutex."""
+        jobs = []
+        for location, stamp in sources.items():
+            if stamp.digest not in self._started_digests and stamp.digest not in self._stored_digests:
+                self._started_digests.add(stamp.digest)
+                jobs.append((stamp.digest, stamp.mtime, location))
+        for first in range(0, len(jobs), _BATCH_SIZE):
+            compile_batch = partial(self._compile, jobs[first : first + _BATCH_SIZE])
+            self._batches.append(in_background(compile_batch, low_priority=True))
 
-    def _run_worker(self) -> None:
-        while True:
-            with self._changed:
-                batch, self._queue = self._queue[:_BATCH_SIZE], self._queue[_BATCH_SIZE:]
-                if not batch or self._tasks.closing.is_set():
-                    self._workers -= 1
-                    self._changed.notify_all()
-                    return
-            remaining = {source.digest: source for source in batch}
-            # Bytecode only saves time. The next install will meet the same problem, and will report it.
-            with contextlib.suppress(OSError, MachineError, Cancelled), self._tasks.heavy_work():
-                self._limit.record_write(self._compile_batch(remaining))
-            with self._changed:
-                if len(remaining) == len(batch):  # The compiler did nothing, so a retry would not help.
-                    self._failed_digests.update(remaining)
-                elif remaining:  # The first of them may be what stopped the compiler. The others get another try.
-                    self._failed_digests.add(next(iter(remaining)))
-                self._queue += [source for digest, source in remaining.items() if digest not in self._failed_digests]
-
-    def _compile_batch(self, remaining: dict[str, _Source]) -> int:
-        """Returns the bytes written. Each source is removed from `remaining` once the compiler has tried it."""
-        make_public(self._folder)
-        written, partial_line = 0, b""
-
-        def on_output(chunk: bytes) -> None:
-            nonlocal written, partial_line
-            *lines, partial_line = (partial_line + chunk).split(b"\n")
-            for line in lines:
-                digest = line.decode(errors="replace")
-                if source := remaining.pop(digest, None):
-                    written += self._publish(source, Path(output_folder, f"{digest}.pyc"))
-
-        with tempfile.TemporaryDirectory(prefix="compile-", dir=self._work) as output_folder:
-            Path(output_folder, "jobs").write_text(json.dumps(list(remaining.values())))
-            command = [*self._command, "jobs", "."]
-            run_tree(command, Path(output_folder), self._env, on_output, _BATCH_SECONDS, stop=self._tasks.closing)
-        return written
-
-    def _publish(self, source: _Source, compiled: Path) -> int:
-        """Move a compiled file into the cache, and link it into the venvs that need it. Returns its size on disk."""
-        digest, size = source.digest, 0
-        with contextlib.suppress(OSError), compiled.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            stamp_of(digest, size).apply(file.fileno())
-            compiled.rename(self._folder / compiled.name)
-            self._stored_digests.add(digest)
-        with self._changed:
-            paths, trees = self._pending_paths.pop(digest, ()), list(self._trees.values())
-            if not size:
-                if Path(source.location).exists():  # A source that was removed meanwhile may be tried again.
-                    self._failed_digests.add(digest)
-                return 0
+    def _compile(self, jobs: Sequence[tuple[str, int, str]]) -> None:
+        """Bytecode only saves time, so errors are ignored. The next install will meet them too, and report them."""
+        with self._slots, contextlib.suppress(OSError, MachineError, Cancelled), self._tasks.heavy_work():
+            make_public(self._folder)
+            with tempfile.TemporaryDirectory(prefix="compile-", dir=self._work) as name:
+                Path(name, "jobs").write_text(json.dumps(jobs))
+                command, stop = [*self._command, "jobs"], self._tasks.closing
+                run_tree(command, Path(name), bare_environment(), lambda _: None, _BATCH_SECONDS, stop=stop)
+                self._limit.record_write(sum(map(self._store, list(Path(name).glob("*.pyc")))))
+        with self._mutex:
+            # A source that was removed meanwhile may be tried again.
+            done = {digest for digest, _, path in jobs if digest in self._stored_digests or not Path(path).exists()}
+            self._started_digests -= done
+            trees, paths = list(self._trees), list(self._imported_paths)
         for tree in trees:
             with tree.mutex:
                 for path in paths:
-                    if path in tree.files and tree.files[path].digest == digest and not tree.has_bytecode(path):
+                    if path in tree.files and tree.files[path].digest in done and not tree.has_bytecode(path):
                         self._link_into(tree, path)
-        return size + _BLOCK_BYTES
+
+    def _store(self, compiled: Path) -> int:
+        """Move a compiled file into the cache, and return the bytes that it takes on disk."""
+        status = compiled.stat()
+        stamp_of(compiled.stem, status.st_size).apply(compiled)
+        compiled.rename(self._folder / compiled.name)
+        self._stored_digests.add(compiled.stem)
+        return status.st_size + status.st_blksize
 
     def _link_into(self, tree: VenvTree, path: str) -> bool:
         """Link the stored bytecode for a source. Returns False if there is none. Damaged bytecode is deleted."""

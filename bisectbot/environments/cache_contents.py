@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from bisectbot.system.files import TRASH, remove_atomically, remove_tree
-from bisectbot.system.locks import lock_exclusive, locked
+from bisectbot.system.files import TRASH, remove_atomically, remove_tree, temporary_folder
+from bisectbot.system.locks import lock_exclusive
 
 WHEELS = "wheels"
 BYTECODE = "bytecode"
@@ -81,9 +81,7 @@ def evict(item: CacheItem) -> bool:
 
 
 def in_use(item: CacheItem) -> bool:
-    if item.lock_path is None:
-        return False
-    return _is_locked(Path(item.lock_path)) or _is_clone_of_running_job(item)
+    return item.lock_path is not None and (_is_locked(Path(item.lock_path)) or _is_clone_of_running_job(item))
 
 
 def claim_file(wheel_folder: Path) -> Path:
@@ -111,7 +109,9 @@ def running_jobs(root: Path) -> list[Path]:
 def clear_leftovers(root: Path) -> None:
     """Remove what killed jobs left behind. This works even when the disk is full."""
     for parent in (root / VENVS, root / CLONES):
-        _remove_abandoned_folders(parent)
+        if (parent / f".bisectbot{os.getuid()}-folders").exists():  # Otherwise the folder may be the user's own.
+            with contextlib.suppress(OSError), temporary_folder(parent):
+                pass  # Making a temporary folder removes the abandoned ones.
     for entry in (*_scan(root / WHEELS), *_scan(root / CLONES)):
         if entry.name.startswith(TRASH):
             remove_tree(Path(entry))
@@ -131,17 +131,6 @@ def disk_size(folder: Path) -> int:
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(entry.path)
     return total
-
-
-def _remove_abandoned_folders(parent: Path) -> None:
-    """Remove the folders that `temporary_folder` made for this user's jobs, where the job is no longer running."""
-    prefix = f"bisectbot{os.getuid()}-"
-    parent_lock = parent / f".{prefix}folders"
-    if parent_lock.exists():
-        with locked(parent_lock):
-            for folder in parent.glob(f"{prefix}????????"):
-                if not _is_locked(folder / ".owner"):
-                    remove_tree(folder)
 
 
 def _wheels(root: Path) -> Iterator[CacheItem]:
@@ -168,10 +157,7 @@ def _clones(root: Path) -> Iterator[CacheItem]:
 
 
 def _is_clone_of_running_job(item: CacheItem) -> bool:
-    """Whether this is a git clone that was updated after some running job started.
-
-    A clone is locked only while it is updated, but the job goes on reading it until the job ends.
-    """
+    """A clone is locked only while it is updated, but a job that started before then may go on reading it."""
     if item.kind != CLONES:
         return False
     clone = Path(item.path)
@@ -187,13 +173,11 @@ def _hashed_files(kind: str, folder: Path | str) -> Iterator[CacheItem]:
         if entry.is_dir(follow_symlinks=False):
             yield from _hashed_files(kind, entry.path)
         elif _HASHED_NAME.fullmatch(entry.name):
-            try:
+            with contextlib.suppress(OSError):
                 status = entry.stat(follow_symlinks=False)
-            except OSError:
-                continue
-            # The mtime of bytecode is part of its `FileStamp`, but linking it into a venv updates its ctime.
-            last_used = status.st_ctime if kind == BYTECODE else status.st_mtime
-            yield CacheItem(kind, entry.path, status.st_blocks * 512, last_used)
+                # The mtime of bytecode is part of its `FileStamp`, but linking it into a venv updates its ctime.
+                last_used = status.st_ctime if kind == BYTECODE else status.st_mtime
+                yield CacheItem(kind, entry.path, status.st_blocks * 512, last_used)
 
 
 def _is_locked(path: Path) -> bool:

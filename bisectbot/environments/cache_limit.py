@@ -13,7 +13,6 @@ from bisectbot.environments.cache_contents import DownloadSize
 from bisectbot.errors import MachineError
 from bisectbot.system.locks import FileLock, lock_exclusive
 
-_DEFAULT_SHARE_OF_DISK = 0.5
 _MEASUREMENT_LIFE_SECONDS = 5.0
 
 
@@ -28,7 +27,7 @@ def free_disk(root: Path) -> int:
 
 
 def default_limit(free: int, cache_size: int) -> int:
-    return int(_DEFAULT_SHARE_OF_DISK * (free + cache_size))
+    return (free + cache_size) // 2
 
 
 def format_size(size: float) -> str:
@@ -47,8 +46,16 @@ class CacheLimit:
         self._headroom = 0
         """The bytes left under the limit at the last measurement, less what has been added since."""
         self._measured_at = 0.0
-        self.optimistic = False
+        self._optimistic = False
+
+    @contextlib.contextmanager
+    def optimistically(self) -> Iterator[None]:
         """As a last resort, start a download even if it fits only by unpacking to less than its likely size."""
+        self._optimistic = True
+        try:
+            yield
+        finally:
+            self._optimistic = False
 
     def reserve(self, claim: FileLock, size: DownloadSize, description: str) -> None:
         """Make room for a download, or raise `NoRoom`. Its size is written in its claim file, for other jobs to see."""
@@ -57,9 +64,14 @@ class CacheLimit:
             if not self._take_headroom(size.likely):
                 cache_size = self._evict(extra_room=size.likely)
                 reserved = cache_contents.reserved_by_downloads(self._root)
-                needed, others = (size.least, reserved.least) if self.optimistic else (size.likely, reserved.likely)
+                needed, others = (size.least, reserved.least) if self._optimistic else (size.likely, reserved.likely)
                 self._require_within_limit(cache_size + others + needed, description)
-                self._require_free_disk(needed, description)
+                if needed > (free := free_disk(self._root)):
+                    raise NoRoom(
+                        f"No room for {description}: it takes {format_size(needed)} or more, and the disk of "
+                        f"{self._root} has {format_size(free)} free. Make room, or choose another --cache-dir; "
+                        "finished runs are kept."
+                    )
             os.pwrite(claim.descriptor, f"{size.least} {size.likely}".encode(), 0)
 
     def enforce(self, description: str) -> None:
@@ -102,13 +114,6 @@ class CacheLimit:
                 f"No room for {description}: with all that running jobs are using, the cache would hold "
                 f"{format_size(total)} or more, and --cache-limit is {format_size(self._limit)}. "
                 "Raise the limit; finished runs are kept."
-            )
-
-    def _require_free_disk(self, needed: int, description: str) -> None:
-        if needed > (free := free_disk(self._root)):
-            raise NoRoom(
-                f"No room for {description}: it takes {format_size(needed)} or more, and the disk of {self._root} has "
-                f"{format_size(free)} free. Make room, or choose another --cache-dir; finished runs are kept."
             )
 
     @contextlib.contextmanager

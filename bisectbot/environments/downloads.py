@@ -1,172 +1,90 @@
-"""Downloads an environment's wheels into the store in parallel. Threads that need the same wheel share one download."""
+"""Downloads an environment's wheels into the store in parallel.
+
+The store lets only one thread or job download each wheel. Here a download goes on for as long as any of this job's
+threads wants that wheel, so a prefetch that is cancelled loses nothing that the next venv needs.
+"""
 
 import contextlib
-import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from functools import partial
 from pathlib import Path
 
-from bisectbot.environments.background import BackgroundTasks, Stopped
+from bisectbot.environments.background import BackgroundTasks, Stopped, in_background
 from bisectbot.environments.environment import Pin
-from bisectbot.environments.venv_template import VenvTemplate
+from bisectbot.environments.venv import VenvTemplate
 from bisectbot.environments.wheel_store import LockedWheel, WheelStore
-from bisectbot.errors import MachineError
-from bisectbot.system.locks import FileLock
 
-_MAX_RUNNING = 8
-_MAX_RUNNING_FOR_PREFETCH = 3
-_POLL_SECONDS = 0.05
-_CANCEL_SECONDS = 10
-
-
-@dataclass
-class _Download:
-    pin: Pin
-    folder: Path
-    template: VenvTemplate
-    waiters: int = 0
-    urgent: bool = False
-    """Whether a venv is waiting for it, and not only a prefetch."""
-    started: bool = False
-    finished: bool = False
-    stop: threading.Event = field(default_factory=threading.Event)
-    status: str = ""
-    """The latest text to show as progress."""
-    lock: FileLock | None = None
-    """This keeps the wheel from being evicted before the waiters have locked it themselves."""
-    error: Exception | None = None
+_MAX_RUNNING, _MAX_RUNNING_FOR_PREFETCH = 8, 3
 
 
 class Downloads:
     def __init__(self, store: WheelStore, tasks: BackgroundTasks) -> None:
         self._store, self._tasks = store, tasks
-        self._wanted: dict[Path, _Download] = {}
-        """The unfinished downloads that some thread is waiting for, by their folder in the store."""
-        self._running = 0
-        """This also counts cancelled downloads, until they have stopped."""
-        self._changed = threading.Condition()
+        self._waiters: Counter[Path] = Counter()
+        self._stops: dict[Path, threading.Event] = {}
+        self._started: list[tuple[Future[LockedWheel], threading.Event]] = []
+        self._mutex = threading.Lock()
 
-    @contextlib.contextmanager
-    def locked_wheels(
+    def download(
         self,
         pins: Mapping[Path, Pin],
         template: VenvTemplate,
+        locks: contextlib.ExitStack,
         on_status: Callable[[str], None],
-        is_cancelled: Callable[[], bool] | None = None,
-    ) -> Iterator[tuple[list[LockedWheel], bool]]:
-        """Yield the wheels in the order of `pins`, and whether any of them had to be downloaded.
+        is_cancelled: Callable[[], bool] | None,
+    ) -> dict[Path, LockedWheel]:
+        """The wheels stay locked until `locks` is closed. A prefetch passes `is_cancelled`, and has low priority."""
+        slots = threading.Semaphore(_MAX_RUNNING_FOR_PREFETCH if is_cancelled else _MAX_RUNNING)
+        statuses: list[str] = []
 
-        `pins` are keyed by their folder in the store. The wheels that are still in the list are released when the block
-        ends, so a caller keeps them by removing them from it. Passing `is_cancelled` marks the call as a prefetch,
-        whose downloads have a lower priority.
-        """
-        by_folder: dict[Path, LockedWheel] = {}
-        wheels: list[LockedWheel] = []
-        try:
+        def download_wheel(folder: Path, stop: threading.Event) -> LockedWheel:
+            with slots:
+                if stop.is_set():
+                    raise Stopped
+                return self._store.download(pins[folder], folder, template, stop, statuses.append)
+
+        with self._wanting(pins):
+            futures = {}
             for folder in pins:
-                if wheel := self._store.lock_wheel(folder):
-                    by_folder[folder] = wheel
-            missing = {folder: pin for folder, pin in pins.items() if folder not in by_folder}
-            if missing:
-                with self._request(missing, template, urgent=is_cancelled is None) as downloads:
-                    self._wait_for(downloads, on_status, is_cancelled or (lambda: False))
-                    for folder in missing:
-                        if (wheel := self._store.lock_wheel(folder)) is None:
-                            raise MachineError(f"Something deleted or damaged {folder} as soon as it was downloaded.")
-                        by_folder[folder] = wheel
-            wheels = [by_folder.pop(folder) for folder in pins]
-            yield wheels, bool(missing)
-        finally:
-            for wheel in (*by_folder.values(), *wheels):
-                wheel.release()
-
-    def cancel_all(self) -> None:
-        with self._changed:
-            for download in self._wanted.values():
-                download.stop.set()
+                stop = self._stops[folder]
+                futures[folder] = future = in_background(partial(download_wheel, folder, stop), bool(is_cancelled))
+                locks.callback(future.add_done_callback, _release)
+                self._started.append((future, stop))
+            while True:
+                done, running = wait(futures.values(), 0.05, FIRST_EXCEPTION)
+                while statuses:
+                    on_status(statuses.pop(0))
+                for future in done:
+                    future.result()  # This raises the download's error.
+                if not running:
+                    return {folder: future.result() for folder, future in futures.items()}
+                if self._tasks.closing.is_set() or (is_cancelled and is_cancelled()):
+                    raise Stopped
 
     def wait_for_cancelled(self) -> None:
         """Wait until cancelled downloads have stopped, which frees the room that they reserved."""
-
-        def only_wanted_are_running() -> bool:
-            return self._running <= sum(download.started for download in self._wanted.values())
-
-        with self._changed:
-            self._changed.wait_for(only_wanted_are_running, _CANCEL_SECONDS)
+        wait([future for future, stop in self._started if stop.is_set()], timeout=10)
 
     @contextlib.contextmanager
-    def _request(self, pins: Mapping[Path, Pin], template: VenvTemplate, urgent: bool) -> Iterator[list[_Download]]:
-        """Join or queue a download for each pin. A download is cancelled when its last waiter leaves."""
-        with self._changed:
-            if self._tasks.closing.is_set():
-                raise Stopped
-            downloads = []
-            for folder, pin in pins.items():
-                download = self._wanted.setdefault(folder, _Download(pin, folder, template))
-                download.waiters += 1
-                download.urgent |= urgent
-                downloads.append(download)
+    def _wanting(self, folders: Collection[Path]) -> Iterator[None]:
+        with self._mutex:
+            self._started = [(future, stop) for future, stop in self._started if not future.done()]
+            for folder in folders:
+                self._waiters[folder] += 1
+                self._stops.setdefault(folder, threading.Event())
         try:
-            yield downloads
+            yield
         finally:
-            with self._changed:
-                for download in downloads:
-                    download.waiters -= 1
-                    if not download.waiters:
-                        download.stop.set()
-                        self._forget(download)
-                        if download.lock:
-                            download.lock.release()
+            with self._mutex:
+                for folder in folders:
+                    self._waiters[folder] -= 1
+                    if not self._waiters[folder]:
+                        self._stops.pop(folder).set()
 
-    def _wait_for(
-        self, downloads: list[_Download], on_status: Callable[[str], None], is_cancelled: Callable[[], bool]
-    ) -> None:
-        reported: set[str] = set()
-        while True:
-            with self._changed:
-                # Waiters start the downloads, because a thread inherits the priority of the thread that starts it.
-                self._start_queued()
-                if not all(download.finished for download in downloads):
-                    self._changed.wait(_POLL_SECONDS)
-                all_finished = all(download.finished for download in downloads)
-            for download in downloads:
-                if (status := download.status) and status not in reported:
-                    reported.add(status)
-                    on_status(status)
-                if download.error:
-                    raise download.error
-            if all_finished:
-                return
-            if is_cancelled() or self._tasks.closing.is_set():
-                raise Stopped
 
-    def _start_queued(self) -> None:
-        urgent_first = sorted(self._wanted.values(), key=lambda download: not download.urgent)
-        for download in urgent_first:
-            max_running = _MAX_RUNNING if download.urgent else _MAX_RUNNING_FOR_PREFETCH
-            if not download.started and self._running < max_running:
-                download.started = True
-                self._running += 1
-                self._tasks.start(functools.partial(self._run, download), low_priority=not download.urgent)
-
-    def _run(self, download: _Download) -> None:
-        def set_status(status: str) -> None:
-            download.status = status
-
-        lock = error = None
-        try:
-            lock = self._store.download(download.pin, download.folder, download.template, download.stop, set_status)
-        except Exception as caught:  # The threads that wait for the download raise it.
-            error = caught
-        with self._changed:
-            download.lock, download.error, download.finished = lock, error, True
-            self._forget(download)
-            if lock and not download.waiters:
-                lock.release()
-            self._running -= 1
-            self._changed.notify_all()
-
-    def _forget(self, download: _Download) -> None:
-        if self._wanted.get(download.folder) is download:  # A new download may have replaced a cancelled one.
-            del self._wanted[download.folder]
+def _release(download: Future[LockedWheel]) -> None:
+    if not download.exception():
+        download.result().release()

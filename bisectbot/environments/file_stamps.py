@@ -13,7 +13,6 @@ from pathlib import Path
 from stat import S_IFREG, ST_MTIME
 from typing import NamedTuple
 
-DIGEST_LENGTH = 32
 EPOCH = 315_705_600  # This is early in 1980, the first year that a zip file can record.
 
 
@@ -23,17 +22,16 @@ class FileStamp(NamedTuple):
     mtime: int
     mode: int
 
-    def apply(self, descriptor: int) -> None:
-        """Give an open file this mode and mtime."""
-        os.chmod(descriptor, self.mode & 0o777)
-        os.utime(descriptor, (self.mtime, self.mtime))
+    def apply(self, file: Path | str) -> None:
+        os.chmod(file, self.mode & 0o777)  # noqa: PTH101 (pathlib doubles the time)
+        os.utime(file, (self.mtime, self.mtime))
 
     def matches(self, status: os.stat_result) -> bool:
         return status[ST_MTIME] == self.mtime and status.st_size == self.size and status.st_mode == self.mode
 
 
 def digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:DIGEST_LENGTH]
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def stamp_of(digest: str, size: int, executable: bool = False) -> FileStamp:

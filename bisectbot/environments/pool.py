@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import threading
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisectbot.environments import cache_contents
@@ -12,14 +14,12 @@ from bisectbot.environments.bytecode import BytecodeCache
 from bisectbot.environments.cache_limit import CacheLimit, NoRoom
 from bisectbot.environments.downloads import Downloads
 from bisectbot.environments.environment import Environment, Pin
-from bisectbot.environments.idle_venvs import IdleVenvs, PooledVenv
 from bisectbot.environments.resolution_cache import ResolutionCache
-from bisectbot.environments.store_entry import TREE
+from bisectbot.environments.store_entry import TREE, checked_dependencies
 from bisectbot.environments.uv import Uv
-from bisectbot.environments.venv import Venv, checked_dependencies, layout_of, site_overrides
-from bisectbot.environments.venv_template import make_template, site_of
+from bisectbot.environments.venv import Venv, make_template, site_of, site_overrides
+from bisectbot.environments.venv_tree import VenvTree, layout_of
 from bisectbot.environments.wheel_store import LockedWheel, WheelStore
-from bisectbot.environments.writable_use import writable_use, write_token
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.options import Options
 from bisectbot.progress import OnProgress
@@ -31,45 +31,58 @@ from bisectbot.text import count
 _MAX_ASSEMBLY_ATTEMPTS = 4
 
 
+@dataclass(eq=False)
+class _PooledVenv:
+    python: Python
+    tree: VenvTree
+    key: Hashable = None
+    """Identifies the environment that the venv holds. It is None during a conversion, and once the venv is damaged."""
+    venv: Venv | None = None
+    wheel_locks: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    """Its wheels stay locked, since evicting them would free no space."""
+    users: list[int] = field(default_factory=list)
+    """The id of the thread behind each current use."""
+
+    def remove(self) -> None:
+        self.tree.remove()
+        self.wheel_locks.close()
+
+
 class VenvPool:
-    """Any thread may call any method."""
+    """Any thread may call any method. An idle venv is converted in preference to making a new one."""
 
     def __init__(
         self, cache: Path, uv: Uv, options: Options, inherited: Inherited | None, extra_files: Mapping[str, str]
     ) -> None:
         self.uv = uv
         self._cache, self._inherited, self._extra_files = cache, inherited, extra_files
-        self._write_marker = cache / cache_contents.VENVS / ".exposed"
         self._runs_are_timed = bool(options.metric)
         self._limit = CacheLimit(cache, options.cache_limit)
         self._limit_was_enforced = False
         self._store = WheelStore(cache, uv, self._limit)
         self._downloads = Downloads(self._store, uv.tasks)
         self._prefetches = BackgroundTasks()
-        self._venvs = IdleVenvs(uv.work, uv.tasks)
         self._template = Memo(functools.partial(make_template, uv))
         self._bytecode = Memo(self._open_bytecode_cache)
-        self._creation_locks: Memo[Hashable, threading.Lock] = Memo()
-        """These make threads that need the same environment share one venv."""
+        self._venvs: list[_PooledVenv] = []
+        self._venvs_changed = threading.Condition()
+        self._new_roots = (uv.work / f"venv{number}" for number in itertools.count())
+        self._creation_locks: dict[Hashable, threading.Lock] = {}
         self._overlay_lock = threading.Lock()
         self._short_of_room = threading.Lock()
         """A thread holds this while it makes room for its venv. Prefetches are cancelled meanwhile."""
 
     @contextlib.contextmanager
-    def acquire(self, environment: Environment, on_progress: OnProgress, read_only: bool = False) -> Iterator[Venv]:
-        """A venv for the environment, which the pool leaves alone until the block ends. Raises `Untestable`.
-
-        `read_only` promises that nothing in the block can write to the venv, so the next user need not check its files.
-        """
+    def acquire(self, environment: Environment, on_progress: OnProgress, _: bool = False) -> Iterator[Venv]:
+        """A venv for the environment, which the pool leaves alone until the block ends. Raises `Untestable`."""
         key = (environment.key, *sorted(environment.held.items()))
-        with self._creation_locks.get(key, threading.Lock):
-            pooled = self._reuse(key) or self._create_making_room(key, environment, on_progress)
+        with self._creation_locks.setdefault(key, threading.Lock()):  # Threads with one environment share its venv.
+            pooled = self._reuse(key) or self._making_room(lambda: self._create(key, environment, on_progress))
         try:
             assert pooled.venv
-            with contextlib.nullcontext() if read_only else writable_use(self._write_marker):
-                yield pooled.venv
+            yield pooled.venv
         finally:
-            self._venvs.release(pooled)
+            self._release(pooled)
 
     def fetch(self, environment: Environment, cancel: threading.Event) -> None:
         """Prefetch the environment's wheels, until `cancel` is set. Errors are left for `acquire` to report."""
@@ -80,27 +93,22 @@ class VenvPool:
         with contextlib.suppress(Untestable, MachineError, OSError), self._prefetches.tracked():
             if is_cancelled():
                 return
-            template, pins = self._template(environment.python), self._pins_by_folder(environment)
-            with self._downloads.locked_wheels(pins, template, lambda _: None, is_cancelled) as (wheels, downloaded):
-                for wheel in wheels:
+            with contextlib.ExitStack() as locks:
+                wheels, downloaded = self._lock_wheels(environment, locks, lambda _: None, is_cancelled)
+                for wheel in wheels.values():
                     self._bytecode(environment.python).precompile(wheel.folder / TREE, wheel.entry.files)
             if downloaded:
                 self._limit.trim()
 
     def has(self, environment: Environment) -> bool:
         """Whether all the environment's wheels are already in the store."""
-        try:
+        with contextlib.suppress(MachineError, OSError):
             return all(folder.is_dir() for folder in self._pins_by_folder(environment))
-        except (MachineError, OSError):
-            return False
+        return False
 
     def compile(self, venv: Venv, files: Collection[str], wait: bool = False) -> None:
-        """Start compiling the files that a run imported, given in the order of import and relative to site-packages.
-
-        The list comes from the repro's process, so any path that is not a source in the venv is ignored. Pass `wait`
-        before a run whose duration must not depend on how far the compiler has got.
-        """
-        if pooled := self._venvs.find(venv):
+        """Compile the files that a run imported. The list comes from the repro, so unknown paths are ignored."""
+        for pooled in [pooled for pooled in self._venvs if pooled.venv is venv]:
             bytecode, site = self._bytecode(pooled.python), site_of(pooled.python)
             bytecode.compile_imported(pooled.tree, (f"{site}/{file}" for file in files))
             if wait or self._runs_are_timed:
@@ -108,78 +116,111 @@ class VenvPool:
 
     def close(self) -> None:
         self.uv.tasks.closing.set()
-        self._downloads.cancel_all()
         self.uv.tasks.wait()
-        self._venvs.close()
+        self._remove_where(lambda _: True)
         with contextlib.suppress(OSError):
             self._limit.trim()
 
-    def _reuse(self, key: Hashable) -> PooledVenv | None:
-        """An existing venv for this key, unless a run has changed its files."""
-        pooled = self._venvs.acquire_existing(key)
-        if pooled and not pooled.is_intact(write_token(self._write_marker)):
-            pooled.key = None
-            self._venvs.release(pooled)
-            return None
-        return pooled
+    def _reuse(self, key: Hashable) -> _PooledVenv | None:
+        """The venv that has this key, even if other threads are using it, unless a run has changed its files."""
+        with self._venvs_changed:
+            if not (pooled := next((pooled for pooled in self._venvs if pooled.key == key), None)):
+                return None
+            pooled.users.append(threading.get_ident())
+        if pooled.tree.is_intact():
+            return pooled
+        pooled.key = None
+        self._release(pooled)
+        return None
 
-    def _create_making_room(self, key: Hashable, environment: Environment, on_progress: OnProgress) -> PooledVenv:
+    def _release(self, pooled: _PooledVenv) -> None:
+        with self._venvs_changed:
+            pooled.users.remove(threading.get_ident())
+            self._venvs.sort(key=lambda other: other is pooled)  # The list ends with the most recently used.
+        self._remove_where(lambda other: other.key is None and not other.users)
+
+    def _remove_where(self, condition: Callable[[_PooledVenv], bool]) -> bool:
+        with self._venvs_changed:
+            removed = list(filter(condition, self._venvs))
+            self._venvs = [pooled for pooled in self._venvs if pooled not in removed]
+            for pooled in removed:
+                pooled.remove()
+            self._venvs_changed.notify_all()
+        return bool(removed)
+
+    def _making_room(self, create: Callable[[], _PooledVenv]) -> _PooledVenv:
         """If the cache is too full, cancel prefetches, then remove idle venvs, and then try an optimistic download."""
         with contextlib.suppress(NoRoom):
-            return self._create(key, environment, on_progress)
+            return create()
         with self._short_of_room:
             self._prefetches.wait()
             while True:
                 self._downloads.wait_for_cancelled()
                 with contextlib.suppress(NoRoom):
-                    return self._create(key, environment, on_progress)
-                if not self._venvs.remove_idle():
+                    return create()
+                if not self._remove_idle():
                     break
             self._downloads.wait_for_cancelled()
-            self._limit.optimistic = True
-            try:
-                return self._create(key, environment, on_progress)
-            finally:
-                self._limit.optimistic = False
+            with self._limit.optimistically():
+                return create()
 
-    def _create(self, key: Hashable, environment: Environment, on_progress: OnProgress) -> PooledVenv:
-        if environment.overlays:
-            on_progress("overlay", count(len(environment.overlaid_files), "file"))
-        else:
-            on_progress("install", "")
+    def _remove_idle(self) -> bool:
+        """Returns whether there were any. If all are busy, this first waits for one to be idle."""
+        with self._venvs_changed:
+            # A thread that is using a venv must not wait, or two such threads would wait for each other.
+            if not any(threading.get_ident() in pooled.users for pooled in self._venvs):
+                self._venvs_changed.wait_for(lambda: not self._venvs or not all(venv.users for venv in self._venvs))
+            return self._remove_where(lambda pooled: not pooled.users)
+
+    def _create(self, key: Hashable, environment: Environment, on_progress: OnProgress) -> _PooledVenv:
+        overlaid = environment.overlaid_files
+        on_progress("overlay" if overlaid else "install", count(len(overlaid), "file") if overlaid else "")
         with self._overlay_lock:  # All overlays read their files from one git process.
             overrides = site_overrides(environment, self._inherited, self._extra_files)
-        template, pins = self._template(environment.python), self._pins_by_folder(environment)
-        on_status = functools.partial(on_progress, "download")
         for _ in range(_MAX_ASSEMBLY_ATTEMPTS):
-            with self._downloads.locked_wheels(pins, template, on_status) as (wheels, downloaded):
+            with contextlib.ExitStack() as locks:
+                wheels, downloaded = self._lock_wheels(environment, locks, functools.partial(on_progress, "download"))
                 if downloaded or not self._limit_was_enforced:
                     self._limit.enforce(f"a venv of {count(len(wheels), 'package')}")
                     self._limit_was_enforced = True
-                wheels_by_name = {pin.name: wheel for pin, wheel in zip(pins.values(), wheels, strict=True)}
-                if pooled := self._assemble(environment, wheels_by_name, overrides):
-                    pooled.take_wheels(wheels)
-                    pooled.key = key
+                if pooled := self._assemble(environment, wheels, overrides):
+                    pooled.wheel_locks.close()
+                    pooled.wheel_locks, pooled.key = locks.pop_all(), key
                     return pooled
         raise MachineError(f"Something keeps changing the files in {self._cache}. Try another --cache-dir.")
 
+    def _lock_wheels(
+        self,
+        environment: Environment,
+        locks: contextlib.ExitStack,
+        on_status: Callable[[str], None],
+        is_cancelled: Callable[[], bool] | None = None,
+    ) -> tuple[dict[str, LockedWheel], bool]:
+        """The wheels by name, and whether any had to be downloaded."""
+        pins, template, wheels = self._pins_by_folder(environment), self._template(environment.python), {}
+        for folder in pins:
+            if wheel := self._store.lock_wheel(folder):
+                locks.callback(wheel.release)
+                wheels[folder] = wheel
+        missing = {folder: pin for folder, pin in pins.items() if folder not in wheels}
+        wheels |= self._downloads.download(missing, template, locks, on_status, is_cancelled)
+        return {pin.name: wheels[folder] for folder, pin in pins.items()}, bool(missing)
+
     def _assemble(
         self, environment: Environment, wheels: Mapping[str, LockedWheel], overrides: Mapping[str, bytes | None]
-    ) -> PooledVenv | None:
+    ) -> _PooledVenv | None:
         """Link the wheels into a venv. If that venv or a wheel turns out to be damaged, remove it and return None."""
-        entries = {name: wheel.entry for name, wheel in wheels.items()}
-        dependencies = checked_dependencies(environment, entries)
-        origins = {name: entries[name].origin for name in environment.pins}
+        dependencies = checked_dependencies(environment, {name: wheel.entry for name, wheel in wheels.items()})
+        origins = {name: wheels[name].entry.origin for name in environment.pins}
         template, bytecode = self._template(environment.python), self._bytecode(environment.python)
-        wheel_folders = {wheel.folder for wheel in wheels.values()}
         with self.uv.tasks.heavy_work(), contextlib.ExitStack() as on_failure:
-            pooled = self._venvs.acquire_to_convert(environment.python, bytecode.cache_tag, wheel_folders)
-            on_failure.callback(self._venvs.release, pooled)
+            pooled = self._take_to_convert(environment.python, {wheel.folder / TREE for wheel in wheels.values()})
+            on_failure.callback(self._release, pooled)
             root = pooled.tree.root
             # These errors mean that something added, removed or replaced a file in the venv or the store.
             with contextlib.suppress(FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError):
-                new_paths = pooled.tree.arrange(layout_of(root, template, list(wheels.values()), overrides))
-                if pooled.is_intact(write_token(self._write_marker), new_paths):
+                new_paths = pooled.tree.arrange(layout_of(root, template, wheels.values(), overrides))
+                if pooled.tree.is_intact():
                     bytecode.populate(pooled.tree, new_paths)
                     pooled.venv = Venv(root, root / template.site, dependencies, origins, template.interpreter)
                     on_failure.pop_all()
@@ -188,14 +229,29 @@ class VenvPool:
                 wheel.remove_if_damaged()
         return None
 
+    def _take_to_convert(self, python: Python, folders: Collection[Path]) -> _PooledVenv:
+        """The idle venv that already has the most files from these folders of the store, or else a new, empty one."""
+
+        def reusable_files(pooled: _PooledVenv) -> int:
+            return sum(len(files) for folder, files in pooled.tree.layout.linked if folder in folders)
+
+        with self._venvs_changed:
+            if idle := [pooled for pooled in self._venvs if not pooled.users and pooled.python == python]:
+                chosen = max(idle, key=reusable_files)
+            else:
+                chosen = _PooledVenv(python, VenvTree(next(self._new_roots), self._bytecode(python).cache_tag))
+                self._venvs.append(chosen)
+            chosen.key = None
+            chosen.users.append(threading.get_ident())
+            return chosen
+
     def _pins_by_folder(self, environment: Environment) -> dict[Path, Pin]:
         """The pins are sorted by name, which decides the winner when two wheels have the same file."""
         pins = [environment.pins[name] for name in sorted(environment.pins)]
         return self._store.folders_for(pins, environment.python)
 
     def _open_bytecode_cache(self, python: Python) -> BytecodeCache:
-        interpreter = self._template(python).interpreter
-        return BytecodeCache(self._cache, self.uv.work, interpreter, self.uv.tasks, self._limit)
+        return BytecodeCache(self._cache, self.uv, self._template(python).interpreter, self._limit)
 
 
 @contextlib.contextmanager

@@ -49,6 +49,7 @@ class _StoredResolution(msgspec.Struct):
 class ResolutionCache:
     def __init__(self, folder: Path, pypi_url: str | None, find_links: Sequence[Path]) -> None:
         self._folder, self._pypi_url, self._find_links = folder, pypi_url, find_links
+        self._uv_version = version("uv")
         self._results: Memo[str, list[Requirement] | Untestable] = Memo()
         self._page_digest = Memo(self._fetch_page_digest)
 
@@ -60,7 +61,7 @@ class ResolutionCache:
         `stamped` names the packages whose URL and stamp are part of the request. A resolution with any other URL is not
         written to disk, because the file at that URL could change. Nor is a failure, though this job remembers it.
         """
-        sources = [plain(self._pypi_url or ""), local_files(self._find_links), _uv_version(), host_platform()]
+        sources = [plain(self._pypi_url or ""), local_files(self._find_links), self._uv_version, host_platform()]
         key = hashlib.sha256(json.dumps([FORMAT, request, sources]).encode()).hexdigest()[:32]
 
         def read_or_resolve() -> list[Requirement] | Untestable:
@@ -123,8 +124,3 @@ def local_files(folders: Sequence[Path]) -> list[LocalFile]:
 def host_platform() -> str:
     """The architecture and C library, which decide among a version's wheels. Different hosts may share a cache."""
     return " ".join(itertools.islice(platform_tags(), 2))
-
-
-@functools.cache
-def _uv_version() -> str:
-    return version("uv")

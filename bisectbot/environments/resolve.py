@@ -28,6 +28,7 @@ from bisectbot.text import listing
 
 _PACKAGE_IN_HINT = re.compile(r"^hint: [^`\n]*`([a-z0-9-]+)`|for `([a-z0-9-]+)`", re.MULTILINE)
 _MAX_DATED_ATTEMPTS = 6
+_TOO_NEW_NOTE = "Some builds are older than every suitable {}, so they got the newest version."
 _UNDATED_NOTE = (
     "The dependencies of some builds could not be resolved as of the build's date, so today's versions were used. "
     "This happens when an index gives no upload times."
@@ -104,16 +105,9 @@ class Resolver:
         return replace(environment, pins={**self._pins(resolved, chosen), **environment.pins})
 
     def _bare_tensorrt_names(self, chosen: Collection[str]) -> set[str]:
-        """The names to keep from uv: `tensorrt` when `tensorrt-cu12` is chosen, for example.
-
-        The bare package is installed without being resolved, because it may depend on `tensorrt-cu13`.
-        """
-        names = set()
-        for name in chosen:
-            family = family_of(name, self._pairer.stacks)
-            if family and f"{family.name}-cu" in name:
-                names.add(family.name)
-        return names
+        """`tensorrt` is kept from uv when `tensorrt-cu12` is chosen, because it may depend on `tensorrt-cu13`."""
+        families = {name: family_of(name, self._pairer.stacks) for name in chosen}
+        return {family.name for name, family in families.items() if family and f"{family.name}-cu" in name}
 
     def _undeclared_dependencies(self, packages: Collection[str]) -> list[str]:
         """What the stack files say that these packages need but do not declare, as far as an index has it."""
@@ -145,10 +139,7 @@ class Resolver:
         return tuple(dict.fromkeys(modules))
 
     def _pins(self, resolved: list[Requirement], chosen: Mapping[str, Pin]) -> dict[str, Pin]:
-        return {
-            requirement.name: chosen.get(requirement.name) or self._pin_for_dependency(requirement)
-            for requirement in resolved
-        }
+        return {package.name: chosen.get(package.name) or self._pin_for_dependency(package) for package in resolved}
 
     def _pin_for_dependency(self, resolved: Requirement) -> Pin:
         """The pin for a package whose version uv chose."""
@@ -165,16 +156,12 @@ class Resolver:
 
     def _held_with_dependencies(self, python: Python) -> set[str]:
         """The held packages and all their dependencies. These may be newer than any build."""
-        requirements, stacks = self._pairer.needs, self._pairer.stacks
-        held = [
-            requirement
-            for requirement in requirements.requirements
-            if is_held(requirement) and not family_of(requirement.name, stacks)
-        ]
+        needs, stacks = self._pairer.needs, self._pairer.stacks
+        held = [wanted for wanted in needs.requirements if is_held(wanted) and not family_of(wanted.name, stacks)]
         if not held:
             return set()
         try:
-            dependencies = self._resolve(_ResolveRequest(python, list(map(str, held)), list(requirements.inherited)))
+            dependencies = self._resolve(_ResolveRequest(python, list(map(str, held)), list(needs.inherited)))
         except UvRefused:
             # PyPI may lack the held torch, for example. Its dependencies are then exempted as uv asks for them.
             dependencies = []
@@ -183,11 +170,7 @@ class Resolver:
     def _resolve_as_of_build(
         self, request: _ResolveRequest, pairing: Pairing, exempt: set[str]
     ) -> tuple[list[Requirement], list[str]]:
-        """Resolve with the versions that existed on the build's day, and return them with notes for the report.
-
-        The `exempt` packages may be newer. If uv fails, the packages that it complains about are exempted too. If that
-        does not help, the date is ignored.
-        """
+        """Also returns notes. The `exempt` packages may be newer than the build, and so may those that uv asks for."""
         if pairing.built is None:
             return self._resolve(request), []
         cutoff = datetime.combine(pairing.built.date(), time(23, 59, 59), UTC)
@@ -195,7 +178,8 @@ class Resolver:
         undated: list[Requirement] = []
         for _ in range(_MAX_DATED_ATTEMPTS):
             try:
-                return self._resolve(request, cutoff, exempt | too_new), _too_new_notes(too_new)
+                notes = [_TOO_NEW_NOTE.format(listing(sorted(too_new)))] if too_new else []
+                return self._resolve(request, cutoff, exempt | too_new), notes
             except UvRefused as refusal:
                 undated = undated or self._resolve(request)  # If this raises too, the date is not the problem.
                 hinted = {name for groups in _PACKAGE_IN_HINT.findall(refusal.output) for name in groups}
@@ -219,31 +203,17 @@ class Resolver:
             arguments += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
 
         def run_uv() -> list[Requirement]:
-            output = self._uv.run(
-                arguments, request.requirements, excludes=request.excluded, constraints=request.constraints
-            )
+            files = {"excludes.txt": request.excluded, "constraints.txt": request.constraints}
+            output = self._uv.run(arguments, {"requirements.in": request.requirements, **files})
             return [Requirement(line) for line in output.splitlines() if line.strip()]
 
-        cache_key = [
-            arguments,
-            request.requirements,
-            sorted(request.excluded),
-            sorted(request.stamps.items()),
-            request.python.version,
-            *request.constraints,
-        ]
-        return self._uv.resolutions.get(cache_key, request.stamps, run_uv)
+        key = [arguments, request.requirements, sorted(request.excluded), sorted(request.stamps.items())]
+        return self._uv.resolutions.get([*key, request.python.version, *request.constraints], request.stamps, run_uv)
 
 
 def unresolved_environment(pairing: Pairing) -> Environment:
     """An environment of only the pairing's wheels. They are most of the download, and are known without running uv."""
     return Environment(pairing.python, {wheel.name: _pin_for_wheel(wheel) for wheel in pairing.wheels}, ())
-
-
-def _too_new_notes(names: Collection[str]) -> list[str]:
-    if not names:
-        return []
-    return [f"Some builds are older than every suitable {listing(sorted(names))}, so they got the newest version."]
 
 
 def _pin_for_wheel(wheel: Wheel) -> Pin:

@@ -5,30 +5,37 @@ describes the package.
 """
 
 import contextlib
-import hashlib
+import functools
 import json
 import os
+import re
 import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
+from bisectbot.builds.requirements import satisfies
 from bisectbot.environments.cache_contents import ENTRY_FILE, disk_size
-from bisectbot.environments.file_stamps import DIGEST_LENGTH, FileStamp, digest_of, stamp_of
+from bisectbot.environments.environment import Environment
+from bisectbot.environments.file_stamps import FileStamp, digest_of, stamp_of
 from bisectbot.environments.installed import Origin, find_distribution, origin_of
-from bisectbot.environments.venv_template import VenvTemplate
-from bisectbot.errors import MachineError
+from bisectbot.environments.venv import VenvTemplate
+from bisectbot.errors import MachineError, Untestable
 from bisectbot.system.files import remove_tree
+from bisectbot.system.pythons import Python
+from bisectbot.text import plain
 
 FORMAT = 1
 TREE = "tree"
 _LISTING_FILE = "files.json"
 _MAX_HASHED_BYTES = 1 << 18
 """Larger files are mostly libraries, which differ from build to build and take seconds to read."""
-_OVERHEAD_BYTES = 8192
-"""The entry's own folder and `entry.json`, which are not there to be measured."""
+_SHEBANG = re.compile(rb"#!/bin/sh\n'''exec' .*\n' '''\n|#!.*\n")
 
 
 @dataclass(frozen=True)
@@ -39,45 +46,18 @@ class StoreEntry:
     requires: tuple[str, ...]
     origin: Origin
     files: Mapping[str, FileStamp]
-    scripts: Mapping[str, bytes]
-    """The scripts in `bin/` without their shebang line, which differs for each venv."""
-    empty_folders: tuple[str, ...]
-
-
-class _Description(msgspec.Struct):
-    """The content of `entry.json`."""
-
-    format: int
-    name: str
-    version: str
-    requires: tuple[str, ...]
-    origin: Origin
-    size: int
-
-
-class _Listing(msgspec.Struct):
-    """The content of `files.json`."""
-
-    files: dict[str, FileStamp]
-    scripts: dict[str, str]
-    """Decoded as Latin-1, so that any bytes fit in JSON."""
+    scripts: Mapping[str, str]
+    """The scripts in `bin/` without their shebang, which differs for each venv. Latin-1 lets any bytes fit in JSON."""
     empty_folders: tuple[str, ...]
 
 
 def read_entry(folder: Path) -> StoreEntry | None:
     """Returns None if the entry is damaged."""
-    try:
+    with contextlib.suppress(FileNotFoundError, ValueError, TypeError, KeyError, msgspec.MsgspecError):
         # msgspec's own parser rejects the surrogates with which Python represents a file name that it cannot decode.
-        description = msgspec.convert(json.loads((folder / ENTRY_FILE).read_bytes()), _Description)
-        listing = msgspec.convert(json.loads((folder / _LISTING_FILE).read_bytes()), _Listing)
-        scripts = {path: body.encode("latin-1") for path, body in listing.scripts.items()}
-    except (FileNotFoundError, ValueError, msgspec.ValidationError):
-        return None
-    if description.format != FORMAT:
-        return None
-    return StoreEntry(
-        description.version, description.requires, description.origin, listing.files, scripts, listing.empty_folders
-    )
+        fields = json.loads((folder / ENTRY_FILE).read_bytes()) | json.loads((folder / _LISTING_FILE).read_bytes())
+        return msgspec.convert(fields, StoreEntry) if fields["format"] == FORMAT else None
+    return None
 
 
 def write_entry(folder: Path, name: str, template: VenvTemplate) -> None:
@@ -86,30 +66,60 @@ def write_entry(folder: Path, name: str, template: VenvTemplate) -> None:
     site = tree / template.site
     if (distribution := find_distribution(site, name)) is None:
         raise MachineError(f"uv reported success, but did not install {name}.")
-    _remove_venv_files(tree, template)
+    # Nothing may replace a file of the venv itself, such as `bin/python`.
+    for path in (tree / name for name in (".lock", *template.files, *template.links)):
+        remove_tree(path)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            path.unlink()
     scripts = _extract_scripts(tree, template)
     files, empty_folders = _stamp_files(tree, folder.name)
-    _write_json(folder / _LISTING_FILE, _Listing(files, scripts, tuple(empty_folders)))
-    description = _Description(
+    _write_json(folder / _LISTING_FILE, files=files, scripts=scripts, empty_folders=empty_folders)
+    _write_json(
+        folder / ENTRY_FILE,
         format=FORMAT,
         name=name,
         version=distribution.version,
-        requires=tuple(distribution.requires or ()),
+        requires=distribution.requires or (),
         origin=origin_of(distribution, site),
-        size=disk_size(folder) + _OVERHEAD_BYTES,
+        size=disk_size(folder) + 8192,  # The folder itself and this file take a block each.
     )
-    _write_json(folder / ENTRY_FILE, description)
     folder.chmod(0o755)
 
 
-def _remove_venv_files(tree: Path, template: VenvTemplate) -> None:
-    """Remove uv's lock file, and anything that would replace a file of the venv itself, such as `bin/python`."""
-    for name in (".lock", *template.files, *template.links):
-        path = tree / name
-        if path.is_dir() and not path.is_symlink():
-            remove_tree(path)
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            path.unlink()
+def checked_dependencies(environment: Environment, entries: Mapping[str, StoreEntry]) -> dict[str, list[str]]:
+    """The names that each package needs. Raises `Untestable` for a wrong version or a conflict with --inherit."""
+    dependencies: dict[str, list[str]] = {}
+    for name, pin in environment.pins.items():
+        if not _is_same_version(entries[name].version, pin.version):
+            raise Untestable(f"asked for {name} {pin.version}, but {plain(entries[name].version)} was installed")
+        dependencies[name] = []
+        for requirement in _applicable_requirements(entries[name].requires, environment.python):
+            dependency = canonicalize_name(requirement.name)
+            dependencies[name].append(dependency)
+            if dependency in environment.held and not satisfies(environment.held[dependency], requirement):
+                raise Untestable(
+                    f"{name} {pin.version} needs `{dependency}{requirement.specifier}`, but --inherit holds "
+                    f"{environment.held[dependency]}; --with can replace it"
+                )
+    return dependencies
+
+
+@functools.lru_cache(maxsize=512)
+def _applicable_requirements(lines: tuple[str, ...], python: Python) -> list[Requirement]:
+    applicable = []
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(line)
+            if not requirement.marker or requirement.marker.evaluate(python.markers):
+                applicable.append(requirement)
+    return applicable
+
+
+def _is_same_version(installed: str, pinned: str) -> bool:
+    """A pin without a local part accepts any: 2.8.0+cpu satisfies 2.8.0, but not 2.8.0+cu128."""
+    with contextlib.suppress(InvalidVersion):
+        return Version(pinned) in (Version(installed), Version(Version(installed).public))
+    return False
 
 
 def _extract_scripts(tree: Path, template: VenvTemplate) -> dict[str, str]:
@@ -117,11 +127,9 @@ def _extract_scripts(tree: Path, template: VenvTemplate) -> dict[str, str]:
     scripts = {}
     for path in filter(Path.is_file, (tree / "bin").glob("*")):
         with path.open("rb") as file:
-            if file.read(2) != b"#!":
-                continue
-            body = template.script_body(b"#!" + file.read())
-        if body is not None:
-            scripts[f"bin/{path.name}"] = body.decode("latin-1")
+            match = _SHEBANG.match(file.read(8192))
+        if match and os.fsencode(f"/{template.root.name}/bin/python") in match[0]:
+            scripts[f"bin/{path.name}"] = path.read_bytes()[match.end() :].decode("latin-1")
             path.unlink()
     return scripts
 
@@ -146,17 +154,13 @@ def _stamp_file(path: str, unique_name: str) -> FileStamp:
     """A large file is identified by `unique_name` instead of its content, unless it is a source that needs bytecode."""
     with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (pathlib doubles the time)
         status = os.fstat(file.fileno())
-        if status.st_size <= _MAX_HASHED_BYTES:
-            digest = digest_of(file.read())
-        elif path.endswith(".py"):
-            digest = hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
-        else:
-            digest = digest_of(os.fsencode(unique_name))
-        stamp = stamp_of(digest, status.st_size, executable=bool(status.st_mode & stat.S_IXUSR))
-        stamp.apply(file.fileno())
+        is_hashed = status.st_size <= _MAX_HASHED_BYTES or path.endswith(".py")
+        digest = digest_of(file.read() if is_hashed else os.fsencode(unique_name))
+    stamp = stamp_of(digest, status.st_size, executable=bool(status.st_mode & stat.S_IXUSR))
+    stamp.apply(path)
     return stamp
 
 
-def _write_json(path: Path, content: msgspec.Struct) -> None:
-    path.write_text(json.dumps(msgspec.to_builtins(content), separators=(",", ":")))
+def _write_json(path: Path, **fields: object) -> None:
+    path.write_text(json.dumps(fields, separators=(",", ":"), default=vars))
     path.chmod(0o644)

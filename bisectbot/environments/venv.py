@@ -1,29 +1,21 @@
-"""Works out which files an environment's venv should hold, and checks that its wheels are the ones requested."""
+"""The parts of a venv that come from no wheel: uv's own files, overlays, and the link to inherited packages."""
 
-import contextlib
-import functools
+import os
+import re
 import shlex
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
-
-from bisectbot.builds.requirements import satisfies
 from bisectbot.environments.environment import Environment
 from bisectbot.environments.installed import Origin
-from bisectbot.environments.store_entry import TREE, StoreEntry
-from bisectbot.environments.venv_template import VenvTemplate, shebang, site_of
-from bisectbot.environments.venv_tree import Layout
-from bisectbot.environments.wheel_store import LockedWheel
+from bisectbot.environments.uv import Uv
 from bisectbot.errors import Untestable
 from bisectbot.system.pythons import Inherited, Python
 from bisectbot.text import plain, quote
 
 _INHERIT_PTH = "zz_inherited.pth"
-_FORBIDDEN_PATH_PARTS = {"", ".", "..", "__pycache__"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +35,42 @@ class Venv:
         return self.root / "bin" / "python"
 
 
+@dataclass(frozen=True)
+class VenvTemplate:
+    """An empty venv that uv made, from which all others copy their own files. Its paths are relative to `root`."""
+
+    root: Path
+    site: str
+    files: Mapping[str, bytes]
+    links: Mapping[str, str]
+
+    @property
+    def interpreter(self) -> Path:
+        return Path(self.links["bin/python"])
+
+
+def make_template(uv: Uv, python: Python) -> VenvTemplate:
+    root = Path(tempfile.mkdtemp(prefix="empty-", dir=uv.work))
+    uv.run(["venv", "--clear", "--no-project", "--python", python.request, str(root)])
+    paths = {str(path.relative_to(root)): path for path in root.rglob("*")}
+    links = {name: str(path.readlink()) for name, path in paths.items() if path.is_symlink()}
+    files = {name: path.read_bytes() for name, path in paths.items() if name not in links and path.is_file()}
+    return VenvTemplate(root, site_of(python), files, links)
+
+
+def site_of(python: Python) -> str:
+    return f"lib/python{python}/site-packages"
+
+
+def shebang(root: Path) -> bytes:
+    """The start of a script in the venv at `root`. A path that is too long or has spaces needs a shell wrapper."""
+    python = str(root / "bin" / "python")
+    direct = os.fsencode(f"#!{python}\n")
+    if len(direct) <= 127 and not re.search(r"\s", python):
+        return direct
+    return os.fsencode(f"#!/bin/sh\n'''exec' {shlex.quote(python)} \"$0\" \"$@\"\n' '''\n")
+
+
 def site_overrides(
     environment: Environment, inherited: Inherited | None, extra_files: Mapping[str, str]
 ) -> dict[str, bytes | None]:
@@ -50,51 +78,13 @@ def site_overrides(
     overrides: dict[str, bytes | None] = {}
     for overlay in environment.overlays:
         for path, blob in overlay.files.items():
-            if _FORBIDDEN_PATH_PARTS.intersection(path.split("/")):
+            if {"", ".", "..", "__pycache__"}.intersection(path.split("/")):
                 raise Untestable(f"{quote(path)} is not a valid path for a source file")
             overrides[path] = overlay.read(blob) if blob else None
     overrides |= {path: text.encode() for path, text in extra_files.items()}
     if inherited:
         overrides[_INHERIT_PTH] = f"{_inherit_pth_line(inherited)}\n".encode()
     return overrides
-
-
-def layout_of(
-    root: Path, template: VenvTemplate, wheels: Sequence[LockedWheel], overrides: Mapping[str, bytes | None]
-) -> Layout:
-    scripts = {path: shebang(root) + body for wheel in wheels for path, body in wheel.entry.scripts.items()}
-    replaced = {f"{template.site}/{path}": data for path, data in overrides.items() if data is not None}
-    deleted = [f"{template.site}/{path}" for path, data in overrides.items() if data is None]
-    return Layout(
-        linked=[(wheel.folder / TREE, wheel.entry.files) for wheel in wheels],
-        written=scripts | template.files_at(root) | replaced,
-        executable=scripts.keys(),
-        hidden=[*template.links, *deleted],
-        folders=[template.site, *(folder for wheel in wheels for folder in wheel.entry.empty_folders)],
-        symlinks=template.links,
-    )
-
-
-def checked_dependencies(environment: Environment, entries: Mapping[str, StoreEntry]) -> dict[str, list[str]]:
-    """The names that each package depends on, read from its metadata so that none of its code runs.
-
-    Raises `Untestable` if a wheel is not the pinned version, or if it conflicts with an inherited package.
-    """
-    dependencies: dict[str, list[str]] = {}
-    for name, pin in environment.pins.items():
-        entry = entries[name]
-        if not _is_same_version(entry.version, pin.version):
-            raise Untestable(f"asked for {name} {pin.version}, but {plain(entry.version)} was installed")
-        dependencies[name] = []
-        for requirement in _applicable_requirements(entry.requires, environment.python):
-            dependency = canonicalize_name(requirement.name)
-            dependencies[name].append(dependency)
-            if dependency in environment.held and not satisfies(environment.held[dependency], requirement):
-                raise Untestable(
-                    f"{name} {pin.version} needs `{dependency}{requirement.specifier}`, but --inherit holds "
-                    f"{environment.held[dependency]}; --with can replace it"
-                )
-    return dependencies
 
 
 def commands_to_recreate(
@@ -113,31 +103,6 @@ def commands_to_recreate(
     return list(map(plain, commands))
 
 
-@functools.lru_cache(maxsize=512)
-def _applicable_requirements(lines: tuple[str, ...], python: Python) -> list[Requirement]:
-    """The valid requirements whose markers hold for this Python."""
-    applicable = []
-    for line in lines:
-        with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(line)
-            if not requirement.marker or requirement.marker.evaluate(python.markers):
-                applicable.append(requirement)
-    return applicable
-
-
 def _inherit_pth_line(inherited: Inherited) -> str:
-    """The line of a .pth file that makes the inherited interpreter's packages importable.
-
-    `--system-site-packages` would not do: it reaches the base interpreter's packages, and never those of another venv.
-    Unlike a plain path, `addsitedir` also runs the inherited .pth files.
-    """
+    """`--system-site-packages` would not reach another venv's packages, and a plain path would skip its .pth files."""
     return f"import site; list(map(site.addsitedir, {list(inherited.sites)!a}))"
-
-
-def _is_same_version(installed: str, pinned: str) -> bool:
-    """A pin without a local part accepts any: 2.8.0+cpu satisfies 2.8.0, but not 2.8.0+cu128."""
-    try:
-        actual, expected = Version(installed), Version(pinned)
-    except InvalidVersion:
-        return False
-    return actual == expected or (not expected.local and Version(actual.public) == expected)

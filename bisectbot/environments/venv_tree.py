@@ -7,22 +7,20 @@ import contextlib
 import errno
 import os
 import shutil
-import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from stat import ST_MTIME
 
 from bisectbot.environments.file_stamps import EPOCH, FileStamp, all_match, digest_of, open_folder, stamp_of
+from bisectbot.environments.store_entry import TREE
+from bisectbot.environments.venv import VenvTemplate, shebang
+from bisectbot.environments.wheel_store import LockedWheel
 from bisectbot.errors import Untestable
-from bisectbot.system.files import remove_tree
-from bisectbot.system.memo import in_parallel
+from bisectbot.system.files import make_public, remove_tree
 from bisectbot.text import quote
 
-_MANY_FOLDERS = 100
-_PARALLEL_REMOVAL_DEPTHS = (7, 5, 4)
-"""A depth is a number of slashes. `lib/python3.11/site-packages/torch/nn` has depth 4."""
 _CANNOT_HARD_LINK = (errno.EXDEV, errno.EPERM, errno.EMLINK, errno.ENOTSUP)
 
 
@@ -35,7 +33,6 @@ class Layout:
     written: Mapping[str, bytes]
     """Files to write. They replace any linked file with the same path."""
     executable: Collection[str]
-    """Which of the written files are executable."""
     hidden: Collection[str]
     """Linked files to leave out."""
     folders: Collection[str]
@@ -53,15 +50,33 @@ class Layout:
         return stamps
 
 
+def layout_of(
+    root: Path, template: VenvTemplate, wheels: Collection[LockedWheel], overrides: Mapping[str, bytes | None]
+) -> Layout:
+    bodies = {path: body for wheel in wheels for path, body in wheel.entry.scripts.items()}
+    scripts = {path: shebang(root) + body.encode("latin-1") for path, body in bodies.items()}
+    own_files = {path: data.replace(bytes(template.root), bytes(root)) for path, data in template.files.items()}
+    replaced = {f"{template.site}/{path}": data for path, data in overrides.items() if data is not None}
+    deleted = [f"{template.site}/{path}" for path, data in overrides.items() if data is None]
+    return Layout(
+        linked=[(wheel.folder / TREE, wheel.entry.files) for wheel in wheels],
+        written=scripts | own_files | replaced,
+        executable=scripts.keys(),
+        hidden=[*template.links, *deleted],
+        folders=[template.site, *(folder for wheel in wheels for folder in wheel.entry.empty_folders)],
+        symlinks=template.links,
+    )
+
+
 class VenvTree:
-    def __init__(self, root: Path, cache_tag: str, remove_folder: Callable[[Path], None] = remove_tree) -> None:
+    def __init__(self, root: Path, cache_tag: str) -> None:
         """`cache_tag` is the interpreter's tag for bytecode files, such as `cpython-311`."""
         self.root = root
         self.mutex = threading.RLock()
         """Other threads hold this while they read `files` or add bytecode."""
         self.files: dict[str, FileStamp] = {}
-        self._cache_tag, self._remove_folder = cache_tag, remove_folder
-        self._layout = Layout([], {}, (), (), (), {})
+        self._cache_tag = cache_tag
+        self.layout = Layout([], {}, (), (), (), {})
         self._bytecode: dict[str, FileStamp] = {}
         self._folders: set[str] = set()
 
@@ -82,12 +97,15 @@ class VenvTree:
                     if folder != ".":
                         os.mkdir(folder, dir_fd=root)
                     os.chmod(folder, 0o755, dir_fd=root)
-                for path in layout.symlinks.keys() - self._layout.symlinks.keys():
+                for path in layout.symlinks.keys() - self.layout.symlinks.keys():
                     os.symlink(layout.symlinks[path], path, dir_fd=root)
                 for path in new_paths & layout.written.keys():
-                    _write_stamped(self.root / path, layout.written[path], files[path])
-                self._link_from_store(new_paths - layout.written.keys(), layout, root)
-            self.files, self._folders, self._layout = files, folders, layout
+                    with (self.root / path).open("xb") as file:  # An existing file could be a link into the store.
+                        file.write(layout.written[path])
+                    files[path].apply(self.root / path)
+            self.files, self._folders, self.layout = files, folders, layout
+            for path in new_paths - layout.written.keys():
+                _link_or_copy(self.source_of(path), f"{self.root}/{path}")
         return new_paths
 
     def is_intact(self) -> bool:
@@ -96,20 +114,15 @@ class VenvTree:
             return (
                 all_match(self.files, root)
                 and all_match(self._bytecode, root)
-                and all(os.readlink(path, dir_fd=root) == target for path, target in self._layout.symlinks.items())
+                and all(os.readlink(path, dir_fd=root) == target for path, target in self.layout.symlinks.items())
                 and not any(self._has_unknown_entries(folder, root) for folder in self._folders)
             )
         return False
 
-    def files_are_intact(self, paths: Collection[str]) -> bool:
-        with contextlib.suppress(OSError), open_folder(self.root) as root:
-            return all_match({path: self.files[path] for path in paths}, root)
-        return False
-
     def source_of(self, path: str) -> str:
         """The absolute path at which to read a file. The store's copy is preferred, since it outlasts a conversion."""
-        if path not in self._layout.written:
-            for folder, wheel_files in reversed(self._layout.linked):
+        if path not in self.layout.written:
+            for folder, wheel_files in reversed(self.layout.linked):
                 if path in wheel_files:
                     return f"{folder}/{path}"
         return f"{self.root}/{path}"
@@ -120,68 +133,31 @@ class VenvTree:
     def add_bytecode(self, path: str, cached_file: str, stamp: FileStamp) -> None:
         """Link `cached_file` into `__pycache__` as the bytecode for the source at `path`."""
         bytecode_path = self._bytecode_path(path)
-        target = f"{self.root}/{bytecode_path}"
-        try:
-            _link_or_copy(cached_file, target)
-        except FileNotFoundError:
-            pycache = Path(target).parent
-            with contextlib.suppress(FileExistsError):
-                pycache.mkdir()
-                pycache.chmod(0o755)
-            _link_or_copy(cached_file, target)
-        except FileExistsError:  # An unconfined run wrote its own bytecode.
-            Path(target).unlink()
-            _link_or_copy(cached_file, target)
+        target = Path(self.root, bytecode_path)
+        make_public(target.parent)
+        target.unlink(missing_ok=True)  # An unconfined run may have written its own.
+        _link_or_copy(cached_file, str(target))
         self._bytecode[bytecode_path] = stamp
 
     def remove(self) -> None:
         with self.mutex:
             self.files = {}
-            # Removing a folder is mostly waiting for the disk, and torch has a thousand folders.
-            if len(self._folders) > _MANY_FOLDERS:
-                for depth in _PARALLEL_REMOVAL_DEPTHS:
-                    folders = [folder for folder in self._folders if folder.count("/") == depth]
-                    in_parallel(self._remove_subfolder, folders)
             remove_tree(self.root)
-
-    def _remove_subfolder(self, folder: str) -> None:
-        path = self.root / folder
-        if path.resolve() == path:  # A run may have replaced a parent with a symlink that leads out of the venv.
-            remove_tree(path)
 
     def _bytecode_path(self, source_path: str) -> str:
         folder, _, name = source_path.rpartition("/")
         return f"{folder}/__pycache__/{name.removesuffix('.py')}.{self._cache_tag}.pyc"
 
     def _remove_stale(self, files: Collection[str], folders: Collection[str], root: int) -> None:
-        """Unlink the files with their bytecode. Whole folders are only moved aside, and left to `remove_folder`."""
         for path in files:
-            folder_stays = _parent(path) not in folders
-            if folder_stays:
-                os.unlink(path, dir_fd=root)
+            os.unlink(path, dir_fd=root)
             if path.endswith(".py"):
-                bytecode_path = self._bytecode_path(path)
-                self._bytecode.pop(bytecode_path, None)
-                if folder_stays:
-                    with contextlib.suppress(FileNotFoundError):
-                        os.unlink(bytecode_path, dir_fd=root)
-        if outermost := [folder for folder in folders if _parent(folder) not in folders]:
-            trash = Path(tempfile.mkdtemp(prefix="old-", dir=self.root.parent))
-            for number, folder in enumerate(outermost):
-                (self.root / folder).rename(trash / str(number))
-            self._remove_folder(trash)
-
-    def _link_from_store(self, paths: Collection[str], layout: Layout, root: int) -> None:
-        remaining = set(paths)
-        for folder, wheel_files in reversed(layout.linked):
-            if to_link := [path for path in wheel_files if path in remaining]:
-                remaining.difference_update(to_link)
-                with open_folder(folder) as source:
-                    for path in to_link:
-                        try:
-                            os.link(path, path, src_dir_fd=source, dst_dir_fd=root)
-                        except OSError:
-                            _link_or_copy(f"{folder}/{path}", f"{self.root}/{path}")
+                self._bytecode.pop(self._bytecode_path(path), None)
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self._bytecode_path(path), dir_fd=root)
+        for folder in folders:
+            if _parent(folder) not in folders:
+                remove_tree(self.root / folder)
 
     def _has_unknown_entries(self, folder: str, root: int) -> bool:
         """Whether a run added something to the folder.
@@ -194,17 +170,10 @@ class VenvTree:
         prefix = "" if folder == "." else f"{folder}/"
         for name in os.listdir(f"{self.root}/{folder}"):  # noqa: PTH208
             path = prefix + name
-            is_known = path in self.files or path in self._folders or path in self._layout.symlinks
+            is_known = path in self.files or path in self._folders or path in self.layout.symlinks
             if not is_known and name != "__pycache__":
                 return True
         return False
-
-
-def _write_stamped(path: Path, data: bytes, stamp: FileStamp) -> None:
-    with path.open("xb") as file:  # Writing to an existing file could change the store through a hard link.
-        file.write(data)
-        file.flush()
-        stamp.apply(file.fileno())
 
 
 def _link_or_copy(source: str, target: str) -> None:

@@ -25,10 +25,10 @@ from bisectbot.environments.file_stamps import all_match, open_folder
 from bisectbot.environments.resolution_cache import LocalFile, host_platform, local_files
 from bisectbot.environments.store_entry import FORMAT, TREE, StoreEntry, read_entry, write_entry
 from bisectbot.environments.uv import Uv, wheels_only_flags
-from bisectbot.environments.venv_template import VenvTemplate
+from bisectbot.environments.venv import VenvTemplate
 from bisectbot.errors import MachineError
 from bisectbot.index import http
-from bisectbot.system.files import make_public, remove_atomically, remove_tree
+from bisectbot.system.files import make_public, remove_atomically
 from bisectbot.system.locks import FileLock, lock_new, lock_shared
 from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Python
@@ -49,8 +49,8 @@ class LockedWheel:
     lock: FileLock
 
     def release(self) -> None:
-        with self.lock:
-            _mark_used(self.lock)
+        with self.lock, contextlib.suppress(OSError):
+            os.utime(self.lock.descriptor)  # The folder's mtime decides the order of eviction.
 
     def remove_if_damaged(self) -> None:
         """Other jobs may be using the wheel, but their venvs have their own links and will see the damage too."""
@@ -82,7 +82,6 @@ class WheelStore:
             key = folder, os.fstat(lock.descriptor).st_ino
             if entry := self._entries.get(key) or read_entry(folder):
                 self._entries[key] = entry
-                _mark_used(lock)
                 on_failure.pop_all()
                 return LockedWheel(folder, entry, lock)
             if lock.is_at(folder):
@@ -91,43 +90,8 @@ class WheelStore:
 
     def download(
         self, pin: Pin, folder: Path, template: VenvTemplate, stop: threading.Event, on_status: Callable[[str], None]
-    ) -> FileLock:
-        """Download the pin into `folder`, or wait while another job does. Returns a shared lock on that folder."""
-        with self._claim(pin, folder, stop, on_status) as claim:
-            if lock := lock_shared(folder):
-                return lock
-            with self._uv.tasks.heavy_work():
-                return self._install(pin, folder, template, stop, on_status, claim)
-
-    @contextlib.contextmanager
-    def _claim(
-        self, pin: Pin, folder: Path, stop: threading.Event, on_status: Callable[[str], None]
-    ) -> Iterator[FileLock]:
-        """Become the only job that downloads into `folder`."""
-        claim_file = cache_contents.claim_file(folder)
-        make_public(self._root)
-        while (claim := lock_new(claim_file)) is None:
-            on_status(f"{pin.name} (in another job)")
-            if stop.wait(0.1):
-                raise Stopped
-            make_public(self._root)  # The user may have deleted the cache meanwhile.
-        with claim:
-            try:
-                os.ftruncate(claim.descriptor, 0)  # A killed job may have left its reservation there.
-                yield claim
-            finally:
-                claim_file.unlink(missing_ok=True)
-
-    def _install(
-        self,
-        pin: Pin,
-        folder: Path,
-        template: VenvTemplate,
-        stop: threading.Event,
-        on_status: Callable[[str], None],
-        claim: FileLock,
-    ) -> FileLock:
-        """Have uv install the pin in a staging folder, then lock the finished entry and move it into the store."""
+    ) -> LockedWheel:
+        """Download the pin into `folder`, or wait while another thread or job does."""
         description = f"{pin.name} {pin.version}"
 
         def on_uv_line(line: str) -> None:
@@ -137,31 +101,54 @@ class WheelStore:
                 self._limit.reserve(claim, DownloadSize(size, int(size * _LIKELY_UNPACKED_RATIO)), description)
                 on_status(match["status"])
 
-        if size := _unpacked_size_if_local(pin):
-            self._limit.reserve(claim, DownloadSize(size, size), description)
-        staging = Path(tempfile.mkdtemp(prefix="unpack-", dir=self._uv.work))
-        entry = staging / folder.name
-        try:
-            (entry / TREE / "lib").mkdir(parents=True)
-            if "lib64" in template.links:
-                (entry / TREE / "lib64").symlink_to("lib")
-            arguments = ["pip", "install", "--python", str(template.python), "--no-deps", "-r", "requirements.in"]
-            arguments += ["--prefix", str(entry / TREE), "--link-mode", "hardlink"]
-            arguments += [*self._uv.source_flags, *wheels_only_flags([pin.name] if pin.sdist else [])]
-            self._uv.with_cache(staging / "uv").run(arguments, [pin.requirement], on_uv_line, stop)
-            write_entry(entry, pin.name, template)
-            if (lock := lock_shared(entry)) is None:
-                raise MachineError(f"Something deleted {staging} while {description} was unpacked there.")
-            with contextlib.ExitStack() as on_failure:
-                on_failure.enter_context(lock)
-                entry.rename(folder)
-                on_failure.pop_all()
-            os.ftruncate(claim.descriptor, 0)  # The wheel now counts by its real size, so its reservation ends.
-        except BaseException:
-            remove_tree(staging)
-            raise
-        self._uv.tasks.remove_later(staging)
-        return lock
+        with self._claim(pin, folder, stop, on_status) as claim:
+            if wheel := self.lock_wheel(folder):
+                return wheel
+            with self._uv.tasks.heavy_work(), tempfile.TemporaryDirectory(prefix="unpack-", dir=self._uv.work) as name:
+                if size := _unpacked_size_if_local(pin):
+                    self._limit.reserve(claim, DownloadSize(size, size), description)
+                entry = Path(name, folder.name)
+                self._install(pin, entry, template, on_uv_line, stop)
+                with lock_shared(entry) or contextlib.nullcontext():  # This keeps it from being evicted at once.
+                    entry.rename(folder)
+                    wheel = self.lock_wheel(folder)
+                os.ftruncate(claim.descriptor, 0)  # The wheel now counts by its real size, so its reservation ends.
+        if not wheel:
+            raise MachineError(f"Something deleted or damaged {folder} as soon as it was downloaded.")
+        return wheel
+
+    @contextlib.contextmanager
+    def _claim(
+        self, pin: Pin, folder: Path, stop: threading.Event, on_status: Callable[[str], None]
+    ) -> Iterator[FileLock]:
+        """Become the only thread of any job that downloads into `folder`."""
+        claim_file = cache_contents.claim_file(folder)
+        make_public(self._root)
+        if (claim := lock_new(claim_file)) is None:
+            on_status(f"{pin.name} (already downloading)")
+        while claim is None:
+            if stop.wait(0.05):
+                raise Stopped
+            make_public(self._root)  # The user may have deleted the cache meanwhile.
+            claim = lock_new(claim_file)
+        with claim:
+            try:
+                os.ftruncate(claim.descriptor, 0)  # A killed job may have left its reservation there.
+                yield claim
+            finally:
+                claim_file.unlink(missing_ok=True)
+
+    def _install(
+        self, pin: Pin, entry: Path, template: VenvTemplate, on_line: Callable[[str], None], stop: threading.Event
+    ) -> None:
+        (entry / TREE / "lib").mkdir(parents=True)
+        if "lib64" in template.links:
+            (entry / TREE / "lib64").symlink_to("lib")
+        arguments = ["pip", "install", "--python", f"{template.root}/bin/python", "--no-deps", "-r", "requirements.in"]
+        arguments += ["--prefix", str(entry / TREE), "--link-mode", "hardlink"]
+        arguments += [*self._uv.source_flags, *wheels_only_flags([pin.name] if pin.sdist else [])]
+        self._uv.with_cache(entry.with_name("uv")).run(arguments, {"requirements.in": [pin.requirement]}, on_line, stop)
+        write_entry(entry, pin.name, template)
 
     def _folder_for(self, pin: Pin, python: Python, local: list[LocalFile]) -> Path:
         source: list[object]
@@ -175,12 +162,6 @@ class WheelStore:
         key = [FORMAT, pin.name, pin.version, pin.stamp, pin.sdist, source, str(python), host_platform()]
         label = re.sub(r"[^\w.+-]", "_", f"{pin.name}-{pin.version}")[:120]
         return self._root / f"{label}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:24]}"
-
-
-def _mark_used(folder_lock: FileLock) -> None:
-    """Update the mtime of a wheel's folder, which decides the order of eviction."""
-    with contextlib.suppress(OSError):
-        os.utime(folder_lock.descriptor)
 
 
 def _fetch_remote_stamp(url: str) -> list[str | None] | None:

@@ -8,20 +8,18 @@ from pathlib import Path
 
 from bisectbot.builds.build import commit_label
 from bisectbot.environments.environment import Environment
-from bisectbot.environments.venv import commands_to_recreate
-from bisectbot.environments.venv_template import site_of
+from bisectbot.environments.venv import commands_to_recreate, site_of
 from bisectbot.failures.bug import failure_of, value_of
 from bisectbot.failures.compare import same_failure
 from bisectbot.failures.signature import Signature
 from bisectbot.report import records
 from bisectbot.report.caveats import caveats
-from bisectbot.report.context import ReportContext
 from bisectbot.report.result import Result
-from bisectbot.report.stage_notes import describe, newest_build_notes
-from bisectbot.report.summary import Summarizer
+from bisectbot.report.stage_notes import describe, newest_build_notes, scan_changes
+from bisectbot.report.summary import summarize
 from bisectbot.search.outcome import Outcome
 from bisectbot.stages.candidate import Candidate, OverlaidCommit
-from bisectbot.stages.findings import Findings
+from bisectbot.stages.findings import Findings, ReportContext
 from bisectbot.text import count, listing, plain, quote, shorten, some_of
 
 _OUTPUT_LINES = 12
@@ -29,11 +27,11 @@ _MAX_FILES_OF_A_COMMIT = 50
 
 
 def assemble_result(found: Findings, context: ReportContext, name_the_test: bool = True) -> Result:
-    builds, summary = found.builds, Summarizer(found, context).summarize()
+    builds, summary = found.builds, summarize(found, context)
     test_notes = [f"The test is {quote(found.test)}."] if found.test and name_the_test else []
     notes = [*summary.notes, *test_notes, *newest_build_notes(found), *caveats(found, context)]
     fails, runs = found.failures_and_runs
-    newest = found.observations[found.newest.candidate] if found.newest else None
+    newest = found.observations[found.newest] if found.newest else None
     return Result(
         status=summary.status,
         direction="fix" if builds.is_fix else "regression",
@@ -43,7 +41,7 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         after=found.sides and _side(found, context, *found.closest_sides[1], "after"),
         suspects=_suspects(found),
         confidence=round(builds.search.confidence, 4) if found.sides else 0.0,
-        blame=found.blamed,
+        blame=found.packages.carriers,
         commits=tuple(_commits(found)),
         commit_found=found.named_commit is not None,
         compare={finding.package: url for finding in found.commits if (url := finding.compare_url)},
@@ -57,14 +55,9 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         failures=tuple(_failures(found)),
         failure_rate=fails / runs if fails and not context.options.metric else None,
         metric=_metric(found),
-        changes=tuple(
-            records.Change(
-                found.label(old), found.label(new), "regression" if found.verdict(old) is Outcome.PASS else "fix"
-            )
-            for old, new in builds.changes
-        ),
+        changes=tuple(scan_changes(found)),
         stretches=tuple(_stretches(found)),
-        swaps=tuple(records.Swap(swap.packages, swap.outcome, swap.detail) for swap in found.packages.swaps),
+        swaps=tuple(records.Swap(*swap) for swap in found.packages.swaps),
         timeline=tuple(_timeline_entry(found, index) for index in builds.timeline),
         logs=context.logs,
         sandbox=context.sandbox,
@@ -133,7 +126,7 @@ def _commits(found: Findings) -> Iterator[records.CommitRecord]:
                 pull_request=commit.pull_request,
                 url=finding.web_address and f"{finding.web_address}/commit/{commit.sha}",
                 files=tuple(map(plain, commit.files[:_MAX_FILES_OF_A_COMMIT])),
-                cherry_picked_from=finding.cherry_picked_from.sha if finding.cherry_picked_from else None,
+                cherry_picked_from=finding.cherry_picked_from,
             )
 
 

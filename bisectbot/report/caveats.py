@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bisectbot.report.commit_notes import native_code_notes
-from bisectbot.report.context import ReportContext
 from bisectbot.repro.repro import Repro
 from bisectbot.search.outcome import Outcome
 from bisectbot.stages.candidate import Installed, PreparedBuild
-from bisectbot.stages.findings import Findings
+from bisectbot.stages.findings import Findings, ReportContext
 from bisectbot.text import count, listing, quote, some_of
 
 _MAX_PAIRING_NOTES = 6
@@ -23,9 +22,8 @@ def caveats(found: Findings, context: ReportContext) -> Iterator[str]:
         yield "The budget ended the work early. The same command with a larger --max-runs or --max-time goes on."
     yield from missing_module_notes(found.undeclared_modules, (seen.prepared for seen in found.observations.values()))
     ends = (builds.timeline[end].candidate.prepared for end in (builds.good_end, builds.bad_end) if end is not None)
-    commits = [end.commit for end in ends if isinstance(end, Installed)] + [
-        commit for _, commit in found.closest_sides[1:]
-    ]
+    commits = [end.commit for end in ends if isinstance(end, Installed)]
+    commits += [commit for _, commit in found.closest_sides[1:]]
     yield from native_code_notes(filter(None, commits))
     yield from _release_notes(found, context)
     if found.sides:
@@ -130,9 +128,8 @@ def _fallback_notes(found: Findings, context: ReportContext) -> Iterator[str]:
     """Says which builds had no wheel for the preferred CUDA variant or Python."""
     fallbacks: dict[tuple[str, str], list[str]] = defaultdict(list)
     for build in found.builds.timeline.values():
-        if not (observation := found.observations.get(build.candidate)) or not (
-            pairing := observation.prepared.pairing
-        ):
+        observation = found.observations.get(build.candidate)
+        if not observation or not (pairing := observation.prepared.pairing):
             continue
         had_a_choice = context.options.cuda != "auto" or any(wheel.source == "pytorch" for wheel in pairing.wheels)
         variant = build.named_variant or context.preferred_variant

@@ -7,40 +7,34 @@ from bisectbot.builds.build import commit_label
 from bisectbot.git.packaging import native_files
 from bisectbot.report.result import Status
 from bisectbot.stages.candidate import OverlaidCommit
-from bisectbot.stages.findings import CommitFinding, CommitStep, CrossCheck, DetourKind, Doubt, DoubtKind, Findings
+from bisectbot.stages.findings import CommitFinding, CommitStep, CrossCheck, Findings
 from bisectbot.text import count, listing, quote, shorten, some_of
 
 _WHY_NO_COMMIT = {
-    CrossCheck.FOLLOWS_WHEEL: "The shipped files of {} alone do not carry the change, so it is in native code or a dependency.",
-    CrossCheck.MIXED: "The shipped files of {} carry the change on only one wheel: native code or a dependency has a part.",
-    CrossCheck.UNKNOWN: "The source of {} does not run over the other wheel, and no commit was shown to be the cause.",
-    CrossCheck.FOLLOWS_SOURCE: "The shipped files of {} carry the change, but no commit was shown to do so by itself.",
-}
-_DETOURS = {
-    DetourKind.REVERTED: "The change first came with {sha:.10}, which {other:.10} reverted.",
-    DetourKind.ALREADY_AT_FORK: "{sha:.10} already has the change, though {other} does not, so the search went back.",
-    DetourKind.FOUND_IN_MERGE: "It came in with the merge {sha:.10}.",
-    DetourKind.NOT_FOUND_IN_MERGE: "{sha:.10} is a merge whose branch does not show the change by itself.",
+    CrossCheck.FOLLOWS_WHEEL: "alone do not carry the change, so it is in native code or a dependency",
+    CrossCheck.MIXED: "carry the change on only one wheel: native code or a dependency has a part",
+    CrossCheck.UNKNOWN: "do not run over the other wheel, and no commit was shown to be the cause",
+    CrossCheck.FOLLOWS_SOURCE: "carry the change, but no commit was shown to do so by itself",
 }
 
 
 def summary_between_commits(found: Findings, lead: str) -> tuple[Status, str]:
     """Many commits lie between a `git:` point and its neighbour, so only a single commit counts as found."""
     is_fix, sides = found.builds.is_fix, found.closest_sides
-    change = "fix" if is_fix else "change"
+    change, blamed = "fix" if is_fix else "change", found.packages.carriers
     (_, parent), (_, culprit) = sides
     if found.commit_step and found.commit_step.culprit and parent and culprit:
         opening = f"Fixed in {lead} by the commit" if is_fix else f"First failing commit: {lead}"
         before = f"The commit before it, {parent.sha[:10]}, {'fails' if is_fix else 'passes'}."
         return "found", f"{opening} {culprit.sha[:10]}. {before}{not_rebuilt(culprit)}"
     in_wheels = [finding.package for finding in found.commits if finding.is_in_the_wheels]
-    if lead in in_wheels and lead in found.blamed:
+    if lead in in_wheels and lead in blamed:
         before, after = (commit.wheel if commit else side.installed.label for side, commit in sides)
         return "range", f"The {change} is between two wheels of {lead}, {before} and {after}, whichever source runs."
     before, after = (commit_label(commit.sha) if commit else side.installed.label for side, commit in sides)
     summary = f"The {change} lies after {lead} {before}, up to {after}."
-    if found.blamed and lead not in found.blamed:
-        return "range", f"{summary} It is in {listing(found.blamed)}, and not in a commit of {lead}."
+    if blamed and lead not in blamed:
+        return "range", f"{summary} It is in {listing(blamed)}, and not in a commit of {lead}."
     return "range", f"{summary} No single commit was shown to make it." if found.commits else summary
 
 
@@ -59,21 +53,25 @@ def commit_notes(found: Findings) -> Iterator[str]:
 
 
 def _search_notes(finding: CommitFinding, is_fix: bool) -> Iterator[str]:
-    detours = [_DETOURS[detour.kind].format(sha=detour.sha, other=detour.other) for detour in finding.detours]
-    considered = count(finding.commits_considered, "commit")
-    if finding.step and finding.doubt:
-        yield _doubt_note(finding.step, finding.doubt, is_fix)
-    elif finding.step:
-        yield _step_note(finding, finding.step, is_fix)
-        yield from detours
+    considered, step = count(finding.commits_considered, "commit"), finding.step
+    if step and finding.doubt:
+        first = f"{step.after.sha[:10]} is the first to {'pass' if is_fix else 'fail'}"
+        yield f"{first} over the {step.after.wheel} wheel, but {finding.doubt}"
+    elif step:
+        yield from (_step_note(finding, step, is_fix), *finding.detours)
         if finding.cherry_picked_from:
-            yield f"It is a cherry-pick of {finding.cherry_picked_from.sha[:10]} on main."
+            yield f"It is a cherry-pick of {finding.cherry_picked_from[:10]} on main."
         yield f"Shipped files change in {considered}; {count(len(finding.overlays), 'overlay')} ran."
-        yield from _unbuilt_files_notes(finding, finding.step)
+        differing = step.commits[1].native_differences or () if step.commits else ()
+        if (commit := finding.culprit) and (unbuilt := [quote(path) for path in differing if path in commit.files]):
+            yield (
+                f"{commit.sha[:10]} also changes {listing(some_of(unbuilt))}, which the wheel was not built with. "
+                "Only its shipped files were run, and a full build of it may behave differently."
+            )
     elif finding.cross_check:
-        why = _WHY_NO_COMMIT[finding.cross_check].format(finding.package)
+        why = f"The shipped files of {finding.package} {_WHY_NO_COMMIT[finding.cross_check]}."
         yield f"{why} That leaves {count(len(finding.suspects), 'suspect')} among {considered}."
-        yield from detours
+        yield from finding.detours
 
 
 def _step_note(finding: CommitFinding, step: CommitStep, is_fix: bool) -> str:
@@ -85,31 +83,6 @@ def _step_note(finding: CommitFinding, step: CommitStep, is_fix: bool) -> str:
         return f"{before}. Over {other_wheel}, {after}, and no other commit between those wheels changes native code."
     skipped = len(finding.suspects) - 1
     return f"{before} and {after}." + (f" The {skipped} between them gave no verdict." if skipped else "")
-
-
-def _unbuilt_files_notes(finding: CommitFinding, step: CommitStep) -> Iterator[str]:
-    differing = step.commits[1].native_differences or () if step.commits else ()
-    if (commit := finding.culprit) and (unbuilt := [quote(path) for path in differing if path in commit.files]):
-        yield (
-            f"{commit.sha[:10]} also changes {listing(some_of(unbuilt))}, which the wheel was not built with. "
-            "Only its shipped files were run, and a full build of it may behave differently."
-        )
-
-
-def _doubt_note(step: CommitStep, doubt: Doubt, is_fix: bool) -> str:
-    first = f"{step.after.sha[:10]} is the first to {'pass' if is_fix else 'fail'} over the {step.after.wheel} wheel"
-    if doubt.kind is DoubtKind.DIFFERS_ON_LATER_WHEEL:
-        behaves = "fails" if is_fix else "passes"
-        return f"{first}, but it {behaves} over {doubt.about[0]}, which has its native code and requirements."
-    if doubt.kind is DoubtKind.ASKS_FOR_NEW_SYMBOL:
-        return (
-            f"{first}, but it asks for {quote(doubt.about[0])}, which is in native code that is newer than that wheel."
-        )
-    files = listing(some_of([quote(path, 80) for path in doubt.about]))
-    return (
-        f"{first}, but it also changes {files}, which that wheel was not built with. To test it whole, "
-        "build a wheel for --find-links, or give its new requirements with --with."
-    )
 
 
 def not_rebuilt(commit: OverlaidCommit | None) -> str:

@@ -15,13 +15,11 @@ from bisectbot.system.files import cache_root
 from bisectbot.text import plain
 
 _T = TypeVar("_T")
-_INSTALLED = re.compile(
-    r"(?<![\w.:/$-])/(?:[^\s/\"'`]{1,255}/){1,30}?(?:lib(?:64)?/)(python3\.\d+t?/)(site-packages/)?"
-)
+_INSTALLED = re.compile(r"(?<![\w.:/$-])/(?:[^\s/\"'`]{1,255}/){1,30}?lib(?:64)?/(python3\.\d+t?/)(site-packages/)?")
 
 
 def without_paths(report: _T, options: Options, script_folders: Sequence[Path]) -> _T:
-    """`report` with a name such as `$CACHE` for each of this machine's placeholders. A `script` in it stays as it is."""
+    """`report` with a name such as `$CACHE` for each of this machine's folders. A `script` in it is left alone."""
     placeholders = _placeholders(options)
     known = "|".join(map(re.escape, sorted(placeholders, key=len, reverse=True)))
     scratch = re.escape(str(Path(tempfile.gettempdir()).resolve()))

@@ -5,21 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from bisectbot.report import charts
+from bisectbot.report import charts, records
 from bisectbot.report.document import Document, Section, describe_sandbox
 from bisectbot.report.markdown import render_markdown
-from bisectbot.report.records import (
-    Change,
-    CommitRecord,
-    Failure,
-    MetricChange,
-    OverlayRecord,
-    RunRecord,
-    Side,
-    Stretch,
-    Swap,
-    TimelineEntry,
-)
 from bisectbot.report.text import render_text
 from bisectbot.text import count, listing
 
@@ -36,27 +24,27 @@ class Result:
     direction: Literal["regression", "fix"]
     package: str
     summary: str
-    before: Side | None = None
-    after: Side | None = None
+    before: records.Side | None = None
+    after: records.Side | None = None
     suspects: tuple[str, ...] = ()
     confidence: float = 0.0
     blame: tuple[str, ...] = ()
-    commits: tuple[CommitRecord, ...] = ()
+    commits: tuple[records.CommitRecord, ...] = ()
     commit_found: bool = False
     compare: Mapping[str, str] = field(default_factory=dict)
-    overlays: tuple[OverlayRecord, ...] = field(default=(), repr=False)
-    runs: tuple[RunRecord, ...] = field(default=(), repr=False)
+    overlays: tuple[records.OverlayRecord, ...] = field(default=(), repr=False)
+    runs: tuple[records.RunRecord, ...] = field(default=(), repr=False)
     notes: tuple[str, ...] = ()
-    failures: tuple[Failure, ...] = field(default=(), repr=False)
+    failures: tuple[records.Failure, ...] = field(default=(), repr=False)
     failure_rate: float | None = None
-    metric: MetricChange | None = None
-    changes: tuple[Change, ...] = ()
-    stretches: tuple[Stretch, ...] = field(default=(), repr=False)
-    swaps: tuple[Swap, ...] = field(default=(), repr=False)
-    timeline: tuple[TimelineEntry, ...] = field(default=(), repr=False)
+    metric: records.MetricChange | None = None
+    changes: tuple[records.Change, ...] = ()
+    stretches: tuple[records.Stretch, ...] = field(default=(), repr=False)
+    swaps: tuple[records.Swap, ...] = field(default=(), repr=False)
+    timeline: tuple[records.TimelineEntry, ...] = field(default=(), repr=False)
     logs: str = ""
     sandbox: str = "none"
-    newest: TimelineEntry | None = None
+    newest: records.TimelineEntry | None = None
     test: str | None = None
     tests: tuple["Result", ...] = field(default=(), repr=False)
 
@@ -86,9 +74,8 @@ def _sections(result: Result) -> Iterator[Section]:
         files = [f"  {name}" for name in _first_few(commit.files)]
         yield Section("The commit", [commit.url or commit.sha, commit.subject, *files])
     elif result.commits:
-        yield Section(
-            "Suspect commits", _first_few([f"{commit.sha[:10]} {commit.subject}" for commit in result.commits])
-        )
+        subjects = [f"{commit.sha[:10]} {commit.subject}" for commit in result.commits]
+        yield Section("Suspect commits", _first_few(subjects))
     if before and after:
         yield Section("What differs", table=[("package", "before", "after"), *_differences(result, before, after)])
     if result.swaps:
@@ -123,12 +110,12 @@ def _first_few(lines: Sequence[str]) -> list[str]:
     return [*lines[:_MAX_LISTED], f"and {left_out} more"] if left_out > 0 else list(lines)
 
 
-def _stretch_row(stretch: Stretch) -> tuple[str, str, str]:
+def _stretch_row(stretch: records.Stretch) -> tuple[str, str, str]:
     builds = stretch.first if stretch.first == stretch.last else f"{stretch.first} to {stretch.last}"
     return builds, stretch.outcome, stretch.detail
 
 
-def _differences(result: Result, before: Side, after: Side) -> list[tuple[str, str, str]]:
+def _differences(result: Result, before: records.Side, after: records.Side) -> list[tuple[str, str, str]]:
     def importance(name: str) -> tuple[bool, bool, bool, str]:
         return name not in result.blame, name != result.package, not name.startswith(("torch", "tensorrt")), name
 

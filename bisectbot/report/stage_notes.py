@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from bisectbot.builds.build import commit_label
 from bisectbot.options import Options
+from bisectbot.report.records import Change
 from bisectbot.search.outcome import Outcome
 from bisectbot.stages.candidate import Uninstallable
-from bisectbot.stages.findings import Findings, Observation, PlatformCheck
+from bisectbot.stages.findings import Findings, Observation
 from bisectbot.text import count, listing, quote
 
 
@@ -22,25 +23,26 @@ def reason(observation: Observation) -> str:
     return observation.detail if isinstance(observation.prepared, Uninstallable) else quote(describe(observation))
 
 
+def scan_changes(found: Findings) -> Iterator[Change]:
+    for old, new in found.builds.changes:
+        yield Change(found.label(old), found.label(new), "regression" if found.verdict(old) is Outcome.PASS else "fix")
+
+
 def platform_notes(found: Findings) -> Iterator[str]:
-    if not (confirmation := found.confirmation) or confirmation.check is PlatformCheck.SAME_ALREADY:
+    if not (confirmation := found.confirmation) or not confirmation.platforms:
         return
-    good, bad = confirmation.pairings
+    good, bad = confirmation.platforms
     differences = []
     if good.variant and bad.variant and good.variant != bad.variant:
         differences.append(f"the CUDA variant ({good.variant}, {bad.variant})")
     if good.python != bad.python:
         differences.append(f"Python ({good.python}, {bad.python})")
-    differ, common, outcomes = (
-        f"The two sides differ in {listing(differences)}",
-        confirmation.common,
-        confirmation.outcomes,
-    )
-    if not common or not outcomes:
+    differ, outcomes = f"The two sides differ in {listing(differences)}", confirmation.outcomes
+    if not (common := confirmation.common):
         yield f"{differ}, and the two builds share none that works, so that is a suspect too."
         return
     platform = listing(filter(None, [common.variant, f"Python {common.python}"]))
-    if confirmation.check is PlatformCheck.CHANGE_HELD:
+    if confirmation.held:
         yield f"{differ}, so both sides were run on {platform}. The change held."
         return
     seen = f"both {outcomes[0]}" if outcomes[0] is outcomes[1] else "they behave the other way round"
@@ -52,36 +54,31 @@ def platform_notes(found: Findings) -> Iterator[str]:
 
 
 def package_notes(found: Findings) -> Iterator[str]:
-    if not (blame := found.packages.blame):
-        return
+    carriers, unseparated = found.packages.carriers, found.packages.unseparated
     change, effect = ("the fix", "pass") if found.builds.is_fix else ("the change", "fail")
-    if not blame.carriers:
-        why = (
-            f"mixed either way, they show {change}"
-            if blame.either_way
-            else "their mixes do not load, or fail in another way"
-        )
-        yield f"Could not separate {listing(blame.unseparated)}: {why}."
-        return
-    carriers = listing(blame.carriers)
-    if found.packages.only_difference:
-        yield f"{carriers} carries {change}: no other package differs."
-    elif blame.unseparated:
+    if found.packages.either_way:
+        yield f"Could not separate {listing(unseparated)}: mixed either way, they show {change}."
+    elif unseparated and not carriers:
+        yield f"Could not separate {listing(unseparated)}: their mixes do not load, or fail in another way."
+    elif unseparated:
         yield (
-            f"Putting back the earlier {carriers} undoes {change}. "
-            f"Could not separate {listing(blame.unseparated)} from that, since the other mixes do not work."
+            f"Putting back the earlier {listing(carriers)} undoes {change}. "
+            f"Could not separate {listing(unseparated)} from that, since the other mixes do not work."
         )
-    elif len(blame.carriers) > 1:
-        yield f"{carriers} carry {change} together; none does alone."
-    else:
-        yield f"{carriers} carries {change}: swapping it alone into the earlier build makes that {effect}."
+    elif len(carriers) > 1:
+        yield f"{listing(carriers)} carry {change} together; none does alone."
+    elif found.packages.only_difference:
+        yield f"{carriers[0]} carries {change}: no other package differs."
+    elif carriers:
+        yield f"{carriers[0]} carries {change}: swapping it alone into the earlier build makes that {effect}."
 
 
 def confidence_notes(found: Findings, options: Options) -> Iterator[str]:
     if (shift := found.metric_change) and (whole := found.builds.metric_at_ends):
         relative = f" ({shift.size / abs(shift.start.centre):+.1%})" if shift.start.centre else ""
         margin = f" \u00b1 {shift.margin(0.95):.2g} at 95%" if shift.start.count > 1 else ""
-        yield f"The metric goes from {shift.start.centre:.4g} to {shift.end.centre:.4g}: {shift.size:+.4g}{margin}{relative}."
+        change = f"{shift.size:+.4g}{margin}{relative}"
+        yield f"The metric goes from {shift.start.centre:.4g} to {shift.end.centre:.4g}: {change}."
         if abs(shift.size) + shift.margin(0.95) < 0.8 * abs(whole.size):
             yield f"That is {abs(shift.size / whole.size):.0%} of the difference between the two ends."
     elif not options.steady:
@@ -94,7 +91,7 @@ def confidence_notes(found: Findings, options: Options) -> Iterator[str]:
 def newest_build_notes(found: Findings) -> Iterator[str]:
     if not found.newest:
         return
-    newest = found.observations[found.newest.candidate]
+    newest = found.observations[found.newest]
     behaviour = {
         Outcome.FAIL: "still fails",
         Outcome.PASS: "passes",
@@ -102,5 +99,5 @@ def newest_build_notes(found: Findings) -> Iterator[str]:
         Outcome.SKIP: f"cannot be tested: {reason(newest)}",
     }
     yield f"The newest build, {newest.prepared.label}, {behaviour[newest.verdict or Outcome.SKIP]}."
-    if found.newest.lacks_commit:  # Without this, a pass would read as a fix.
-        yield f"That build does not have {commit_label(found.newest.lacks_commit)}."
+    if found.newest_lacks:  # Without this, a pass would read as a fix.
+        yield f"That build does not have {commit_label(found.newest_lacks)}."

@@ -16,9 +16,7 @@ def render_text(document: Document) -> str:
 
 
 def bullet(note: str) -> str:
-    return textwrap.fill(
-        note, 110, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
-    )
+    return textwrap.fill(f"- {note}", 110, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -4,9 +4,8 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from itertools import groupby, pairwise
 
-from bisectbot.search.outcome import DECIDED, OutOfBudget, Tally
+from bisectbot.search.outcome import DECIDED, Ending, OutOfBudget, SearchResult, Tally
 from bisectbot.search.posterior import chance_of_luck, passes_to_trust
-from bisectbot.search.result import Ending, SearchResult
 from bisectbot.search.search import Search
 
 _RUNS_FOR_THE_RATE = 4

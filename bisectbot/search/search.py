@@ -7,9 +7,8 @@ from typing import TypeVar
 
 from bisectbot.search.line import Position, line_between, nightlies_from, outward_order, unlisted_days_to_try, visible
 from bisectbot.search.next_step import MAX_UNTESTABLE, Probe, Span, best_so_far, next_step
-from bisectbot.search.outcome import DECIDED, UNTRIED, Outcome, OutOfBudget, Tally, Tester
+from bisectbot.search.outcome import DECIDED, UNTRIED, Ending, Outcome, OutOfBudget, SearchResult, Tally, Tester
 from bisectbot.search.posterior import passes_to_trust
-from bisectbot.search.result import Ending, SearchResult
 from bisectbot.search.rounds import ParallelRunner, Prefetcher, likely_next, next_round
 
 # The bad end must pass this many times before the bug counts as not reproduced.

@@ -7,24 +7,15 @@ from functools import partial
 
 from bisectbot.builds.points import NEWEST
 from bisectbot.errors import InputError, MachineError
-from bisectbot.search.outcome import Outcome, OutOfBudget
-from bisectbot.search.posterior import CONFIDENCE
-from bisectbot.search.result import Ending, SearchResult
+from bisectbot.search.outcome import Ending, Outcome, OutOfBudget
 from bisectbot.search.search import BAD_END_TRIES
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.builds import describe_builds, search_builds
 from bisectbot.stages.candidate import Candidate
 from bisectbot.stages.commits import find_commits
-from bisectbot.stages.confirm import confirm_on_common_platform
+from bisectbot.stages.confirm import confirm
 from bisectbot.stages.evaluator import Evaluator
-from bisectbot.stages.findings import (
-    CommitFinding,
-    Confirmation,
-    Findings,
-    NewestFinding,
-    PackageFinding,
-    PlatformCheck,
-)
+from bisectbot.stages.findings import CommitFinding, Confirmation, Findings, PackageFinding
 from bisectbot.stages.packages import find_package
 
 
@@ -38,7 +29,7 @@ def run_stages(
     commits: list[CommitFinding] = []
     if result.ending is Ending.LOCATED and not result.cut_short and not experiment.options.scan:
         experiment.expect(0)
-        result, confirmation = _confirm(axis, evaluator, result)
+        result, confirmation = confirm(axis, evaluator, result)
     if confirmation and result.ending is Ending.LOCATED:
         is_fix, pairer = result.ends[1] < result.ends[0], axis.pairer
         if not result.between:
@@ -52,14 +43,18 @@ def run_stages(
         confirmation=confirmation,
         packages=packages,
         commits=commits,
-        newest=None,
+        newest=newest,
         bug=evaluator.evidence.bug,
         test=evaluator.evidence.test,
         observations=evaluator.observations(),
         runs=evaluator.observed_runs(),
         undeclared_modules=tuple(experiment.missing_modules.undeclared),
     )
-    return replace(findings, newest=_describe_newest(axis, findings, *newest)) if newest else findings
+    if newest and findings.sides and (commit := findings.closest_sides[1][1]):
+        build = axis.timeline.builds[axis.points.at(NEWEST, earlier=False)]
+        if not axis.points.commits.was_built_with(build, commit.sha):
+            return replace(findings, newest_lacks=commit.sha)
+    return findings
 
 
 def verdict_at_common_ancestor(axis: BuildAxis, evaluator: Evaluator, ancestor: str) -> Outcome | None:
@@ -73,24 +68,7 @@ def verdict_at_common_ancestor(axis: BuildAxis, evaluator: Evaluator, ancestor: 
     return None
 
 
-def _confirm(axis: BuildAxis, evaluator: Evaluator, result: SearchResult) -> tuple[SearchResult, Confirmation | None]:
-    """Two neighbours that differ are not an answer until these checks have passed."""
-    unconfirmed, metric = replace(result, ending=Ending.UNCONFIRMED), evaluator.metric
-    try:
-        if metric and not metric.confirm(*map(axis.candidate, result.ends)):
-            return unconfirmed, None
-        confirmation = confirm_on_common_platform(axis, evaluator, *result.ends)
-    except OutOfBudget:
-        return replace(unconfirmed, cut_short=True), None
-    if confirmation.check is PlatformCheck.CHANGE_VANISHED:
-        return unconfirmed, confirmation
-    # A metric's verdicts are as sure as the comparison that confirmed them.
-    return (replace(result, confidence=CONFIDENCE) if metric and not metric.steady else result), confirmation
-
-
-def _test_newest(
-    axis: BuildAxis, evaluator: Evaluator, add_note: Callable[[str], None]
-) -> tuple[int, Candidate] | None:
+def _test_newest(axis: BuildAxis, evaluator: Evaluator, add_note: Callable[[str], None]) -> Candidate | None:
     """Only a bug that has been seen can be looked for there. A problem with this must not cost the answer."""
     if not any(tally.verdict is Outcome.FAIL for tally in evaluator.tester.tallies().values()):
         return None
@@ -101,16 +79,9 @@ def _test_newest(
         if not evaluator.evidence.entries_of(candidate):
             candidate = replace(axis.in_variant(index, None), is_build=False)
         evaluator.settle(candidate)
+        return candidate
     except (OutOfBudget, InputError):
-        return None
+        pass
     except MachineError as error:
         add_note(f"The newest build could not be tried. {error}")
-        return None
-    return index, candidate
-
-
-def _describe_newest(axis: BuildAxis, findings: Findings, index: int, candidate: Candidate) -> NewestFinding:
-    commit = findings.closest_sides[1][1] if findings.sides else None
-    if commit and not axis.points.commits.was_built_with(axis.timeline.builds[index], commit.sha):
-        return NewestFinding(candidate, commit.sha)
-    return NewestFinding(candidate, None)
+    return None

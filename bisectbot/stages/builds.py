@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bisectbot.search.line import line_between
-from bisectbot.search.outcome import OutOfBudget, Tally
-from bisectbot.search.result import Ending, SearchResult
+from bisectbot.search.outcome import Ending, OutOfBudget, SearchResult, Tally
 from bisectbot.search.scan import changes, contradictions, scan
 from bisectbot.search.search import Search
 from bisectbot.stages.build_axis import BuildAxis

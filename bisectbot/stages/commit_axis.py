@@ -33,10 +33,8 @@ class CommitAxis:
         for end in (side, 1 - side):
             environment = self.builds[end].installed.environment
             # An end that is a commit got its overlay before the other wheel was known, so its key may differ.
-            is_commit_here = self.source.wheels[end].laid_over and environment.venv_key == build.environment.venv_key
-            if environment.key == key or (
-                is_commit_here and files == self.source.difference(side, self.source.ends[end])
-            ):
+            laid_here = self.source.wheels[end].laid_over and environment.venv_key == build.environment.venv_key
+            if environment.key == key or (laid_here and files == self.source.difference(side, self.source.ends[end])):
                 return self.builds[end]
 
         def prepare(settings_for: SettingsFor) -> PreparedBuild:

@@ -1,20 +1,27 @@
 """The search over commits, with the checks that keep it from naming an innocent one."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from bisectbot.builds.build import commit_label
 from bisectbot.git.history import Commit
-from bisectbot.git.packaging import native_distance
+from bisectbot.git.packaging import is_compiled_source, lists_requirements, native_distance
 from bisectbot.git.reverts import revert_of
 from bisectbot.search.line import Position
-from bisectbot.search.outcome import DECIDED, Outcome, OutOfBudget
-from bisectbot.search.result import Ending
+from bisectbot.search.outcome import DECIDED, Ending, Outcome, OutOfBudget
 from bisectbot.search.search import Search
+from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.commit_axis import EARLIER, LATER, CommitAxis, CommitTester
-from bisectbot.stages.findings import CrossCheck, Detour, DetourKind
+from bisectbot.stages.findings import CrossCheck
+from bisectbot.text import listing, quote, some_of
 
 _MOST_COMMITS_BACK = 511
+# A name that a module, torch.ops or an extension's class lacks. An error about None or a list is plain Python's.
+_MISSING_SYMBOL = re.compile(
+    r"(?:(?:module '[\w.]+'|'_OpNamespace' .*|'\w+\.[\w.]+' object) has no attribute|cannot import name) '(\w+)'"
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +42,7 @@ class CommitSearch:
     only_this_package: bool
     """The swaps blamed this package alone."""
     cross_check: CrossCheck = CrossCheck.FOLLOWS_WHEEL
-    detours: list[Detour] = field(default_factory=list)
+    detours: list[str] = field(default_factory=list)
     _side_order: tuple[int, int] = (EARLIER, LATER)
     _prefer_nearer_wheel: bool = True
 
@@ -139,15 +146,15 @@ class CommitSearch:
         later = line[line.index(culprit) + 1 :]
         revert = revert_of([culprit, *(in_merge.suspects if in_merge else ())], later, self.axis.source.history)
         if revert and self._verdict(revert.sha) is self.old:
-            self.detours = [Detour(DetourKind.REVERTED, culprit.sha, revert.sha)]
+            self.detours = [f"The change first came with {culprit.sha[:10]}, which {revert.sha[:10]} reverted."]
             return self._search(revert.sha, later[later.index(revert) + 1 :], may_go_back)
         return in_merge or replace(step, before=parent)
 
     def _search_back_from(self, fork: str) -> Step | None:
         """The earlier side's own commits, such as a release's cherry-picks, hid a change that main already had."""
         source, wheel = self.axis.source, self.axis.source.wheels[EARLIER]
-        earlier_side = commit_label(wheel.laid_over) if wheel.laid_over else str(wheel.version)
-        self.detours.append(Detour(DetourKind.ALREADY_AT_FORK, fork, earlier_side))
+        earlier = commit_label(wheel.laid_over) if wheel.laid_over else str(wheel.version)
+        self.detours.append(f"{fork[:10]} already has the change, though {earlier} does not, so the search went back.")
         line = list(filter(source.changes_shipped, source.history.log(f"-{_MOST_COMMITS_BACK}", fork)))
         stride = 1
         while stride < len(line):
@@ -162,7 +169,8 @@ class CommitSearch:
         if len(merge.parents) != 2 or not (fork := history.merge_base(*merge.parents)):
             return None
         step = self._search(fork, history.after(fork, merge.parents[1]), may_go_back=False)
-        self.detours.append(Detour(DetourKind.FOUND_IN_MERGE if step else DetourKind.NOT_FOUND_IN_MERGE, merge.sha))
+        note = "It came in with the merge {}." if step else "{} is a merge whose branch does not show the change alone."
+        self.detours.append(note.format(merge.sha[:10]))
         return step
 
     def _verdict(self, sha: str) -> Outcome:
@@ -186,3 +194,36 @@ class CommitSearch:
             if is_new_after and self.axis.verdict(shas[before], sides[0]) is self.old:
                 return Step(shas[before], line[before:after], sides)
         return None
+
+
+def doubt_about(commit: Commit, side: int, is_fix: bool, commits: CommitAxis, builds: BuildAxis) -> str | None:
+    """The commit behaves unlike its parent over one wheel. This gives a reason why a full build of it might not."""
+    source, evaluator, sha = commits.source, commits.evaluator, commit.sha
+    wheel = source.built_from[side]
+    differing = source.native_differences(side, sha) if wheel.matches else []
+    unbuilt = [path for path in differing if is_compiled_source(path) or lists_requirements(path)]
+    if not unbuilt or source.history.contains(wheel.commit, sha):
+        return None
+
+    if on_later_wheel := builds.commit(sha, partial(evaluator.experiment.settings, None), only_later_wheels=True):
+        verdict, later_wheel = evaluator.settle(on_later_wheel), on_later_wheel.installed.pairing.lead.version
+        if verdict is (Outcome.FAIL if is_fix else Outcome.PASS):
+            return (
+                f"it {'fails' if is_fix else 'passes'} over {later_wheel}, which has its native code and requirements."
+            )
+        if verdict in DECIDED:
+            return None
+    if is_fix:
+        return None  # Missing code seldom makes a repro pass.
+    if changed := [quote(path, 80) for path in commit.files if path in unbuilt]:
+        return (
+            f"it also changes {listing(some_of(changed))}, which that wheel was not built with. To test it whole, "
+            "build a wheel for --find-links, or give its new requirements with --with."
+        )
+
+    runs = evaluator.evidence.runs_of(commits.candidate(sha, side))
+    missing = {name for run in runs for error in run.chain for name in _MISSING_SYMBOL.findall(error.message)}
+    sources = list(filter(is_compiled_source, unbuilt))
+    if missing and sources and (symbols := missing & source.history.new_words(wheel.commit, sha, sources)):
+        return f"it asks for {quote(min(symbols))}, which is in native code that is newer than that wheel."
+    return None

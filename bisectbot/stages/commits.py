@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bisectbot.builds.repositories import given_repository, published_repository
@@ -14,15 +13,13 @@ from bisectbot.git.reverts import by_traceback, original_of
 from bisectbot.git.sources import PackageSource, WheelFiles
 from bisectbot.search.outcome import Outcome, OutOfBudget
 from bisectbot.stacks import stack_for
-from bisectbot.stages.blame import Blame
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.candidate import Candidate, Installed
+from bisectbot.stages.candidate import Candidate
 from bisectbot.stages.commit_axis import CommitAxis
-from bisectbot.stages.commit_search import CommitSearch, Step
+from bisectbot.stages.commit_search import CommitSearch, Step, doubt_about
 from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import CommitFinding, CommitStep, Confirmation, CrossCheck, OverlayRun, PackageFinding
 from bisectbot.stages.prepare_commit import describe_commit
-from bisectbot.stages.unbuilt_code import doubt_about
 from bisectbot.system.files import cache_root
 from bisectbot.text import plain
 
@@ -31,9 +28,9 @@ def find_commits(
     axis: BuildAxis, evaluator: Evaluator, builds: Confirmation, is_fix: bool, packages: PackageFinding
 ) -> list[CommitFinding]:
     """One finding for each package that may be at fault. The histories are searched until one names a commit."""
-    lead, blame = axis.pairer.stack.lead, packages.blame
+    lead = axis.pairer.stack.lead
     in_both = builds.good.installed.environment.pins.keys() & builds.bad.installed.environment.pins.keys()
-    suspects = [name for name in ((blame.carriers or blame.unseparated) if blame else [lead]) if name in in_both]
+    suspects = [name for name in packages.carriers or packages.unseparated or [lead] if name in in_both]
     findings: list[CommitFinding] = []
     for package in sorted(suspects, key=lambda name: name != lead):
         stage = _PackageCommits(package, axis, evaluator, builds, is_fix, packages)
@@ -53,10 +50,8 @@ class _PackageCommits:
 
     def link(self) -> CommitFinding:
         """A compare link from the hashes that the wheels record. It needs no repository."""
-        earlier, later = (
-            self._commit_point(side.installed) or self._origin(side.installed).commit for side in self._sides
-        )
-        web = web_address(self._given_repository()) or web_address(self._published_repository())
+        earlier, later = (self._commit_point(side) or self._origin(side).commit for side in self._sides)
+        web = next(filter(None, map(web_address, self._repositories())), None)
         return CommitFinding(self.package, web, (earlier, later) if earlier and later else None)
 
     def search(self) -> CommitFinding:
@@ -72,67 +67,62 @@ class _PackageCommits:
 
     @property
     def _has_commit_point(self) -> bool:
-        return any(self._commit_point(side.installed) for side in self._sides)
+        return any(self._commit_point(side) for side in self._sides)
 
     def _search_history(self, history: History) -> CommitFinding:
-        wheels = [self._wheel_files(side.installed) for side in self._sides]
+        wheels = [self._wheel_files(side) for side in self._sides]
         source = PackageSource(history, stack_for(self.axis.pairer.stacks, self.package), wheels)
         if not (fork := history.merge_base(*source.ends)):
             raise NoCommit("the two builds' commits share no history; the clone may be shallow")
         # If a swap showed the change with this package alone, that swap holds everything else still.
         earlier, later = self._sides
-        axis = CommitAxis(
-            self.evaluator, source, self.package, (earlier, self.packages.single_swaps.get(self.package, later))
-        )
-        only_this_package = self.packages.blame == Blame((self.package,))
+        later = self.packages.single_swaps.get(self.package, later)
+        axis = CommitAxis(self.evaluator, source, self.package, (earlier, later))
+        only_this_package = self.packages.carriers == (self.package,) and not self.packages.unseparated
         search = CommitSearch(axis, Outcome.FAIL if self.is_fix else Outcome.PASS, only_this_package)
         finding = replace(self.link(), compared=(fork, source.ends[1]))
         try:
             commits = history.after(fork, source.ends[1])
-            step = search.find(commits)
-            finding = (
-                self._with_step(finding, axis, step, commits) if step else self._with_suspects(finding, search, fork)
-            )
+            if step := search.find(commits):
+                finding = self._with_step(finding, axis, step, commits)
+            else:
+                finding = self._with_suspects(finding, search, fork)
         except OutOfBudget:
             finding = replace(finding, cut_short=True)
         else:
             matched_by = None if self._has_commit_point else (source.built_from[0].how, source.built_from[1].how)
             finding = replace(finding, cross_check=search.cross_check, detours=search.detours, matched_by=matched_by)
-        return replace(
-            finding, overlays=[run for run in axis.overlays.values() if self.evaluator.verdict(run.candidate)]
-        )
+        overlays = [run for run in axis.overlays.values() if self.evaluator.verdict(run.candidate)]
+        return replace(finding, overlays=overlays)
 
-    def _with_step(
-        self, finding: CommitFinding, axis: CommitAxis, step: Step, commits: Sequence[Commit]
-    ) -> CommitFinding:
+    def _with_step(self, finding: CommitFinding, axis: CommitAxis, step: Step, commits: list[Commit]) -> CommitFinding:
         source, last = axis.source, step.suspects[-1]
         ends = list(zip((step.before, last.sha), step.sides, strict=True))
         before, after = (OverlayRun(sha, axis.wheel(side), axis.candidate(sha, side)) for sha, side in ends)
         overlaid, doubt, suspects = None, None, list(step.suspects)
         if self._has_commit_point:
-            first, second = (
-                describe_commit(source, side, sha, self.axis.points.commits.repository) for sha, side in ends
-            )
+            repository = self.axis.points.commits.repository
+            first, second = (describe_commit(source, side, sha, repository) for sha, side in ends)
             overlaid, doubt = (first, second), doubt_about(last, step.sides[1], self.is_fix, axis, self.axis)
         if doubt and last in commits:  # Then the real change may come later.
             later = commits[commits.index(last) + 1 :]
             suspects += [commit for commit in later if source.changes_shipped(commit) or source.changes_native(commit)]
+        original = original_of(last, source.history) if len(suspects) == 1 and not doubt else None
         return replace(
             finding,
             suspects=suspects,
             commits_considered=sum(map(source.changes_shipped, commits)),
             step=CommitStep(before, after, overlaid),
             doubt=doubt,
-            cherry_picked_from=original_of(last, source.history) if len(suspects) == 1 and not doubt else None,
+            cherry_picked_from=original.sha if original else None,
         )
 
     def _with_suspects(self, finding: CommitFinding, search: CommitSearch, fork: str) -> CommitFinding:
         source, source_is_cleared = search.axis.source, search.cross_check is CrossCheck.FOLLOWS_WHEEL
         ends = [wheel.commit for wheel in source.built_from] if source_is_cleared else source.ends
         base = source.history.merge_base(*ends) or fork
-        commits = source.maybe_not_in_earlier() + [
-            commit for end in ends for commit in source.history.log(f"{base}..{end}")
-        ]
+        commits = source.maybe_not_in_earlier()
+        commits += [commit for end in ends for commit in source.history.log(f"{base}..{end}")]
 
         def is_suspect(commit: Commit) -> bool:
             # A shipped table, such as torch's native_functions.yaml, may be compiled in too.
@@ -145,30 +135,29 @@ class _PackageCommits:
     def _open_history(self) -> contextlib.AbstractContextManager[History]:
         if self._has_commit_point:
             return contextlib.nullcontext(self.axis.points.commits.history)
-        if not (repository := self._given_repository() or self._published_repository()):
+        if not (repository := next(filter(None, self._repositories()), None)):
             raise NoCommit(f"its repository is unknown; --repo {self.package}=URL_OR_PATH names one")
         experiment = self.evaluator.experiment
         experiment.progress_of(self.package)("history", plain(repository))
         return open_history(repository, cache_root(experiment.options.cache_dir), experiment.options.offline)
 
-    def _given_repository(self) -> str | None:
-        return given_repository(self.evaluator.experiment.options, self.package, self.axis.pairer.stacks)
+    def _repositories(self) -> tuple[str | None, str | None]:
+        """The one that the user gave, and the one that the package publishes."""
+        options, stacks = self.evaluator.experiment.options, self.axis.pairer.stacks
+        in_metadata = self._origin(self._sides[1]).repository
+        published = published_repository(options, stack_for(stacks, self.package), in_metadata)
+        return given_repository(options, self.package, stacks), published
 
-    def _published_repository(self) -> str | None:
-        stack, in_metadata = (
-            stack_for(self.axis.pairer.stacks, self.package),
-            self._origin(self._sides[1].installed).repository,
-        )
-        return published_repository(self.evaluator.experiment.options, stack, in_metadata)
+    def _commit_point(self, side: Candidate) -> str | None:
+        commit = side.installed.commit
+        return commit.sha if commit and self.package == self.axis.pairer.stack.lead else None
 
-    def _commit_point(self, build: Installed) -> str | None:
-        return build.commit.sha if build.commit and self.package == self.axis.pairer.stack.lead else None
+    def _origin(self, side: Candidate) -> Origin:
+        return side.installed.import_check.origins.get(self.package, Origin())
 
-    def _origin(self, build: Installed) -> Origin:
-        return build.import_check.origins.get(self.package, Origin())
-
-    def _wheel_files(self, build: Installed) -> WheelFiles:
-        on_progress, commit = self.evaluator.experiment.progress_of(build.label), self._commit_point(build)
+    def _wheel_files(self, side: Candidate) -> WheelFiles:
+        build, commit = side.installed, self._commit_point(side)
+        on_progress = self.evaluator.experiment.progress_of(build.label)
         return self.axis.preparer.wheel_files(build.environment, build.pairing, self.package, on_progress, commit)
 
     def _files_in_traceback(self) -> set[str]:

@@ -51,7 +51,7 @@ class Evaluator:
                 tally=tally,
                 run=typical.run,
                 detail=evidence.describe(typical),
-                uncollected=bool(session and session.uncollected),
+                tests_uncollected=bool(session and session.uncollected),
                 level=Level.of(values) if values else None,
                 unmeasurable=unmeasurable,
             )

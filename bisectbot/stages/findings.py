@@ -9,11 +9,13 @@ from bisectbot.builds.pairing import Pairing
 from bisectbot.failures.bug import Bug
 from bisectbot.failures.run import Run
 from bisectbot.git.history import Commit
+from bisectbot.options import Options
+from bisectbot.repro.repro import Repro
 from bisectbot.search.metric import Level, Shift
-from bisectbot.search.outcome import UNTRIED, Outcome, Tally
-from bisectbot.search.result import Ending, SearchResult
-from bisectbot.stages.blame import Blame
+from bisectbot.search.outcome import Ending, Outcome, SearchResult, Tally
+from bisectbot.stacks import Stack
 from bisectbot.stages.candidate import Candidate, Installed, OverlaidCommit, PreparedBuild
+from bisectbot.system.pythons import Inherited, Python
 
 
 @dataclass(frozen=True)
@@ -22,16 +24,14 @@ class Observation:
 
     prepared: PreparedBuild
     verdict: Outcome | None
-    tally: Tally = UNTRIED
-    run: Run | None = None
+    tally: Tally
+    run: Run | None
     """A run that shows why it has this verdict."""
-    detail: str = ""
+    detail: str
     """That run's failure, or why the candidate could not be installed."""
-    uncollected: bool = False
-    """pytest could not collect the tests."""
-    level: Level | None = None
-    """Its level under --metric."""
-    unmeasurable: Outcome | None = None
+    tests_uncollected: bool
+    level: Level | None
+    unmeasurable: Outcome | None
     """Under --metric, `other` or `skip` if it gives no values."""
 
 
@@ -68,7 +68,6 @@ class BuildFinding:
     contradictions: Sequence[int]
     """Builds that passed although they lie among failing ones."""
     unlisted_days_between: int
-    """The days inside the change that have no listed nightly."""
     days_found_missing: int
     """Those of them whose nightly was asked for in vain."""
     metric_at_ends: Shift | None
@@ -79,42 +78,34 @@ class BuildFinding:
         return good is not None and bad is not None and bad < good
 
 
-class PlatformCheck(Enum):
-    """The two builds may differ in their CUDA variant or Python. This says what running both on the same showed."""
-
-    SAME_ALREADY = auto()
-    CHANGE_HELD = auto()
-    CHANGE_VANISHED = auto()
-    NONE_IN_COMMON = auto()
-
-
 @dataclass(frozen=True)
 class Confirmation:
+    """The two builds beside the change, as they were last compared."""
+
     good: Candidate
     bad: Candidate
-    """Both as they were last compared."""
-    check: PlatformCheck
-    pairings: tuple[Pairing, Pairing]
-    """Of the good and the bad build, as the search ran them."""
+    platforms: tuple[Pairing, Pairing] | None = None
+    """How the search ran them, if that was with different CUDA variants or Pythons."""
     common: Pairing | None = None
-    outcomes: tuple[Outcome, Outcome] | None = None
-    """On the common platform."""
+    """The platform on which both then gave a verdict."""
+    outcomes: tuple[Outcome, Outcome] = (Outcome.PASS, Outcome.FAIL)
 
-
-@dataclass(frozen=True)
-class PackageSwap:
-    packages: tuple[str, ...]
-    """Taken from the later build into the earlier one."""
-    outcome: Outcome
-    detail: str
+    @property
+    def held(self) -> bool:
+        return self.outcomes == (Outcome.PASS, Outcome.FAIL)
 
 
 @dataclass(frozen=True)
 class PackageFinding:
-    blame: Blame | None = None
-    swaps: Sequence[PackageSwap] = ()
+    carriers: tuple[str, ...] = ()
+    """The package that carries the change, or several that carry it only together."""
+    unseparated: tuple[str, ...] = ()
+    """The packages that could be neither blamed nor cleared."""
+    either_way: bool = False
+    """A swap showed the change, but so did the opposite swap."""
+    swaps: Sequence[tuple[tuple[str, ...], Outcome, str]] = ()
+    """The packages that were taken from the later build into the earlier one, the outcome, and its detail."""
     only_difference: bool = False
-    """No other package differs between the two builds."""
     single_swaps: Mapping[str, Candidate] = field(default_factory=dict)
     """For each package that makes the change when it is swapped alone, that swap."""
     cut_short: bool = False
@@ -129,38 +120,6 @@ class CrossCheck(Enum):
     """The behaviour followed the source on one wheel, and stayed on the other."""
     UNKNOWN = auto()
     """An overlay gave no verdict, and none that did followed the wheel."""
-
-
-class DetourKind(Enum):
-    REVERTED = auto()
-    ALREADY_AT_FORK = auto()
-    FOUND_IN_MERGE = auto()
-    NOT_FOUND_IN_MERGE = auto()
-
-
-@dataclass(frozen=True)
-class Detour:
-    """A turn that the commit search took, and that the report should mention."""
-
-    kind: DetourKind
-    sha: str
-    other: str = ""
-    """The revert's hash, or the label of the earlier side."""
-
-
-class DoubtKind(Enum):
-    DIFFERS_ON_LATER_WHEEL = auto()
-    CHANGES_UNBUILT_FILES = auto()
-    ASKS_FOR_NEW_SYMBOL = auto()
-
-
-@dataclass(frozen=True)
-class Doubt:
-    """Why a commit is not named, although it behaves unlike its parent."""
-
-    kind: DoubtKind
-    about: tuple[str, ...]
-    """The later wheel, the files or the symbol."""
 
 
 @dataclass(frozen=True)
@@ -195,9 +154,11 @@ class CommitFinding:
     suspects: Sequence[Commit] = ()
     commits_considered: int = 0
     step: CommitStep | None = None
-    doubt: Doubt | None = None
-    cherry_picked_from: Commit | None = None
-    detours: Sequence[Detour] = ()
+    doubt: str | None = None
+    """Why the commit after the step is not named."""
+    cherry_picked_from: str | None = None
+    detours: Sequence[str] = ()
+    """Notes on the reverts and merges that the search followed."""
     overlays: Sequence[OverlayRun] = ()
     matched_by: tuple[str, str] | None = None
     """How each wheel's commit was identified."""
@@ -218,24 +179,19 @@ class CommitFinding:
 
 
 @dataclass(frozen=True)
-class NewestFinding:
-    candidate: Candidate
-    lacks_commit: str | None
-    """The commit beside the change, if the newest build is older than that."""
-
-
-@dataclass(frozen=True)
 class Findings:
     builds: BuildFinding
     confirmation: Confirmation | None
     packages: PackageFinding
     commits: Sequence[CommitFinding]
-    newest: NewestFinding | None
     bug: Bug
     test: str | None
     observations: Mapping[Candidate, Observation]
     runs: Sequence[ObservedRun]
     undeclared_modules: Sequence[tuple[str, Installed]]
+    newest: Candidate | None
+    newest_lacks: str | None = None
+    """The commit beside the change, if the newest build is older than that."""
 
     def observed(self, index: int) -> Observation:
         """For a build that was run."""
@@ -264,10 +220,6 @@ class Findings:
         return Shift(before, after) if before and after else None
 
     @property
-    def blamed(self) -> tuple[str, ...]:
-        return self.packages.blame.carriers if self.packages.blame else ()
-
-    @property
     def named_commit(self) -> CommitFinding | None:
         return next((finding for finding in self.commits if finding.culprit), None)
 
@@ -294,3 +246,21 @@ class Findings:
         if (finding := self.commit_step) and (step := finding.step) and step.commits:
             return list(zip((step.before.candidate, step.after.candidate), step.commits, strict=True))
         return [(side, side.installed.commit) for side in self.sides or ()]
+
+
+@dataclass(frozen=True)
+class ReportContext:
+    options: Options
+    repro: Repro
+    stack: Stack
+    preferred_variant: str
+    preferred_python: Python
+    inherited: Inherited | None
+    inherited_versions: Mapping[str, str]
+    uv_flags: Sequence[str]
+    """The flags with which the user's own uv finds the same wheels."""
+    notes: Sequence[str]
+    """The notes that were shown while the job ran."""
+    sandbox: str
+    logs: str
+    """The folder of the run log, or empty if the report is for someone who cannot use that log."""

@@ -1,7 +1,8 @@
 """The third stage: swap packages from the later build into the earlier one, to see which carries the change."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from urllib.parse import urlsplit
 
@@ -10,28 +11,36 @@ from bisectbot.environments.environment import Environment
 from bisectbot.failures.bug import Bug, distinct_failures
 from bisectbot.search.outcome import DECIDED, Outcome, OutOfBudget
 from bisectbot.stacks import TORCH, Stacks
-from bisectbot.stages.blame import PackageGroup, assign_blame
 from bisectbot.stages.candidate import Candidate, Installed
 from bisectbot.stages.evaluator import Evaluator
-from bisectbot.stages.findings import Confirmation, PackageFinding, PackageSwap
+from bisectbot.stages.findings import Confirmation, PackageFinding
 from bisectbot.text import listing
+
+
+@dataclass(frozen=True)
+class _Group:
+    """Packages that work only at matching versions, such as torch and its triton. They are swapped together."""
+
+    name: str
+    members: frozenset[str]
+    in_stack: bool
 
 
 def find_package(evaluator: Evaluator, builds: Confirmation, is_fix: bool, lead: str, stacks: Stacks) -> PackageFinding:
     good, bad = builds.good.installed, builds.bad.installed
     earlier, later = (bad, good) if is_fix else (good, bad)
-    groups = differing_groups(earlier.environment, later.environment, lead, stacks)
+    groups = _differing_groups(earlier.environment, later.environment, lead, stacks)
     if not groups or earlier.environment.python != later.environment.python:
         return PackageFinding()
-    swaps: list[PackageSwap] = []
+    swaps: list[tuple[tuple[str, ...], Outcome, str]] = []
     single_swaps: dict[str, Candidate] = {}
 
-    def shows_change(taken: frozenset[PackageGroup]) -> bool | None:
+    def shows_change(taken: frozenset[_Group]) -> bool | None:
         names = tuple(group.name for group in groups if group in taken)
         candidate = _swap(evaluator, earlier, later, [group for group in groups if group in taken], stacks)
         outcome = _judge_swap(evaluator, candidate, builds.bad)
         evidence = evaluator.evidence
-        swaps.append(PackageSwap(names, outcome, evidence.describe(evidence.entries_of(candidate)[-1])))
+        swaps.append((names, outcome, evidence.describe(evidence.entries_of(candidate)[-1])))
         if outcome not in DECIDED:
             return None
         changed = outcome is (Outcome.PASS if is_fix else Outcome.FAIL)
@@ -40,12 +49,42 @@ def find_package(evaluator: Evaluator, builds: Confirmation, is_fix: bool, lead:
         return changed
 
     try:
-        return PackageFinding(assign_blame(groups, shows_change), swaps, len(groups) == 1, single_swaps)
+        finding = _blame(groups, shows_change)
     except OutOfBudget:
-        return PackageFinding(None, swaps, cut_short=True)
+        return PackageFinding(swaps=swaps, cut_short=True)
+    return replace(finding, swaps=swaps, only_difference=len(groups) == 1, single_swaps=single_swaps)
 
 
-def differing_groups(earlier: Environment, later: Environment, lead: str, stacks: Stacks) -> list[PackageGroup]:
+def _blame(groups: Sequence[_Group], shows_change: Callable[[frozenset[_Group]], bool | None]) -> PackageFinding:
+    """`shows_change` runs the earlier build with some groups from the later one. None means that it proved nothing."""
+    everything = frozenset(groups)
+
+    @functools.cache
+    def swap(taken: frozenset[_Group]) -> bool | None:
+        return taken == everything or (bool(taken) and shows_change(taken))
+
+    def first_carrier(candidates: Sequence[_Group]) -> _Group | None:
+        return next((group for group in candidates if swap(frozenset([group]))), None)
+
+    stack = [group for group in groups if group.in_stack]
+    if carrier := first_carrier(stack):
+        # Two parts of the stack that are merely incompatible fail whichever way they are mixed.
+        if len(stack) > 1 and swap(everything - {carrier}):
+            return PackageFinding((), tuple(group.name for group in stack), either_way=True)
+        return PackageFinding((carrier.name,))
+    # Swapping the whole stack usually shows the change, and so clears all other packages at once.
+    suspects = frozenset(stack) if swap(frozenset(stack)) else everything
+    if suspects == everything and (carrier := first_carrier([group for group in groups if not group.in_stack])):
+        return PackageFinding((carrier.name,))
+    for group in reversed(groups):
+        if group in suspects and swap(suspects - {group}):
+            suspects -= {group}
+    needed = [group for group in groups if group in suspects and swap(suspects - {group}) is False]
+    unsure = [group for group in groups if group in suspects and group not in needed]
+    return PackageFinding(tuple(group.name for group in needed), tuple(group.name for group in unsure))
+
+
+def _differing_groups(earlier: Environment, later: Environment, lead: str, stacks: Stacks) -> list[_Group]:
     """The packages that differ, in the order of swapping: torch, the lead, TensorRT, other stacks, and the rest."""
     names = {name for name in (*earlier.pins, *later.pins) if _identity(earlier, name) != _identity(later, name)}
     tensorrt = [name for name in names if family_of(name, stacks)]
@@ -57,9 +96,9 @@ def differing_groups(earlier: Environment, later: Environment, lead: str, stacks
         patterns = stacks[head].family if head in stacks else ()
         family = {name for name in ungrouped if any(fnmatch(name, pattern) for pattern in patterns)}
         members = frozenset(tensorrt if head in tensorrt else {head, *family})
-        groups.append(PackageGroup(head, members, in_stack=True))
+        groups.append(_Group(head, members, in_stack=True))
         ungrouped -= members
-    return groups + [PackageGroup(name, frozenset([name]), in_stack=False) for name in sorted(ungrouped)]
+    return groups + [_Group(name, frozenset([name]), in_stack=False) for name in sorted(ungrouped)]
 
 
 def _identity(environment: Environment, name: str) -> object:
@@ -70,7 +109,7 @@ def _identity(environment: Environment, name: str) -> object:
 
 
 def _swap(
-    evaluator: Evaluator, earlier: Installed, later: Installed, taken: Sequence[PackageGroup], stacks: Stacks
+    evaluator: Evaluator, earlier: Installed, later: Installed, taken: Sequence[_Group], stacks: Stacks
 ) -> Candidate:
     names = [group.name for group in taken]
     label = f"{earlier.label} with {listing(names)} from {later.label}"

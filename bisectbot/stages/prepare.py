@@ -78,7 +78,7 @@ class EnvironmentPreparer:
         self, environment: Environment, pairing: Pairing, package: str, on_progress: OnProgress, commit: str | None
     ) -> WheelFiles:
         """What a package's wheel holds, without any overlay. `commit` is the one that will be laid over it."""
-        with self.runner.venvs.acquire(replace(environment, overlays=()), on_progress, True) as venv:
+        with self.runner.venvs.acquire(replace(environment, overlays=()), on_progress) as venv:
             files, recorded_commit = package_files(venv.site, package), venv.origins[package].commit
         built = (pairing.wheel(package) or pairing).built
         return WheelFiles(Version(environment.pins[package].version), files, recorded_commit, built, commit)

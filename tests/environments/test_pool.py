@@ -77,16 +77,15 @@ def test_installing_a_wheel_runs_none_of_its_code_and_ignores_its_venv_files_and
         assert run_in(venv, "import lib; print(lib.N)") == "1"
 
 
-@pytest.mark.parametrize("read_only", [False, True])
-def test_a_run_that_changes_its_venv_does_not_affect_later_runs(pools, read_only):
+def test_a_run_that_changes_its_venv_does_not_affect_later_runs(pools):
     environment = pools.environment(lib(1))
     probe = "import lib, os; print(lib.N, sorted(os.listdir(lib.__path__[0]))[-1])"
     with pools.open() as pool, pools.open() as other_pool:
         for damage in ["open(lib.__file__, 'w').write('N = 7')", "open(lib.__path__[0] + '/z.py', 'w')"]:
-            assert pools.run(other_pool, environment, probe, read_only=read_only) == "1 data"
+            assert pools.run(other_pool, environment, probe) == "1 data"
             pools.run(pool, environment, f"import lib; {damage}; print()")
-            assert pools.run(other_pool, environment, probe, read_only=read_only) == "1 data"
-            assert pools.run(pool, environment, probe, read_only=read_only) == "1 data"
+            assert pools.run(other_pool, environment, probe) == "1 data"
+            assert pools.run(pool, environment, probe) == "1 data"
 
 
 def test_a_damaged_wheel_is_downloaded_again(pools):
@@ -188,7 +187,7 @@ def test_acquire_takes_over_the_download_of_a_cancelled_prefetch(pools):
         prefetch = threads.submit(pool.fetch, environment, cancel)
         assert requested.wait(60)
         runs = [threads.submit(pools.run, user, environment, "import lib; print(lib.N)") for user in (pool, other_pool)]
-        while ("download", "lib (in another job)") not in pools.progress:
+        while ("download", "lib (already downloading)") not in pools.progress:
             time.sleep(0.02)
         cancel.set()
         prefetch.result(20)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from bisectbot.search.line import Position
 from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
-from bisectbot.search.result import Ending
+from bisectbot.search.outcome import Ending
 from bisectbot.search.scan import changes, contradictions, scan
 from bisectbot.search.search import Search
 

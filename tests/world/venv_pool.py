@@ -31,11 +31,11 @@ class VenvPoolFixture:
         self.index.add("/simple", *(dist for dist in dists if dist not in self.index.files.values()))
         return Environment(PYTHON, {dist.name: Pin(dist.name, dist.version) for dist in dists}, ())
 
-    def acquire(self, pool, environment, read_only=False):
-        return pool.acquire(environment, lambda step, detail: self.progress.append((step, detail)), read_only)
+    def acquire(self, pool, environment):
+        return pool.acquire(environment, lambda step, detail: self.progress.append((step, detail)))
 
-    def run(self, pool, environment, code, read_only=False):
-        with self.acquire(pool, environment, read_only) as venv:
+    def run(self, pool, environment, code):
+        with self.acquire(pool, environment) as venv:
             return run_in(venv, code)
 
     def stall(self, filename):
