@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from bisectbot.report.charts import strip
-from bisectbot.report.result import Failure, Result, Stretch, TimelineEntry
+from bisectbot.report.records import Failure, Stretch, TimelineEntry
+from bisectbot.report.result import Result
 from bisectbot.text import quote
 
 PIECES = ["`", "```", "\n", "\r", "|", "\\", "@team", "<img src=x>", "</details>", "[a](b)", "\x1b[2J", " ", "~~~"]
