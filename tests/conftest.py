@@ -20,6 +20,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "workspace" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 class Workspace:
     """A user's folder, with a cache, a temporary folder and a GPU of its own."""
 

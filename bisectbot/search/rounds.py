@@ -1,4 +1,4 @@
-"""Chooses among probes that are about equally useful: several at once, one that is on disk, or one of identical builds."""
+"""Adapts the next probe to the machine: several builds at once, one that is on disk, or one of identical builds."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol, TypeVar

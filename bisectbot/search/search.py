@@ -21,7 +21,7 @@ _T = TypeVar("_T")
 def settle(
     tester: Tester[_T], candidate: _T, steady: bool, passes: int | None, parallel: ParallelRunner[_T] | None
 ) -> Outcome:
-    """Run a candidate until it fails, proves untestable, or has passed `passes` times: by default, too often for luck."""
+    """Run a candidate until it fails, proves untestable, or passes `passes` times: by default, too often for luck."""
     while True:
         tally = tester.tallies().get(candidate, UNTRIED)
         enough = 1 if steady else passes or passes_to_trust(tester.tallies().values())
@@ -40,7 +40,7 @@ def _run_all(tester: Tester[_T], candidates: Sequence[_T], parallel: ParallelRun
 
 @dataclass
 class Search:
-    """A candidate is an index into `positions`. A line lists candidates from good to bad, and a place indexes a line."""
+    """A candidate indexes `positions`. A line lists candidates from good to bad, and a place indexes a line."""
 
     positions: Sequence[Position]
     tester: Tester[int]

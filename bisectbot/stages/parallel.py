@@ -30,7 +30,7 @@ class ParallelRuns:
 
     @property
     def max_runs_at_once(self) -> int:
-        """Without --jobs, runs are parallel only if the sandbox isolates them and no --timeout could fail a slow one."""
+        """Without --jobs, runs are parallel only if the sandbox isolates them and there is no --timeout."""
         options, runner = self.experiment.options, self.experiment.preparer.runner
         isolated = runner.launcher.sandbox.isolates_runs(options.allow_network)
         if options.jobs or options.timeout or not isolated or self._must_run_alone:
