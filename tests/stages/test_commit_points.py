@@ -175,7 +175,7 @@ def test_a_commit_gets_its_new_package_and_its_new_dependency_over_an_untagged_w
     assert any("no commit that matches that wheel" in note for note in report.notes)
 
 
-def test_a_dependency_that_differs_between_the_wheels_is_not_laid_on_a_commit(workspace, project):
+def test_a_dependency_that_differs_between_the_wheels_is_not_blamed_on_a_commit(workspace, project):
     project.index.add(
         "/simple", *(module("dep", f"{n}.0", f"N = {n}", uploaded="2020-01-01T00:00:00Z") for n in (1, 2))
     )
@@ -279,7 +279,7 @@ def test_a_commit_that_may_fail_only_for_lack_of_a_build_is_not_named(workspace,
     assert reason in result.notes[0]
 
 
-def test_a_change_in_the_wheel_beneath_a_commit_is_not_laid_on_that_commit(workspace, project):
+def test_a_change_in_the_wheel_beneath_a_commit_is_not_blamed_on_that_commit(workspace, project):
     project.release("1.0")
     bad = project.commit("Sound", {"csrc/a.cpp": "", "csrc/b.cpp": "", "src/lib/other.py": ""})
     sha = project.commit("Faster kernel", {"native.txt": "FACTOR = 2"})

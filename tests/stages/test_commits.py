@@ -64,7 +64,7 @@ def test_a_python_culprit_is_named_and_nothing_is_disturbed(workspace, project, 
     assert cached == ["def scale():\n    return 1\n", BROKEN["src/lib/core.py"]]
 
 
-def test_a_bare_mirror_without_a_config_file_will_do(workspace, project):
+def test_a_bare_mirror_without_a_config_file_can_be_used(workspace, project):
     sha = one_culprit(project)
     project.git("clone", "-q", "--mirror", ".", "../mirror")
     (workspace.root / "mirror" / "config").unlink()
@@ -96,7 +96,7 @@ def test_a_native_culprit_gives_suspects_with_the_traceback_s_files_first(worksp
     assert "native code or a dependency" in result.notes[0]
 
 
-def test_a_deleted_package_does_not_linger(workspace, project):
+def test_a_deleted_package_cannot_be_imported(workspace, project):
     project.commit("Add", {"src/lib/old/__init__.py": ""})
     project.release("1.0")
     project.busywork(4)
@@ -106,7 +106,7 @@ def test_a_deleted_package_does_not_linger(workspace, project):
     assert culprit(bisect(workspace, project, "import lib.old")) == sha
 
 
-def test_a_landing_that_was_reverted_is_not_the_culprit(workspace, project):
+def test_a_commit_that_was_reverted_is_not_the_culprit(workspace, project):
     project.release("1.0")
     project.busywork(1)
     first = project.commit("Double it", BROKEN)
@@ -145,7 +145,7 @@ def test_a_cherry_pick_is_traced_to_main(workspace, project):
     assert (culprit(result), result.commits[0].cherry_picked_from) == (picked, original)
 
 
-def test_a_good_release_that_was_mended_on_its_branch_leads_back_past_its_cut(workspace, project):
+def test_a_good_release_that_was_fixed_on_its_branch_leads_back_past_its_cut(workspace, project):
     project.busywork(2)
     sha = project.commit("Double it", BROKEN)
     project.busywork(2)
@@ -246,7 +246,7 @@ def test_a_url_is_cloned_without_blobs_kept_up_to_date_and_survives_an_interrupt
     assert culprit(bisect(workspace, project, good="3.0", bad="2.0", repo=repo)) == mended
 
 
-def test_without_a_usable_repository_the_builds_still_stand(workspace, project):
+def test_without_a_usable_repository_the_builds_are_still_named(workspace, project):
     one_culprit(project)
     stranger = Project(workspace.root / "stranger", project.index)
     unrelated = Project(workspace.root / "unrelated", project.index)

@@ -56,7 +56,7 @@ def test_a_flaky_failure_beneath_is_not_taken_for_a_pass(workspace):
     ],
     ids=["a namesake", "no wheel", "a project without that module", "an error in the fallback"],
 )
-def test_what_is_not_installed(workspace, code, error):
+def test_some_missing_modules_are_not_installed(workspace, code, error):
     module("sources-only", "1.0", sdist=True).save(workspace.wheels)
     workspace.releases("", code)
     result = workspace.bisect("import lib", steady=True)
