@@ -8,7 +8,8 @@ from typing import Literal
 
 from bisectbot.errors import BisectbotError, InputError
 from bisectbot.github.actions import log
-from bisectbot.issues.reader import ParsedIssue, is_reported
+from bisectbot.issues.failure import is_reported
+from bisectbot.issues.reader import ParsedIssue
 from bisectbot.report.records import Failure
 from bisectbot.report.result import Result
 from bisectbot.system.gpu import visible_gpus

@@ -7,13 +7,11 @@ between single backticks.
 
 import html
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
 
 MAX_BLOCKS = 5000
 _MAX_HTML_MARKS_PER_LINE = 20
 _MAX_BLOCKS_SPLIT_AT_QUOTES = 1000
-_MAX_QUOTE_DEPTH = 12
 
 # The quote and list markers that a line starts with, such as "> 1. ". Python's ">>> " prompt is not a quote.
 _PREFIX = r"(?:[ \t]*+(?:>(?!>> )|[-*+](?=\s)|\d{1,2}[.)])){0,12}+[ \t]*+"
@@ -30,41 +28,32 @@ _LANGUAGE_NAME = re.compile(r"[a-z+]{1,12}|Python")
 # Inline code is matched so that a `<!--` or `<pre>` inside it is skipped.
 _HTML_MARK = re.compile(r"`[^`]{1,200}+`|<!--|<(?P<tag>pre|code)\b[^<>]{0,200}+>", re.IGNORECASE)
 _FORMATTING_TAG = re.compile(r"</?(?:pre|code|span|div|b|i|p)\b[^<>]{0,400}+>", re.IGNORECASE)
-_QUOTE_MARKER = re.compile(r" {0,3}>(?!>>(?: |$)) ?")
+_QUOTE_MARKER = r"(?: {0,3}>(?!>>(?: |$)) ?)"
+_QUOTE_MARKERS = re.compile(_QUOTE_MARKER + "{0,12}+")
 # Terminal colours, NUL, Ctrl-Z, the byte order mark and lone surrogates.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]{0,40}m|[\x00\x1a\ufeff\ud800-\udfff]")
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     lines: tuple[str, ...]
-    start: int
-    """The number of its first line in the issue, from 1."""
-    fenced: bool
-    """True for code in a fence, <pre> or <code>. Prose may hold code too."""
-    quoted: bool = False
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self.lines)
+    start: int  # The number of its first line in the issue, from 1.
+    fenced: bool  # It is in a fence, <pre> or <code>. Prose may hold code too.
+    quoted: bool
 
 
 def split_blocks(body: str) -> list[Block]:
     """Return the blocks of `body`, stopping at `MAX_BLOCKS`. HTML comments are dropped, since GitHub hides them."""
-    text = _INVISIBLE.sub("", body).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    return _BlockScanner(text.split("\n")).scan()
+    return _BlockScanner(re.split(r"\r\r\n|\r\n?|\n", _INVISIBLE.sub("", body))).scan()
 
 
 class _BlockScanner:
     def __init__(self, lines: list[str]) -> None:
         self._lines = lines
-        # The index of the next line to read, which is also the number of the current line.
-        self._next = 0
+        self._next = 0  # The index of the next line to read, which is also the number of the current line.
         self._blocks: list[Block] = []
         self._prose: list[str] = []
         self._prose_is_quoted = False
-        # Closers that are not in the rest of the text. Searching for them again would take quadratic time.
-        self._missing_closers: set[str] = set()
+        self._missing_closers: set[str] = set()  # Searching for these again would take quadratic time.
 
     def scan(self) -> list[Block]:
         while self._next < len(self._lines) and len(self._blocks) < MAX_BLOCKS:
@@ -86,95 +75,84 @@ class _BlockScanner:
         # Each new length of fence costs a search of the whole text, so long ones are given up on after a few misses.
         if fence in self._missing_closers or (len(fence) > 3 and len(self._missing_closers) > 3):
             return False
-
-        starts_with_code = not _LANGUAGE_TAG.fullmatch(info)
-        first_lines = [re.sub(r"^(?:python3?|py) +(?=import |from )", "", info)] if starts_with_code else []
-        if body := self._fence_body(opener):
-            self._add_prose(opener["before"])
-            start = self._next if starts_with_code else self._next + 1
-            self._add_code([*first_lines, *body.lines], start, quoted=">" in opener["prefix"])
-            self._next = body.next_index
-            if body.prose_after:
-                self._add_prose(body.prose_after.partition("<!--")[0])
+        code = [] if _LANGUAGE_TAG.fullmatch(info) else [re.sub(r"^(?:python3?|py) +(?=import |from )", "", info)]
+        if body := self._fence_body(fence, opener["prefix"]):
+            lines, end, prose_after = body
+            self._add_code(opener["before"], code + lines, self._next + 1 - len(code), quoted=">" in opener["prefix"])
+            self._next = end
+            if prose_after:
+                self._add_prose(prose_after.partition("<!--")[0])
             return True
-
-        # The lines after an unclosed fence stay prose, in which `snippets` finds the end of the code.
         self._missing_closers.add(fence)
-        if len(fence) < 3:
-            return False
-        self._add_prose(first_lines[0] if starts_with_code else opener["before"].strip())
-        return True
+        if len(fence) >= 3:  # The lines after an unclosed fence stay prose, in which `snippets` finds the code's end.
+            self._add_prose(code[0] if code else opener["before"].strip())
+        return len(fence) >= 3
 
-    def _fence_body(self, opener: re.Match[str]) -> "_FenceBody | None":
-        """Return what follows `opener` up to the closing fence, or None if the fence is never closed."""
-        fence, quote_depth = opener["fence"], opener["prefix"].count(">")
-        indent = len(opener["prefix"].rpartition(">")[2].expandtabs(4))
+    def _fence_body(self, fence: str, prefix: str) -> tuple[list[str], int, str] | None:
+        """Return the code, the index after it and any prose after the closing fence, or None if that never comes."""
+        quote_depth, indent = prefix.count(">"), len(prefix.rpartition(">")[2].expandtabs(4))
         code: list[str] = []
         for index in range(self._next, len(self._lines)):
             line = self._lines[index]
             if quote_depth and line.lstrip().startswith(">"):
-                line = _strip_quote_markers(line.lstrip(), quote_depth)
+                line = re.sub(f"^{_QUOTE_MARKER}{{0,{quote_depth}}}", "", line.lstrip())
             elif quote_depth and not line.strip():
-                return _FenceBody(code, index)  # The end of a quotation also ends a fence inside it.
-            if fence in line and (closer := _parse_closer(line, fence, indent)):
-                if closer.code_before:
-                    code.append(closer.code_before)
-                return _FenceBody(code, index if closer.opens_next else index + 1, closer.prose_after)
+                return code, index, ""  # The end of a quotation also ends a fence inside it.
+            if fence in line and (closer := _split_at_closer(line, fence, indent)):
+                last_code, after = closer
+                if _LANGUAGE_NAME.fullmatch(after):  # "```text" opens the next block, so this one was never closed.
+                    return code, index, ""
+                return [*code, last_code] if last_code else code, index + 1, after
             code.append(line)
-        return _FenceBody(code, len(self._lines)) if quote_depth else None
+        return (code, len(self._lines), "") if quote_depth else None
 
     def _read_html(self, line: str) -> None:
         """Read a line of prose, dropping its HTML comments and making code blocks of its <pre> and <code> elements."""
         visible, position = "", 0
         for _ in range(_MAX_HTML_MARKS_PER_LINE):
-            mark = _HTML_MARK.search(line, position)
-            if not mark:
+            if not (mark := _HTML_MARK.search(line, position)):
                 break
-            position = mark.end()
+            position, start = mark.end(), self._next
             before, rest = visible + line[: mark.start()], line[position:]
-            if mark[0] == "<!--":
-                if comment := self._read_until("-->", rest):
-                    visible, line, position = before, comment[1], 0
-                elif not before.strip():
-                    # GitHub shows nothing after an unclosed comment that starts a line.
-                    self._next, line = len(self._lines), ""
-            elif mark["tag"] and (mark["tag"].lower() == "pre" or "</code>" not in line):
-                start = self._next
-                if element := self._read_until(f"</{mark['tag']}>", rest):
-                    self._add_prose(before)
-                    self._add_code(_html_to_text(element[0]).split("\n"), start, quoted=False)
-                    visible, line, position = "", element[1], 0
+            is_code_block = mark["tag"] and (mark["tag"].lower() == "pre" or "</code>" not in line)
+            if is_code_block and (element := self._read_until(f"</{mark['tag']}>", rest)):
+                # html.unescape raises ValueError for a character reference that has thousands of digits.
+                markup = re.sub(r"&#\d{9,}", "", _FORMATTING_TAG.sub("", re.sub(r"<br ?/?>\n?", "\n", element[0])))
+                self._add_code(before, html.unescape(markup).split("\n"), start, quoted=False)
+                visible, line, position = "", element[1], 0
+            elif mark[0] == "<!--" and (comment := self._read_until("-->", rest)):
+                visible, line, position = before, comment[1], 0
+            elif mark[0] == "<!--" and not before.strip():
+                self._next, line = len(self._lines), ""  # GitHub hides all after an unclosed comment at a line's start.
         else:
             line = line[:position]  # The unread rest of the line could hold a comment.
         self._add_prose(visible + line)
 
     def _read_until(self, closer: str, rest_of_line: str) -> tuple[str, str] | None:
         """Move past `closer`. Return the text before it and the rest of its line, or None if it never comes."""
-        end = self._next if closer in rest_of_line else self._index_after(closer)
-        if end is None:
-            return None
-        inside, _, after = "\n".join([rest_of_line, *self._lines[self._next : end]]).partition(closer)
-        self._next = end
+        lines, index = [rest_of_line], self._next
+        while closer not in lines[-1]:
+            if index == len(self._lines) or closer in self._missing_closers:
+                self._missing_closers.add(closer)
+                return None
+            lines.append(self._lines[index])
+            index += 1
+        self._next = index
+        inside, _, after = "\n".join(lines).partition(closer)
         return inside, after
 
-    def _index_after(self, closer: str) -> int | None:
-        if closer not in self._missing_closers:
-            for index in range(self._next, len(self._lines)):
-                if closer in self._lines[index]:
-                    return index + 1
-            self._missing_closers.add(closer)
-        return None
-
-    def _add_code(self, lines: list[str], start: int, *, quoted: bool) -> None:
+    def _add_code(self, prose_before: str, lines: list[str], start: int, *, quoted: bool) -> None:
+        self._add_prose(prose_before)
         self._end_prose(start)
         self._blocks.append(Block(tuple(lines), start, fenced=True, quoted=quoted))
 
     def _add_prose(self, line: str) -> None:
-        quoted = ">" in line[:4] and bool(_QUOTE_MARKER.match(line))
+        unquoted = _QUOTE_MARKERS.sub("", line, count=1) if ">" in line[:4] else line
+        quoted = unquoted != line
         if line and quoted != self._prose_is_quoted and len(self._blocks) < _MAX_BLOCKS_SPLIT_AT_QUOTES:
             self._end_prose(self._next)
             self._prose_is_quoted = quoted
-        self._prose.append(_strip_quote_markers(line, _MAX_QUOTE_DEPTH) if quoted else line)
+        self._prose.append(unquoted)
 
     def _end_prose(self, next_block_start: int) -> None:
         if any(self._prose):
@@ -183,59 +161,23 @@ class _BlockScanner:
         self._prose = []
 
 
-class _FenceBody(NamedTuple):
-    lines: list[str]
-    next_index: int
-    prose_after: str = ""
-
-
-class _Closer(NamedTuple):
-    """A line that ends a code block."""
-
-    code_before: str = ""
-    prose_after: str = ""
-    opens_next: bool = False
-    """The line is an opening fence such as "```text", so the writer forgot to close this block."""
-
-
 def _opens_fence(opener: re.Match[str]) -> bool:
     """Tell an opening fence from backticks or tildes that are part of a sentence."""
     before, info = opener["before"].strip(), opener["info"].strip()
-    if "<!--" in before:
-        return False
     if not _LANGUAGE_TAG.fullmatch(info):
         return not before and opener["fence"][0] == "`"  # As in "```import torch".
-    return not before or bool(info) or before.endswith((":", ">", "."))
+    return "<!--" not in before and (not before or bool(info) or before.endswith((":", ">", ".")))
 
 
-def _parse_closer(line: str, fence: str, indent: int) -> _Closer | None:
-    """Return how `line` closes a block that `fence` opened at column `indent`, or None if it does not."""
+def _split_at_closer(line: str, fence: str, indent: int) -> tuple[str, str] | None:
+    """Return the text before and after the fence, if `line` ends a block that `fence` opened at column `indent`."""
     if match := _FENCE_CLOSER.fullmatch(line):
         rest = match["rest"].strip()
-        if not match["fence"].startswith(fence) or len(match["margin"].expandtabs(4)) >= indent + 4 or "`" in rest:
-            return None
-        if rest and (fence[0] == "~" or rest[0] in "\"'"):
-            return None
-        if _LANGUAGE_NAME.fullmatch(rest):
-            return _Closer(opens_next=True) if match["fence"] == fence else None
-        return _Closer(prose_after=rest)
+        is_content = len(match["margin"].expandtabs(4)) >= indent + 4 or "`" in rest or rest.startswith(("'", '"'))
+        fits = match["fence"] == fence if _LANGUAGE_NAME.fullmatch(rest) else match["fence"].startswith(fence)
+        return ("", rest) if fits and not is_content and not (rest and fence[0] == "~") else None
     # The fence may follow the last line of code, as in "model(x)```", unless it is in a string or a comment.
     code = line.rstrip().removesuffix("</details>").removesuffix(fence)
     if fence[0] == "~" or "`" in code or "#" in code or code.count('"') % 2 or code.count("'") % 2:
         return None
-    return _Closer(code_before=code)
-
-
-def _html_to_text(markup: str) -> str:
-    text = _FORMATTING_TAG.sub("", re.sub(r"<br ?/?>\n?", "\n", markup))
-    # html.unescape raises ValueError for a character reference that has thousands of digits.
-    return html.unescape(re.sub(r"&#\d{9,}", "", text))
-
-
-def _strip_quote_markers(line: str, depth: int) -> str:
-    for _ in range(depth):
-        marker = _QUOTE_MARKER.match(line)
-        if not marker:
-            break
-        line = line[marker.end() :]
-    return line
+    return code, ""

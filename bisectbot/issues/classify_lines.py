@@ -1,11 +1,8 @@
-"""Tells a line of Python from a sentence, a shell command or a program's output, without parsing it.
-
-The patterns that classify a line are matched at the start of a line.
-"""
+"""Tells a line of Python from a sentence, a shell command or a program's output, by patterns that match its start."""
 
 import keyword
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 _IMPORTED_NAME = r"[\w.]++(?: as \w++)?"
@@ -48,21 +45,18 @@ _SENTENCE = re.compile(r'(?:[A-Z][a-z]*+|it)""|[A-Z][a-z]*+,? [a-z][^=]*+$')
 # The lookahead lets matches overlap: "a b c" gives (a, b) and (b, c).
 _ADJACENT_WORDS = re.compile(r"(?<![\w.])(?=([\w.]++) ++(\w++))")
 _KEYWORDS = frozenset((*keyword.kwlist, "match", "case", "type"))
-# An opening triple quote, a one-line string that may be unclosed, or a comment.
-_STRING_OR_COMMENT = re.compile(r"""\"\"\"|'''|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?|#.*""")
-_REST_OF_STRING = {quote: re.compile(rf"(?:\\.?|(?!{quote})[^\\])*+{quote}") for quote in ('"""', "'''")}
-
+_TOKEN = re.compile(
+    r"""(?P<string>(?P<opener>\"\"\"|\'\'\')(?:\\.?|(?!(?P=opener))[^\\])*+(?P<closer>(?P=opener))?"""
+    r"""|"(?:\\.|[^"\\])*+"?|'(?:\\.|[^'\\])*+'?)|(?P<comment>#.*)|[^"'#]++"""
+)
 _UNICODE_SPACES = "\u00a0\u2002\u2003\u2007\u2009\u202f\u3000"
-_TO_PLAIN_SPACES = {ord(space): " " for space in _UNICODE_SPACES} | dict.fromkeys((0x200B, 0x2060), "")
+_TO_PLAIN_SPACES = str.maketrans(_UNICODE_SPACES, " " * len(_UNICODE_SPACES), "\u200b\u2060")
 
 
 class Line(NamedTuple):
-    text: str
-    """The whole line, with plain spaces everywhere but in strings."""
-    code: str
-    """The line without its indentation, its comment and the contents of its strings."""
-    is_continuation: bool
-    """It continues the line before: inside brackets, inside a string or after a backslash."""
+    text: str  # The whole line, with plain spaces everywhere but in strings.
+    code: str  # The line without its indentation, its comment and the contents of its strings.
+    is_continuation: bool = False  # It is inside brackets, inside a string or after a backslash.
 
     @property
     def indent(self) -> int:
@@ -76,45 +70,19 @@ def plain_spaces(text: str) -> str:
 
 def lex(lines: Iterable[str]) -> Iterator[Line]:
     """Track strings, comments and brackets across `lines`. Unlike `tokenize`, this accepts any text."""
-    open_quote, bracket_depth, after_backslash = "", 0, False
+    open_quote, bracket_depth, code = "", 0, ""
     for line in lines:
-        is_continuation = bool(open_quote or bracket_depth or after_backslash)
-        text, code, open_quote = _lex_line(line, open_quote)
-        if code:
-            opened, closed = sum(map(code.count, "([{")), sum(map(code.count, ")]}"))
-            bracket_depth = max(bracket_depth + opened - closed, 0)
-        after_backslash = code.endswith("\\")
-        yield Line(text, code, is_continuation)
-
-
-def _lex_line(line: str, open_quote: str) -> tuple[str, str, str]:
-    """Return `Line.text`, `Line.code`, and the triple quote that is still open at the end of the line, if any."""
-    text: list[str] = []
-    code: list[str] = []
-    position = 0
-    while position < len(line):
-        if open_quote:
-            rest_of_string = _REST_OF_STRING[open_quote].match(line, position)
-            end = rest_of_string.end() if rest_of_string else len(line)
-            text.append(line[position:end])
-            if rest_of_string:
-                open_quote = ""
-        else:
-            match = _STRING_OR_COMMENT.search(line, position)
-            start, end = match.span() if match else (len(line), len(line))
-            before, token = plain_spaces(line[position:start]), line[start:end]
-            is_comment = token.startswith("#")
-            text += (before, plain_spaces(token) if is_comment else token)
-            code += (before, '""' if token and not is_comment else "")
-            if token in _REST_OF_STRING:
-                open_quote = token
-        position = end
-    return "".join(text), "".join(code).strip(), open_quote
-
-
-def lex_start(text: str) -> Line:
-    """Lex the start of a single line, which is enough to classify it."""
-    return next(lex([text[:200]]))
+        is_continuation = bool(open_quote or bracket_depth or code.endswith("\\"))
+        # A string that the last line left open is opened again, and that quote is taken off afterwards.
+        reopened, text, code = open_quote, "", ""
+        for token in _TOKEN.finditer(reopened + line):
+            text += token[0] if token["string"] else plain_spaces(token[0])
+            if not token["comment"]:
+                code += '""' if token["string"] else plain_spaces(token[0])
+            open_quote = token["opener"] if token["opener"] and not token["closer"] else ""
+        code = code.removeprefix('""' if reopened else "").strip()
+        bracket_depth = max(bracket_depth + sum(map(code.count, "([{")) - sum(map(code.count, ")]}")), 0)
+        yield Line(text.removeprefix(reopened), code, is_continuation)
 
 
 def is_shell_command(text: str) -> bool:
@@ -125,8 +93,10 @@ def is_error_output(text: str) -> bool:
     return bool(_ERROR_OUTPUT.match(text[:200]))
 
 
-def is_prose_or_output(line: Line) -> bool:
+def is_prose_or_output(line: Line | str) -> bool:
     """Return whether `line` is a sentence, Markdown or a program's output, and so cannot be Python."""
+    if isinstance(line, str):
+        line = next(lex([line[:200]]))
     if line.is_continuation or not line.code or line.code in _KEYWORDS:
         return False
     start = line.code[:200]
@@ -136,10 +106,9 @@ def is_prose_or_output(line: Line) -> bool:
     return any(left not in _KEYWORDS and right not in _KEYWORDS for left, right in _ADJACENT_WORDS.findall(start))
 
 
-def dedent(lines: list[str]) -> list[str]:
+def dedent(lines: Sequence[str]) -> Sequence[str]:
     """Remove the margin that all lines share. Unlike `textwrap.dedent`, this counts Unicode spaces as margin."""
     margins = {plain_spaces(line.removesuffix(line.lstrip(" \t" + _UNICODE_SPACES))) for line in lines if line.strip()}
     shared = min(margins, key=len, default="")
-    if not shared or not all(margin.startswith(shared) for margin in margins):
-        return lines
-    return [line[len(shared) :] for line in lines]
+    is_shared = all(margin.startswith(shared) for margin in margins)
+    return [line[len(shared) :] for line in lines] if is_shared else lines

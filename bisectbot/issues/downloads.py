@@ -4,7 +4,7 @@ import ast
 import re
 from collections.abc import Sequence
 
-from bisectbot.issues.parse_snippets import ParsedSnippet
+from bisectbot.issues.parse_snippets import Snippet
 from bisectbot.text import shorten
 
 # These three are matched against a function's full name, such as "torch.hub.load".
@@ -32,22 +32,20 @@ _DOWNLOAD_COMMAND = re.compile(r"\b(?:wget|curl|git clone|pip3? install|(?:hf|hu
 _PRETRAINED_WEIGHTS = re.compile(r"_Weights\b|^(?:DEFAULT|IMAGENET\w+|COCO\w+|KINETICS\w+)$")
 
 
-def find_download_call(snippets: Sequence[ParsedSnippet]) -> str | None:
+def find_download_call(snippets: Sequence[Snippet]) -> str | None:
     """Return the source text of the first call that needs the network."""
-    nodes = [(snippet, node) for snippet in snippets for node in ast.walk(snippet.tree)]
-    detector = _DownloadDetector([node for _, node in nodes])
-    calls = [(snippet, node) for snippet, node in nodes if isinstance(node, ast.Call) and detector.downloads(node)]
-    if not calls:
-        return None
-    snippet, call = min(calls, key=lambda pair: (pair[0].start, pair[1].lineno))
-    # `ast.get_source_segment` takes quadratic time on a long line in Python 3.11. Columns count UTF-8 bytes.
-    lines = [line.encode() for line in snippet.text.split("\n")[call.lineno - 1 : call.end_lineno]]
-    lines[-1] = lines[-1][: call.end_col_offset]
-    source = b" ".join(lines)[call.col_offset :].decode(errors="ignore")
-    return shorten(source[:1000], 160)
+    detector = _DownloadDetector([node for snippet in snippets for node in snippet.nodes])
+    for snippet in sorted(snippets, key=lambda snippet: snippet.start):
+        if calls := [node for node in snippet.nodes if isinstance(node, ast.Call) and detector.downloads(node)]:
+            call = min(calls, key=lambda node: node.lineno)
+            # `ast.get_source_segment` takes quadratic time on a long line in Python 3.11. Columns count UTF-8 bytes.
+            *lines, last = snippet.text.encode().split(b"\n")[call.lineno - 1 : call.end_lineno]
+            source = b" ".join([*lines, last[: call.end_col_offset]])[call.col_offset :]
+            return shorten(source.decode(errors="ignore")[:1000], 160)
+    return None
 
 
-def find_download_command(snippets: Sequence[ParsedSnippet]) -> str | None:
+def find_download_command(snippets: Sequence[Snippet]) -> str | None:
     """Return the first shell command among the code that fetches files, such as `!wget`. Installs do not count."""
     commands = (command for snippet in snippets for command in snippet.shell_commands)
     return next((line for line in commands if _DOWNLOAD_COMMAND.search(line) and " install" not in line), None)
@@ -59,8 +57,8 @@ class _DownloadDetector:
     def __init__(self, nodes: Sequence[ast.AST]) -> None:
         self._import_aliases: dict[str, str] = {}
         self._variables: dict[str, ast.expr] = {}
-        self._defined_in_script: set[str] = set()
-        self._saves_a_model = False
+        self._defined_in_script = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+        self._saves_a_model = any(isinstance(node, ast.Attribute) and node.attr == "save_pretrained" for node in nodes)
         for node in nodes:
             if isinstance(node, ast.Import):
                 self._import_aliases |= {alias.asname: alias.name for alias in node.names if alias.asname}
@@ -69,10 +67,6 @@ class _DownloadDetector:
                 self._import_aliases |= {alias.asname or alias.name: f"{module}.{alias.name}" for alias in node.names}
             elif isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
                 self._variables[node.targets[0].id] = node.value
-            elif isinstance(node, ast.FunctionDef | ast.ClassDef):
-                self._defined_in_script.add(node.name)
-            elif isinstance(node, ast.Attribute) and node.attr == "save_pretrained":
-                self._saves_a_model = True
 
     def downloads(self, call: ast.Call) -> bool:
         function = self._full_name(call.func)
@@ -87,33 +81,24 @@ class _DownloadDetector:
         if _DOWNLOAD_FUNCTION.search(function):
             return not _LOCAL_SOURCE.match(source) and _string(keywords.get("source")) != "local"
         if _HUB_LOADER.search(function):
-            if function.endswith("Embedding.from_pretrained") or _constant(keywords.get("local_files_only")):
-                return False
+            is_local = function.endswith("Embedding.from_pretrained") or _constant(keywords.get("local_files_only"))
             # After `save_pretrained("out")`, "out" is a folder, but "owner/model" is still on the hub.
-            reloads_saved_model = self._saves_a_model and "/" not in source
-            return not _LOCAL_SOURCE.match(source) and not reloads_saved_model
+            return not (is_local or _LOCAL_SOURCE.match(source) or (self._saves_a_model and "/" not in source))
         if function.startswith("torchvision.models.") or "weights" in keywords:
-            return self._loads_pretrained_weights(function, arguments, keywords)
+            if any(_PRETRAINED_WEIGHTS.search(_string(value) or self._full_name(value)) for value in arguments):
+                return True
+            if _MODEL_WITH_BACKBONE.match(function) and not {"weights_backbone", "pretrained_backbone"} & {*keywords}:
+                return True
+            # `resnet18(True)` and `resnet18(weights=True)` are old ways to ask for pretrained weights.
+            weights = keywords.get("weights") or next(iter(arguments), None)
+            return function.startswith("torchvision.") and _constant(weights) is True
         if function.startswith(("subprocess.", "os.system", "os.popen")):
-            return bool(_DOWNLOAD_COMMAND.search(_command_line(arguments)))
+            lists = (argument.elts[:20] if isinstance(argument, ast.List) else [argument] for argument in arguments)
+            return bool(_DOWNLOAD_COMMAND.search(" ".join(_string(word) for words in lists for word in words)))
         reads_something = re.search(r"(?i)load|read|open|fetch|^get$|from_", function.rpartition(".")[2])
         return bool(reads_something) and any(_REMOTE_URL.match(_string(argument)) for argument in arguments)
 
-    def _loads_pretrained_weights(
-        self, function: str, arguments: list[ast.expr], keywords: dict[str | None, ast.expr]
-    ) -> bool:
-        if any(_PRETRAINED_WEIGHTS.search(_string(argument) or self._full_name(argument)) for argument in arguments):
-            return True
-        if _MODEL_WITH_BACKBONE.match(function) and keywords.keys().isdisjoint(
-            {"weights_backbone", "pretrained_backbone"}
-        ):
-            return True
-        # `resnet18(True)` and `resnet18(weights=True)` are old ways to ask for pretrained weights.
-        weights = keywords.get("weights") or next(iter(arguments), None)
-        return function.startswith("torchvision.") and _constant(weights) is True
-
     def _resolve(self, node: ast.expr) -> ast.expr:
-        """Replace a variable with the value that the script assigns to it."""
         return self._variables.get(node.id, node) if isinstance(node, ast.Name) else node
 
     def _full_name(self, node: ast.expr) -> str:
@@ -129,21 +114,11 @@ class _DownloadDetector:
         return ".".join(part[:100] for part in (root, *reversed(attributes)))
 
 
-def _command_line(arguments: list[ast.expr]) -> str:
-    """Return the command of `os.system("wget x")` or of `subprocess.run(["wget", "x"])`."""
-    words: list[ast.expr] = []
-    for argument in arguments:
-        words += argument.elts[:20] if isinstance(argument, ast.List) else [argument]
-    return " ".join(map(_string, words))
-
-
 def _constant(node: ast.expr | None) -> object:
     return node.value if isinstance(node, ast.Constant) else None
 
 
 def _string(node: ast.expr | None) -> str:
     """Return the start of a string literal or an f-string, and "" for any other expression."""
-    if isinstance(node, ast.JoinedStr) and node.values:
-        node = node.values[0]
-    value = _constant(node)
+    value = _constant(node.values[0] if isinstance(node, ast.JoinedStr) and node.values else node)
     return value[:200] if isinstance(value, str) else ""

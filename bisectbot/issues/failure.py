@@ -12,12 +12,9 @@ from bisectbot.text import shorten
 _LOG_PREFIX = (
     r"(?:\[\w{1,12}+\]: ?|\([\w ]{1,30}+=\d++\) |E {3,}+|[\w-]{1,40}+ ++\| )?(?:\d{4}-\d\d-\d\dT\S++ )?[ \t|]*+"
 )
-_OTHER_EXCEPTIONS = (
-    "Unsupported|BackendCompilerFailed|Exception|GuardOnDataDependentSymNode|KeyboardInterrupt|StopIteration"
-)
 _EXCEPTION_TYPE = (
-    rf"(?:\w++\.)*+(?P<type>[A-Z]\w{{0,80}}(?:Error|Exception)|{_OTHER_EXCEPTIONS})"
-    r"|(?:\w++\.)++(?P<dotted>[A-Z]\w++)(?=: )"
+    r"(?:\w++\.)*+(?P<type>[A-Z]\w{0,80}(?:Error|Exception)|Unsupported|BackendCompilerFailed|Exception"
+    r"|GuardOnDataDependentSymNode|KeyboardInterrupt|StopIteration)|(?:\w++\.)++(?P<dotted>[A-Z]\w++)(?=: )"
 )
 # A traceback's first line, a frame, a notebook's frame, an exception, or a shell's report of a signal.
 _TRACEBACK_LINE = re.compile(
@@ -33,14 +30,11 @@ _TRACEBACK_LINE = re.compile(
 )
 _ERROR_IN_BACKTICKS = re.compile(r"`([\w.]{0,80}(?:Error|Exception): [^`\n]{1,400}+)`")
 _SIGNAL_BY_PREFIX = {"seg": "SIGSEGV", "abo": "SIGABRT", "flo": "SIGFPE", "bus": "SIGBUS", "ill": "SIGILL"}
-_MAX_FRAMES = 3
-_MAX_ERRORS = 40
 
 
 @dataclass(frozen=True)
 class Reported:
-    errors: tuple[ErrorLine, ...]
-    """Every exception and signal that the issue shows, both wrappers and causes."""
+    errors: tuple[ErrorLine, ...]  # Every exception and signal that the issue shows, both wrappers and causes.
 
     @property
     def summary(self) -> str:
@@ -50,15 +44,14 @@ class Reported:
 
 def read_reported(text: str) -> Reported | None:
     """A type with no message and no frames is ignored, because it would match any failure of that type."""
-    errors: deque[ErrorLine] = deque(maxlen=_MAX_ERRORS)
-    frames: deque[tuple[str, str]] = deque(maxlen=_MAX_FRAMES)
+    errors: deque[ErrorLine] = deque(maxlen=40)
+    frames: deque[tuple[str, str]] = deque(maxlen=3)
     for line in _TRACEBACK_LINE.finditer(_ERROR_IN_BACKTICKS.sub(r"\n\1\n", text)):
         if line["start"]:
             frames.clear()
         elif path := line["file"] or line["cell_file"]:
-            file_name = re.split(r"[/\\]", path[-200:])[-1]
-            function = (line["function"] or line["cell_function"]).rpartition(".")[2]
-            frames.append((file_name, function))
+            function = line["function"] or line["cell_function"]
+            frames.append((re.split(r"[/\\]", path[-200:])[-1], function.rpartition(".")[2]))
         elif line["signal"]:
             errors.append(ErrorLine(_SIGNAL_BY_PREFIX[line["signal"][:3].lower()]))
         else:
@@ -70,9 +63,7 @@ def read_reported(text: str) -> Reported | None:
 
 def is_reported(reported: Reported, failure: Failure) -> bool:
     reproduced = ErrorLine.parse(failure.summary, failure.where)
-    if not reproduced.type:  # The bug was defined by a pattern or an exit status, but may have printed a traceback.
-        printed = read_reported(failure.output)
-        if not printed:
-            return False
+    # A bug that is defined by a pattern or an exit status has no type, but may have printed a traceback.
+    if not reproduced.type and (printed := read_reported(failure.output)):
         reproduced = printed.errors[-1]
     return any(same_error_line(error, reproduced) for error in reported.errors)

@@ -1,26 +1,18 @@
 """Finds the good and the bad point, from the reporter's versions and sentences such as "works on 2.7, fails on 2.8"."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from bisectbot.issues.versions import (
-    COMMIT_HASH,
-    VERSION,
-    ReporterEnvironment,
-    names_one_build,
-    project_name,
-    same_version,
-)
+from bisectbot.issues.versions import COMMIT_HASH, VERSION, project_name, same_version
 from bisectbot.text import listing, quote
 
-_MAX_SENTENCES = 300
-_MAX_POINTS_PER_SENTENCE = 8
 # A version with no name beside it may be another package's, so it counts only with one of the lead's major numbers.
 _KNOWN_MAJORS = {"torch": ("1", "2"), "torch-tensorrt": ("1", "2"), "torch-tensorrt-rtx": ("2",)}
+_ANY_NIGHTLY = ("dev", "dev0")  # "2.6.0.dev" stands for any nightly of 2.6.
 
 _POINT = re.compile(
     # "2.7.0", "v2.7" or "torchao==0.9.0", but not part of a path, "2.7.x" or "2.5%".
@@ -87,36 +79,29 @@ _LINKING_WORDS = {
 }
 
 
-@dataclass(frozen=True)
-class GoodAndBad:
-    good: str | None = None
-    bad: str | None = None
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class _Claim:
+class _Claim(NamedTuple):
     """What the prose says about one point."""
 
     package: str | None
-    """None if no name goes with the point."""
     point: str
-    works: bool | None
-    """None if the reporter only says that the version is in use."""
+    works: bool | None  # None means that the reporter only says that the version is in use.
 
 
-def find_good_and_bad(lead: str, environment: ReporterEnvironment, prose: str) -> GoodAndBad:
+def find_good_and_bad(
+    lead: str, versions: Mapping[str, Sequence[str]], prose: str
+) -> tuple[str | None, str | None, str | None]:
+    """Return the good point, the bad point, and a note if the issue's version cannot serve as the bad point."""
+    text = re.sub(r"[`*]|\(e\.g\.[^()\n]{0,40}\)", "", prose.replace("\u2019", "'").replace("\\_", "_"))
+    lines = filter(_MAYBE_POINT.search, text.split("\n"))
+    sentences = (sentence for line in lines for sentence in _SENTENCE_BREAK.split(line) if len(sentence) < 400)
+    claims = [claim for sentence in islice(sentences, 300) for claim in _claims_in(sentence)]
+
     names = (lead, lead.removesuffix("-nightly"))
-    claims = _read_claims(prose)
-    installed = next((environment.versions[name] for name in names if name in environment.versions), ())
-    if not installed:
-        in_use = (claim.point for claim in claims if claim.package in names and claim.works is None)
-        installed = tuple(dict.fromkeys(in_use))
-
-    majors = {_major(point) for point in installed if "." in point}.union(_KNOWN_MAJORS.get(lead, ())) or {"0"}
-    about_lead = [
-        claim for claim in claims if claim.package in names or (not claim.package and _major(claim.point) in majors)
-    ]
+    in_use = dict.fromkeys(claim.point for claim in claims if claim.package in names and claim.works is None)
+    installed = versions.get(names[0]) or versions.get(names[1]) or list(in_use)
+    majors = {point.split(".")[0] for point in installed if "." in point}.union(_KNOWN_MAJORS.get(lead, ())) or {"0"}
+    unnamed = {claim for claim in claims if not claim.package and claim.point.split(".")[0] in majors}
+    about_lead = [claim for claim in claims if claim.package in names or claim in unnamed]
     failing = [claim.point for claim in about_lead if claim.works is False]
     working = [claim.point for claim in about_lead if claim.works and not _is_among(claim.point, failing)]
     # The installed version is the bad one even if something "works" on it, unless another version could be the bad one.
@@ -125,23 +110,19 @@ def find_good_and_bad(lead: str, environment: ReporterEnvironment, prose: str) -
 
     candidates = [point for point in installed if not _is_among(point, working)]
     candidates = [point for point in candidates if _is_among(point, failing)][:1] or candidates
-    if len(candidates) == 1 and names_one_build(candidates[0]):
-        bad: str | None = candidates[0]
-    else:
-        bad = max(failing, key=_as_version, default=None)
-    notes = []
+    is_one_build = len(candidates) == 1 and not candidates[0].endswith(_ANY_NIGHTLY)
+    bad = candidates[0] if is_one_build else max(failing, key=_as_version, default=None)
+    note = None
     if candidates and not bad:
         given = listing([quote(point, 60) for point in candidates[:4]])
-        notes.append(f"The issue gives {quote(lead, 60)} as {given}, which is not one build. Name one with `--bad`.")
-    return GoodAndBad(_nearest_good(working, bad), bad, tuple(notes))
+        note = f"The issue gives {quote(lead, 60)} as {given}, which is not one build. Name one with `--bad`."
 
-
-def _nearest_good(working: Sequence[str], bad: str | None) -> str | None:
-    """Return the last point that worked before `bad`, or else the first after it, which makes it a search for a fix."""
+    # Take the last point that worked before `bad`, or else the first after it, which makes it a search for a fix.
     earlier = working
     if bad and len(_as_version(bad).release) > 1:  # A commit, a date or "nightly" cannot be compared with a version.
         earlier = [point for point in working if _as_version(point) < _as_version(bad)]
-    return max(earlier, key=_as_version) if earlier else min(working, key=_as_version, default=None)
+    good = max(earlier, key=_as_version) if earlier else min(working, key=_as_version, default=None)
+    return good, bad, note
 
 
 def _as_version(point: str) -> Version:
@@ -151,10 +132,6 @@ def _as_version(point: str) -> Version:
         return Version("0")
 
 
-def _major(point: str) -> str:
-    return point.partition(".")[0]
-
-
 def _is_among(point: str, versions: Sequence[str]) -> bool:
     """Return whether `point` is one of `versions`, where "2.7" also stands for "2.7.1"."""
     series, _, patch = point.partition("+")[0].rpartition(".")
@@ -162,16 +139,9 @@ def _is_among(point: str, versions: Sequence[str]) -> bool:
     return any(same_version(point, version) or (is_patch_release and version == series) for version in versions[:20])
 
 
-def _read_claims(prose: str) -> list[_Claim]:
-    text = re.sub(r"[`*]|\(e\.g\.[^()\n]{0,40}\)", "", prose.replace("\u2019", "'").replace("\\_", "_"))
-    lines = filter(_MAYBE_POINT.search, text.split("\n"))
-    sentences = (sentence for line in lines for sentence in _SENTENCE_BREAK.split(line) if len(sentence) < 400)
-    return [claim for sentence in islice(sentences, _MAX_SENTENCES) for claim in _claims_in(sentence)]
-
-
 def _claims_in(sentence: str) -> Iterator[_Claim]:
     point_count = len(_POINT.findall(sentence))
-    if not 0 < point_count <= _MAX_POINTS_PER_SENTENCE or sentence.rstrip().endswith("?"):
+    if not 0 < point_count <= 8 or sentence.rstrip().endswith("?"):
         return
     package: str | None = None  # A name carries over: "fails with torch 2.8 but works on 2.7".
     works: bool | None = None
@@ -189,7 +159,9 @@ def _claims_in(sentence: str) -> Iterator[_Claim]:
             before, after = clause[: match.start()], clause[match.end() :]
             named_package = _package_named(match["package"], before, after)
             package = named_package or package
-            if uncertain or not _means_that_build(match, before, after):
+            # "2.6.0.dev" and "2.6 nightly" name no one build, and "2.5 ms" is no version.
+            is_vague = point.endswith(_ANY_NIGHTLY) if "dev" in point else match["version"] and after[:7] == " nightl"
+            if uncertain or is_vague or _UNIT.match(after) or _ENDS_WITH_COMPARISON.search(before[-60:]):
                 continue
             # "Until 2.7" may or may not include 2.7, unless the sentence also names the version that follows.
             if point_count == 1 and _ENDS_WITH_UNTIL.search(before[-60:]):
@@ -211,22 +183,10 @@ def _verdicts(clause: str) -> set[bool]:
     # Each phrase is removed once it is counted, so that "does not work" is not also read as "work".
     rest, says_not_working = _DOES_NOT_WORK.subn("", clause)
     rest, says_working = _WORKS.subn("", rest)
-    verdicts = set()
-    if says_working:
-        verdicts.add(True)
-        rest = _THE_ERROR.sub("", rest)  # "The error does not occur" reports no failure.
-    if says_not_working or _FAILS.search(rest):
-        verdicts.add(False)
-    return verdicts
-
-
-def _means_that_build(match: re.Match[str], before: str, after: str) -> bool:
-    """Return False for "before 2.7", "2.5 ms", "2.6 nightly" and "2.6.0.dev"."""
-    if _ENDS_WITH_COMPARISON.search(before[-60:]) or _UNIT.match(after):
-        return False
-    if version := match["version"]:
-        return names_one_build(version) if "dev" in version else not after.startswith(" nightl")
-    return True
+    if not says_working:
+        return {False} if says_not_working or _FAILS.search(rest) else set()
+    # "The error does not occur" reports no failure.
+    return {True, False} if says_not_working or _FAILS.search(_THE_ERROR.sub("", rest)) else {True}
 
 
 def _package_named(attached: str | None, before: str, after: str) -> str | None:

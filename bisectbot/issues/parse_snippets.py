@@ -1,37 +1,26 @@
-"""Trims the logs and shell commands off each snippet and parses it, or records why it does not parse."""
+"""Trims the logs and shell commands off each snippet, parses it, and links it to the snippets that it needs."""
 
 import ast
 import re
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 
+from bisectbot.issues import classify_lines as classify
 from bisectbot.issues.blocks import MAX_BLOCKS, Block
-from bisectbot.issues.classify_lines import (
-    DEFINITION,
-    IMPORT,
-    STATEMENT,
-    Line,
-    is_error_output,
-    is_prose_or_output,
-    is_shell_command,
-    lex,
-    lex_start,
-)
+from bisectbot.issues.classify_lines import DEFINITION, IMPORT, STATEMENT, Line
 from bisectbot.issues.name_analysis import GlobalNames, analyse_names
-from bisectbot.issues.snippets import Snippet, TooMuchCode, WorkLimit, find_snippets
+from bisectbot.issues.snippets import Caption, TooMuchCode, WorkLimit, find_snippets, read_caption
 
 # The cost of parsing is counted in characters. Some characters take longer, and count this much extra.
 MAX_PARSE_COST = 80_000
 _EXTRA_PARSE_COST = {"{": 10, "(": 4, ",": 1, "=": 1}
-_MAX_SNIPPETS = 100
-_MAX_LINES = 16_000
 
 _SCRIPT_HEADER = re.compile(r"^# ?/// ?script", re.MULTILINE)
 _TIME_MAGIC = re.compile(r"%time(?:it)? +(?:-\w ?\d+ +)*")
 # A command that runs the script, such as "me@host:~$ A=1 python repro.py". What follows it is output.
 _RUNS_SCRIPT = re.compile(r"(?:.{0,80}[$#] )?(?:\w++=\S*+ ++)*+(?:python[\d.]*+|pytest|torchrun) (?!-m pip)")
-_PRINTED_TENSOR = re.compile(r"(?:tensor|array|torch\.Size)\([\[\d-]")
+_PRINTED_TENSOR = re.compile(r"(tensor|array|torch\.Size)\([\[\d-]")
 # A blank line, a Markdown heading, or a comment such as "# Output:".
 _TRAILING_FILLER = re.compile(r"\s*|#{2,3} .*|#.{0,20}:")
 _VERSION_QUERY = re.compile(r"__version__|torch\.version|is_available|get_device_name|collect_env")
@@ -39,90 +28,69 @@ _VERSION_QUERY = re.compile(r"__version__|torch\.version|is_available|get_device
 _DYNAMO_ADVICE = "import torch._dynamo torch._dynamo.config.suppress_errors = True"
 
 
-@dataclass(frozen=True, eq=False)
-class TrimmedSnippet:
-    source: Snippet
+@dataclass(eq=False)
+class Snippet:
     text: str
-    shell_commands: tuple[str, ...]
-    """The shell and notebook commands that were taken out of `text`."""
-    follows_log: bool
-    """Output comes before it in its block, so it may be code that a compiler printed."""
+    start: int  # The number of its first line in the issue.
+    caption: Caption
+    shell_commands: list[str]  # The shell and notebook commands that were taken out of `text`.
+    follows_log: bool  # Output comes before it in its block, so it may be code that a compiler printed.
+    has_header: bool
+    # The top-level modules, with the names taken from each. A relative import is under the empty string.
+    imports: dict[str, set[str]] = field(default_factory=dict)
+    error: SyntaxError | None = None  # If it does not parse, the fields below stay empty.
+    nodes: list[ast.AST] = field(default_factory=list)
+    names: GlobalNames = field(default_factory=GlobalNames)
+    runs_code: bool = False  # It does more than import modules and define functions, classes and constants.
+    # The other snippets that it needs, directly or not, and the names that it or they use and no snippet provides.
+    dependencies: list["Snippet"] = field(default_factory=list)
+    undefined: list[str] = field(default_factory=list)
 
     @property
-    def start(self) -> int:
-        return self.source.start
-
-    @property
-    def has_header(self) -> bool:
-        return bool(_SCRIPT_HEADER.search(self.text))
-
-
-@dataclass(frozen=True, eq=False)
-class ParsedSnippet(TrimmedSnippet):
-    tree: ast.Module
-    names: GlobalNames
-    imports: Mapping[str, frozenset[str]]
-    """The top-level modules, with the names taken from each. A relative import is under the empty string."""
-    runs_code: bool
-    """It does more than import modules and define functions, classes and constants."""
-
-
-@dataclass(frozen=True, eq=False)
-class BrokenSnippet(TrimmedSnippet):
-    """A snippet that is meant as Python but does not parse."""
-
-    imports: frozenset[str]
-    error: str
-    error_line: str
+    def with_dependencies(self) -> list["Snippet"]:
+        return [self, *self.dependencies]
 
     @property
     def lost_indentation(self) -> bool:
-        return "indent" in self.error  # These are the words of Python's parser.
+        return isinstance(self.error, IndentationError)
 
 
-def parse_snippets(blocks: Sequence[Block]) -> list[ParsedSnippet | BrokenSnippet]:
+def parse_snippets(blocks: Sequence[Block], allowed_undefined: Collection[str]) -> list[Snippet]:
     """Return the distinct Python snippets in `blocks`, in order. Raise `TooMuchCode` if that would take too long."""
     if len(blocks) >= MAX_BLOCKS:
         raise TooMuchCode
-    line_limit, parse_limit, snippet_limit = WorkLimit(_MAX_LINES), WorkLimit(MAX_PARSE_COST), WorkLimit(_MAX_SNIPPETS)
-    by_text: dict[str, ParsedSnippet | BrokenSnippet] = {}
-    for snippet in find_snippets(blocks, line_limit):
-        if _is_only_a_log(snippet.lines):
+    line_limit, parse_limit, snippet_limit = WorkLimit(16_000), WorkLimit(MAX_PARSE_COST), WorkLimit(100)
+    by_text: dict[str, Snippet] = {}
+    for raw in find_snippets(blocks, line_limit):
+        if _is_only_a_log(raw.lines):
             continue
-        trimmed, lines = _trim(snippet, line_limit)
-        text = trimmed.text
-        if text in by_text or " ".join(text.split()) == _DYNAMO_ADVICE:
-            continue
-        if not trimmed.has_header and not any(STATEMENT.match(line.code) for line in lines):
+        code_start = _end_of_leading_log(raw.lines, line_limit)
+        lines, commands = _separate_code(raw.lines[code_start:], line_limit)
+        text = "\n".join(line.text for line in lines).strip("\n").rstrip() + "\n"
+        has_header = bool(_SCRIPT_HEADER.search(text))
+        has_code = has_header or any(STATEMENT.match(line.code) for line in lines)
+        if not has_code or text in by_text or " ".join(text.split()) == _DYNAMO_ADVICE:
             continue
         parse_limit.spend(len(text) + sum(text.count(char) * cost for char, cost in _EXTRA_PARSE_COST.items()))
-        if parsed := _parse(trimmed, lines):
+        leading = list(filter(str.strip, raw.lines[:code_start]))
+        commands = [*filter(classify.is_shell_command, leading), *commands]
+        follows_log = not all(map(classify.is_shell_command, leading))
+        snippet = Snippet(text, raw.start, read_caption(raw, text), commands, follows_log, has_header)
+        if _parse(snippet, lines):
             snippet_limit.spend()
-            by_text[text] = parsed
-    return list(by_text.values())
+            by_text[text] = snippet
+    snippets = _without_logs_and_excerpts(list(by_text.values()))
+    _link_dependencies(snippets, allowed_undefined)
+    return snippets
 
 
 def _is_only_a_log(lines: Sequence[str]) -> bool:
-    first = next((line for line in lines if line.strip()), "")
-    if is_shell_command(first) or not is_prose_or_output(lex_start(first)):
-        return False
-    return not any(IMPORT.match(line) for line in lines if line.startswith(("import", "from")))
-
-
-def _trim(snippet: Snippet, line_limit: WorkLimit) -> tuple[TrimmedSnippet, list[Line]]:
-    """Remove the log before the code, the shell commands in it and the output after it."""
-    start = _end_of_leading_log(snippet.lines, line_limit)
-    leading = snippet.lines[:start]
-    lines, commands = _separate_code(snippet.lines[start:], line_limit)
-    while lines and not lines[-1].is_continuation and _TRAILING_FILLER.fullmatch(lines[-1].text):
-        lines.pop()
-    trimmed = TrimmedSnippet(
-        source=snippet,
-        text="\n".join(line.text for line in lines).strip("\n").rstrip() + "\n",
-        shell_commands=(*filter(is_shell_command, leading), *commands),
-        follows_log=any(line.strip() and not is_shell_command(line) for line in leading),
+    first = next(filter(str.strip, lines), "")
+    return (
+        not classify.is_shell_command(first)
+        and classify.is_prose_or_output(first)
+        and not any(map(IMPORT.match, lines))
     )
-    return trimmed, lines
 
 
 def _end_of_leading_log(lines: Sequence[str], line_limit: WorkLimit) -> int:
@@ -136,14 +104,13 @@ def _end_of_leading_log(lines: Sequence[str], line_limit: WorkLimit) -> int:
         if not text.strip() or text.startswith("#"):
             continue
         end = index + 1
-        if not in_log:
-            line_limit.spend()
-        if not in_log and not is_shell_command(text):
-            if not is_prose_or_output(lex_start(text)) and not text.lstrip().startswith("File "):
-                return 0
+        line_limit.spend(0 if in_log else 1)
+        if not in_log and not classify.is_shell_command(text):
+            if not classify.is_prose_or_output(text) and not text.lstrip().startswith("File "):
+                break
             in_log = True
         elif DEFINITION.match(text):
-            return 0
+            break
     return 0
 
 
@@ -151,109 +118,116 @@ def _separate_code(raw_lines: Sequence[str], line_limit: WorkLimit) -> tuple[lis
     """Return the lines of Python, without any output below them, and the shell commands that were among them."""
     lines: list[Line] = []
     commands: list[str] = []
-    code_started = in_command = code_follows_output = False
-    output_start: int | None = None
-    for line in lex(raw_lines):
+    code_started = in_command = False
+    for line in classify.lex(raw_lines):
         line_limit.spend()
-        if line.is_continuation and in_command:
-            continue
-        in_command = False
+        text = line.text.strip()
+        in_command = in_command and line.is_continuation
         if line.is_continuation or not line.code:
-            lines.append(line)
+            lines += [] if in_command else [line]
             continue
-        stripped = line.text.strip()
-        if magic := _TIME_MAGIC.match(stripped):
-            line = Line(line.text.replace(magic[0], "", 1), line.code[magic.end() :], is_continuation=False)
-        elif is_shell_command(stripped):
-            commands.append(stripped)
-            if code_started and _RUNS_SCRIPT.match(stripped[:300]):
+        if magic := _TIME_MAGIC.match(text):
+            line = Line(line.text.replace(magic[0], "", 1), line.code[magic.end() :])
+        elif classify.is_shell_command(text):
+            commands.append(text)
+            if code_started and _RUNS_SCRIPT.match(text[:300]):
                 break
             in_command = True
             if code_started and line.indent:  # The command may be all that its block holds.
-                lines.append(Line(line.text[: line.indent] + "pass", "pass", is_continuation=False))
+                lines.append(Line(line.text[: line.indent] + "pass", "pass"))
             continue
-        if line.indent == 0 or stripped.startswith('File "'):
-            if is_error_output(stripped):
-                break
-            if output_start is None:
-                if is_prose_or_output(line) or _is_printed_tensor(stripped, lines):
-                    output_start = len(lines)
-            elif STATEMENT.match(line.code) and not is_prose_or_output(line) and not _PRINTED_TENSOR.match(stripped):
-                code_follows_output = True
+        if classify.is_error_output(text) and (line.indent == 0 or text.startswith('File "')):
+            break
         code_started = True
         lines.append(line)
-    # If more code follows the output, a cut would lose it. Everything stays, and the syntax error names the line.
-    return lines if code_follows_output else lines[:output_start], commands
+    lines = lines[: _start_of_output(lines)]
+    while lines and not lines[-1].is_continuation and _TRAILING_FILLER.fullmatch(lines[-1].text):
+        lines.pop()
+    return lines, commands
 
 
-def _is_printed_tensor(text: str, earlier_lines: list[Line]) -> bool:
-    """Return whether a line such as `tensor([1.])` is output. After `from torch import tensor`, it is code."""
-    if not _PRINTED_TENSOR.match(text):
-        return False
-    name = text.partition("(")[0]
-    return not any(line.code.startswith("from ") and name in line.code for line in earlier_lines[:50])
+def _start_of_output(lines: list[Line]) -> int | None:
+    """If more code follows the output, a cut would lose it. Then all stays, and the syntax error names the line."""
+    from_imports = " ".join(line.code[:200] for line in lines[:50] if line.code.startswith("from "))
+    start = None
+    for index, line in enumerate(lines):
+        if line.is_continuation or (line.indent and not line.code.startswith('File "')):
+            continue
+        tensor = _PRINTED_TENSOR.match(line.text)  # After `from torch import tensor`, this is code.
+        if classify.is_prose_or_output(line) or (tensor and tensor[1] not in from_imports):
+            start = index if start is None else start
+        elif start is not None and STATEMENT.match(line.code) and not tensor:
+            return None
+    return start
 
 
-def _parse(snippet: TrimmedSnippet, lines: list[Line]) -> ParsedSnippet | BrokenSnippet | None:
-    """Return None for a snippet that is not Python after all, or that only prints versions."""
+def _parse(snippet: Snippet, lines: list[Line]) -> bool:
+    """Fill in what parsing shows. Return False if the snippet is not Python after all, or only prints versions."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(snippet.text)
-    except SyntaxError as error:
-        return _as_broken(snippet, lines, error.msg, error.lineno or 1)
-    except (ValueError, RecursionError, MemoryError):
-        return _as_broken(snippet, lines, "too deeply nested", None)
-    for statement in tree.body:
-        if isinstance(statement, ast.Return):  # Only the compiler rejects this, and the parser does not.
-            return _as_broken(snippet, lines, "'return' outside function", statement.lineno)
+        for statement in tree.body:
+            if isinstance(statement, ast.Return):  # Only the compiler rejects this, and the parser does not.
+                raise SyntaxError("'return' outside function", ("", statement.lineno, 0, ""))
+        snippet.names = analyse_names(tree)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        snippet.error = error if isinstance(error, SyntaxError) else SyntaxError("too deeply nested")
+        modules = (line.code.split()[1] for line in lines if IMPORT.match(line.code))
+        snippet.imports = {re.split(r"[.,;]", module)[0]: set() for module in modules}
+        first = next((line for line in lines if line.code), "")
+        is_log = classify.is_prose_or_output(first) and not any(IMPORT.match(line.text) for line in lines)
+        is_cpp = not snippet.imports and any(line.code.endswith((";", ") {")) for line in lines)
+        return not is_log and not is_cpp
 
+    snippet.nodes = list(ast.walk(tree))[1:]
+    for node in snippet.nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                snippet.imports.setdefault(alias.name.partition(".")[0], set())
+        elif isinstance(node, ast.ImportFrom):
+            module = "" if node.level else (node.module or "").partition(".")[0]
+            snippet.imports.setdefault(module, set()).update(alias.name for alias in node.names)
     actions = [statement for statement in tree.body if not _only_defines(statement)]
-    if actions and len(snippet.text) < 600 and all(_queries_version(action, snippet.text) for action in actions):
-        return None
-    return ParsedSnippet(
-        **vars(snippet), tree=tree, names=analyse_names(tree), imports=_find_imports(tree), runs_code=bool(actions)
-    )
-
-
-def _as_broken(snippet: TrimmedSnippet, lines: list[Line], error: str, line_number: int | None) -> BrokenSnippet | None:
-    first = next((line for line in lines if line.code), None)
-    if first and is_prose_or_output(first) and not any(IMPORT.match(line.text) for line in lines):
-        return None  # It is a command and its output.
-    modules = (line.code.split()[1] for line in lines if IMPORT.match(line.code))
-    imports = frozenset(re.split(r"[.,;]", module)[0] for module in modules)
-    if not imports and any(line.code.endswith((";", ") {")) for line in lines):
-        return None  # It is C++.
-    error_line = "" if line_number is None else snippet.text.split("\n")[: max(line_number, 1)][-1]
-    return BrokenSnippet(**vars(snippet), imports=imports, error=error, error_line=error_line)
+    snippet.runs_code = bool(actions)
+    if not actions or len(snippet.text) >= 600 or not all(isinstance(action, ast.Expr) for action in actions):
+        return True
+    return not all(_VERSION_QUERY.search(ast.get_source_segment(snippet.text, action) or "") for action in actions)
 
 
 def _only_defines(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.Expr):
-        return isinstance(statement.value, ast.Constant)
-    if isinstance(statement, ast.Assign | ast.AnnAssign):
+    if isinstance(statement, ast.Expr | ast.Assign | ast.AnnAssign):
         return statement.value is None or isinstance(statement.value, ast.Constant)
     return isinstance(statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
 
 
-def _queries_version(statement: ast.stmt, text: str) -> bool:
-    if not isinstance(statement, ast.Expr):
-        return False
-    return bool(_VERSION_QUERY.search(ast.get_source_segment(text, statement) or ""))
+def _without_logs_and_excerpts(snippets: list[Snippet]) -> list[Snippet]:
+    """Drop code that a compiler printed, and code that repeats lines of a longer snippet, as after "It fails at:"."""
+    if any(snippet.imports and not snippet.follows_log for snippet in snippets):
+        snippets = [snippet for snippet in snippets if not snippet.follows_log]
+    lines_of = {snippet: set(map(str.strip, snippet.text.split("\n"))) for snippet in snippets if not snippet.error}
+    originals = [lines for snippet, lines in lines_of.items() if snippet.imports]
+    repeats = [snippet for snippet, lines in lines_of.items() if any(lines < original for original in originals)]
+    return [snippet for snippet in snippets if snippet not in repeats or (snippet.imports and snippet.runs_code)]
 
 
-def _find_imports(tree: ast.Module) -> dict[str, frozenset[str]]:
-    imports: dict[str, set[str]] = {}
-    stack: list[ast.AST] = [tree]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                imports.setdefault(alias.name.partition(".")[0], set())
-        elif isinstance(node, ast.ImportFrom):
-            module = "" if node.level else (node.module or "").partition(".")[0]
-            imports.setdefault(module, set()).update(alias.name for alias in node.names)
-        # Only statements can hold an import, so this is much faster than `ast.walk`.
-        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
-            stack += getattr(node, field, ())
-    return {module: frozenset(names) for module, names in imports.items()}
+def _link_dependencies(snippets: list[Snippet], allowed_undefined: Collection[str]) -> None:
+    """A name comes from the last earlier snippet that defines it, or else from a later one that only defines things."""
+    direct: dict[Snippet, dict[Snippet, None]] = {}
+    missing: dict[Snippet, list[str]] = {}
+    for position, snippet in enumerate(snippets):
+        later = [other for other in snippets[position + 1 :] if not other.runs_code]
+        definers = {name: other for other in (*reversed(later), *snippets[:position]) for name in other.names.defined}
+        names = list(snippet.names.needed)
+        for name in names:  # The list grows, because calling a function needs the names that its body uses.
+            if name in definers and len(names) < 1000:
+                in_body = definers[name].names.needed_if_called.get(name, [])[:100]
+                names += [used for used in in_body if used not in snippet.names.defined and used not in names]
+        direct[snippet] = dict.fromkeys(definers[name] for name in names if name in definers)
+        missing[snippet] = [name for name in names if name not in definers and name not in allowed_undefined][:20]
+    for snippet in snippets:
+        reached = [snippet]
+        for part in reached:
+            reached += [needed for needed in direct[part] if needed not in reached]
+        snippet.dependencies = reached[1:]
+        if not any(part.names.is_dynamic for part in reached):
+            snippet.undefined = list(dict.fromkeys(name for part in reached for name in missing[part]))

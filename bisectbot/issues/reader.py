@@ -1,12 +1,12 @@
 """Reads an issue and the comment that holds the command, and returns what is needed to bisect or what is missing."""
 
+import contextlib
 import fnmatch
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
-from typing import Literal
 
 from packaging.requirements import Requirement
 
@@ -14,26 +14,20 @@ from bisectbot.errors import InputError
 from bisectbot.issues.blocks import Block, split_blocks
 from bisectbot.issues.classify_lines import plain_spaces
 from bisectbot.issues.downloads import find_download_call, find_download_command
-from bisectbot.issues.failure import Reported, is_reported, read_reported
-from bisectbot.issues.good_and_bad import GoodAndBad, find_good_and_bad
+from bisectbot.issues.failure import Reported, read_reported
+from bisectbot.issues.good_and_bad import find_good_and_bad
 from bisectbot.issues.parse_snippets import parse_snippets
-from bisectbot.issues.pip_installs import PipInstalls, read_pip_installs
 from bisectbot.issues.script import IN_A_NEW_COMMENT, ScriptChoice, choose_script
 from bisectbot.issues.snippets import TooMuchCode
 from bisectbot.issues.versions import read_environment
 from bisectbot.options import SPECS
 from bisectbot.repro.header import Header, read_header
-from bisectbot.stacks import TORCH, Stacks, default_lead, load_stacks
+from bisectbot.stacks import TORCH, default_lead, load_stacks
 from bisectbot.text import listing, quote
 
-__all__ = ["ParsedIssue", "is_reported", "read_issue"]
-
-Origin = Literal["comment", "issue"]
-
+_load_stacks = cache(load_stacks)
 _NEVER_REQUIRED = ("tensorrt", "tensorrt-*", "torch-tensorrt-*", "torchao-nightly", "pytorch", "pip", "uv", "wheel")
-_MAX_REQUIREMENTS = 40
-_MAX_HEADER_LENGTH = 5000
-
+_MAX_HEADER_LENGTH = 5000  # Some TOML takes quadratic time to parse.
 _READS_ARGUMENTS = re.compile(r"argparse|sys\.argv|import (?:click|fire|typer)")
 # The "--type int8" of "python ptq.py --type int8".
 _SCRIPT_ARGUMENTS = re.compile(r"\bpython[\d.]{0,5} [\w./-]{1,200}\.py ([^\n`|>&;#]{1,300})")
@@ -45,27 +39,21 @@ _SHELL_VARIABLE = re.compile(
 
 @dataclass(frozen=True)
 class ParsedIssue:
-    script: str | None = None
-    origin: Origin | None = None
-    """Where the script was found."""
-    package: str | None = None
-    """The lead package, whose builds are searched, if the issue shows which it is."""
-    good: str | None = None
-    bad: str | None = None
-    requirements: tuple[str, ...] = ()
-    """The packages in `pip install` commands. There is never a URL, nor a pin of a package that bisectbot picks."""
-    args: tuple[str, ...] = ()
-    python: str | None = None
-    versions: Mapping[str, str] = field(default_factory=dict)
-    os: str | None = None
-    gpu: str | None = None
-    reported: Reported | None = None
-    """The failure that the issue shows."""
-    needs_network: str | None = None
-    """The source text of a call that downloads something."""
-    questions: tuple[str, ...] = ()
-    """What the bot must ask for, in Markdown. Nothing can run while there is a question."""
-    notes: tuple[str, ...] = ()
+    script: str | None
+    origin: str | None  # The script was found in the "issue" or in the "comment".
+    package: str | None  # The lead package, whose builds are searched.
+    good: str | None
+    bad: str | None
+    requirements: tuple[str, ...]  # These hold no URL, and no pin of a package that bisectbot picks.
+    args: tuple[str, ...]
+    python: str | None
+    versions: Mapping[str, str]
+    os: str | None
+    gpu: str | None
+    reported: Reported | None  # The failure that the issue shows.
+    needs_network: str | None  # The source text of a call that downloads something.
+    questions: tuple[str, ...]  # What the bot must ask for, in Markdown. Nothing can run while there is a question.
+    notes: tuple[str, ...]
 
 
 def read_issue(
@@ -74,54 +62,55 @@ def read_issue(
     issue, comment = split_blocks(issue_body or ""), split_blocks(comment_body)
     issue_text, comment_text = _searchable_text(issue), _searchable_text(comment)
     reported = read_reported(issue_text) or read_reported(comment_text)
+    environment = read_environment(issue_text, [*comment, *issue])
 
     origin, choice = _find_script(issue, comment, reported)
-    script = None if choice.question else choice.text
-    header, header_question = _read_script_header(script or "")
-    download_call = find_download_call(choice.snippets)
-    network_question = _network_question(choice, download_call, allow_network)
+    script = "" if choice.question else choice.text
+    header, header_question = _read_script_header(script)
+    questions = [choice.question, header_question]
+    download = find_download_call(choice.snippets)
+    if command := find_download_command(choice.snippets):
+        problem = f"The script relies on {quote(command, 120)}, and shell commands are not run."
+        questions.append(f"{problem} Put a script that does not need it {IN_A_NEW_COMMENT}.")
+    elif download and not allow_network:
+        advice = "Replace that with random data, or read the script and comment `/bisect --allow-network`."
+        questions.append(f"The script needs the network, for {quote(download)}. {advice}")
 
-    installs = read_pip_installs([*comment, *issue])
-    environment = read_environment(issue_text, installs.requirements)
     named_lead = (package or _header_option(header, "package") or "").partition("[")[0]
-    if named_lead:
-        lead: str | None = str(SPECS["package"].parse(named_lead))
-    else:
-        lead = _infer_lead(choice, issue_text, environment.versions)
+    lead = (
+        str(SPECS["package"].parse(named_lead)) if named_lead else _infer_lead(choice, issue_text, environment.versions)
+    )
     prose = _searchable_text([block for block in (*comment, *issue) if not block.fenced])
-    points = find_good_and_bad(lead, environment, prose) if lead else GoodAndBad()
-    header_bad = _header_option(header, "bad")
+    good, bad, point_note = find_good_and_bad(lead, environment.versions, prose) if lead else (None, None, None)
 
-    notes = []
+    notes = list(choice.notes)
     if origin == "comment" and "import " in issue_text:
-        notes.append("The script is the one in the comment, not the issue's.")
-    notes += choice.notes
-    if not header_bad:
-        notes += points.notes
-    notes += _notes_on_shell_commands(installs, issue_text)
+        notes.insert(0, "The script is the one in the comment, not the issue's.")
+    if point_note and not _header_option(header, "bad"):
+        notes.append(point_note)
+    if sources := [quote(source, 80) for source in environment.urls_and_paths[:3]]:
+        notes.append(f"The issue installs from {listing(sources)}. Nothing is installed from a URL or a path.")
+    if assignments := list(dict.fromkeys(_SHELL_VARIABLE.findall(issue_text))):
+        variables = listing(quote(assignment, 80) for assignment in assignments[:3])
+        notes.append(f"The issue sets {variables} in a shell. That applies here only if it is given with `--env`.")
 
     return ParsedIssue(
-        script=script,
+        script=script or None,
         origin=origin if script else None,
         package=lead,
-        good=_header_option(header, "good") or points.good,
-        bad=header_bad or points.bad,
-        requirements=_extra_requirements(installs.requirements, lead, header),
-        args=_script_arguments(script or "", comment_text if origin == "comment" else issue_text),
+        good=_header_option(header, "good") or good,
+        bad=_header_option(header, "bad") or bad,
+        requirements=_extra_requirements(environment.requirements, lead, header),
+        args=_script_arguments(script, comment_text if origin == "comment" else issue_text),
         python=_header_option(header, "python") or environment.python,
         versions={name: versions[0] for name, versions in environment.versions.items() if len(versions) == 1},
         os=environment.os,
         gpu=environment.gpu,
         reported=reported,
-        needs_network=download_call,
-        questions=tuple(filter(None, [choice.question, header_question, network_question])),
+        needs_network=download,
+        questions=tuple(filter(None, questions)),
         notes=tuple(notes),
     )
-
-
-@cache
-def _built_in_stacks() -> Stacks:
-    return load_stacks(None)
 
 
 def _searchable_text(blocks: Sequence[Block]) -> str:
@@ -129,49 +118,39 @@ def _searchable_text(blocks: Sequence[Block]) -> str:
     return plain_spaces("\n".join([line for block in blocks for line in block.lines if len(line) > 2]))
 
 
-def _find_script(
-    issue: Sequence[Block], comment: Sequence[Block], reported: Reported | None
-) -> tuple[Origin | None, ScriptChoice]:
+def _find_script(issue: list[Block], comment: list[Block], reported: Reported | None) -> tuple[str, ScriptChoice]:
     """Look in the comment, then in what the comment quotes, and then in the issue."""
-    stack_modules = {module for stack in _built_in_stacks().values() for module in stack.imports}
+    stack_modules = {module for stack in _load_stacks(None).values() for module in stack.imports}
+    # A name may be undefined if its NameError is the reported bug.
     name_errors = [error for error in reported.errors if error.type == "NameError"] if reported else []
     allowed_undefined = {name for error in name_errors for name in re.findall(r"'(\w+)'", error.message)}
-    sources: list[tuple[Origin, Sequence[Block]]] = [
-        ("comment", [block for block in comment if not block.quoted]),
-        ("comment", [block for block in comment if block.quoted]),
-        ("issue", issue),
-    ]
-    for origin, blocks in sources:
+    own, quoted = [block for block in comment if not block.quoted], [block for block in comment if block.quoted]
+    for origin, blocks in (("comment", own), ("comment", quoted), ("issue", issue)):
         try:
-            snippets = parse_snippets(blocks)
+            choice = choose_script(parse_snippets(blocks, allowed_undefined), origin, stack_modules)
         except TooMuchCode:
             question = f"The {origin} holds too much code to read. Put a shorter script {IN_A_NEW_COMMENT}."
-            return None, ScriptChoice(question=question)
-        choice = choose_script(snippets, origin, stack_modules, allowed_undefined)
+            return "", ScriptChoice(question=question)
         # A workaround or a quoted line in the comment does not replace the issue's script.
         if choice and (origin == "issue" or not choice.is_side_remark):
             return origin, choice
-    return None, ScriptChoice(question=f"The issue has no script. Put one that shows the bug {IN_A_NEW_COMMENT}.")
+    return "", ScriptChoice(question=f"The issue has no script. Put one that shows the bug {IN_A_NEW_COMMENT}.")
 
 
 def _script_arguments(script: str, text: str) -> tuple[str, ...]:
     """Return the options that `text` runs the script with, if the script reads any and `text` runs it in one way."""
-    if not _READS_ARGUMENTS.search(script):
-        return ()
     shown = list({arguments.strip() for arguments in _SCRIPT_ARGUMENTS.findall(text)})
-    if len(shown) != 1 or not shown[0].startswith("-"):
-        return ()
-    try:
-        return tuple(shlex.split(shown[0]))
-    except ValueError:
-        return ()
+    if _READS_ARGUMENTS.search(script) and len(shown) == 1 and shown[0].startswith("-"):
+        with contextlib.suppress(ValueError):
+            return tuple(shlex.split(shown[0]))
+    return ()
 
 
 def _read_script_header(script: str) -> tuple[Header, str | None]:
     """Return the script's PEP 723 header, or an empty one and a question if it is invalid."""
     comment_length = sum(len(line) for line in script.split("\n") if line.lstrip().startswith("#"))
     if "///" in script and comment_length > _MAX_HEADER_LENGTH:
-        script = script[:_MAX_HEADER_LENGTH]  # Some TOML takes quadratic time to parse.
+        script = script[:_MAX_HEADER_LENGTH]
     try:
         return read_header(script, "the script"), None
     except InputError as error:
@@ -187,31 +166,15 @@ def _header_option(header: Header, name: str) -> str | None:
         return None
 
 
-def _network_question(choice: ScriptChoice, download_call: str | None, allow_network: bool) -> str | None:
-    if command := find_download_command(choice.snippets):
-        return (
-            f"The script relies on {quote(command, 120)}, and shell commands are not run. "
-            f"Put a script that does not need it {IN_A_NEW_COMMENT}."
-        )
-    if download_call and not allow_network:
-        return (
-            f"The script needs the network, for {quote(download_call)}. Replace that with random data, or read the "
-            "script and comment `/bisect --allow-network`."
-        )
-    return None
-
-
 def _infer_lead(choice: ScriptChoice, issue_text: str, versions: Mapping[str, object]) -> str | None:
-    stacks = _built_in_stacks()
+    stacks = _load_stacks(None)
     imports = {module for snippet in choice.snippets for module in snippet.imports}
     if not choice.question:
         return default_lead(stacks, imports, versions)
     # There is no script to go by, so any package counts that the issue imports somewhere or gives a version of.
     for stack in stacks.values():
-        is_imported = any(
-            f"import {module}" in issue_text or f"from {module}" in issue_text for module in stack.imports
-        )
-        if is_imported or stack.lead in versions:
+        statements = (f"{keyword} {module}" for module in stack.imports for keyword in ("import", "from"))
+        if stack.lead in versions or any(statement in issue_text for statement in statements):
             imports.update(stack.imports)
     lead = default_lead(stacks, imports, versions)
     return lead if imports.intersection(stacks[lead].imports) else None
@@ -219,7 +182,7 @@ def _infer_lead(choice: ScriptChoice, issue_text: str, versions: Mapping[str, ob
 
 def _extra_requirements(requirements: Sequence[Requirement], lead: str | None, header: Header) -> tuple[str, ...]:
     """Leave out the lead, the header's dependencies, and the packages that bisectbot pairs with each build."""
-    stacks = _built_in_stacks()
+    stacks = _load_stacks(None)
     already_installed = {dependency.name for dependency in header.dependencies}
     if lead:
         already_installed |= {lead, lead.removesuffix("-nightly"), f"{lead}-nightly"}
@@ -227,22 +190,8 @@ def _extra_requirements(requirements: Sequence[Requirement], lead: str | None, h
     by_name: dict[str, str] = {}
     for requirement in requirements:
         name = requirement.name
-        if name in already_installed:
-            continue
         if not any(fnmatch.fnmatchcase(name, pattern) for pattern in paired_patterns):
             by_name.setdefault(name, str(requirement))
         elif requirement.extras and name in stacks:  # A paired package keeps its extras and loses its pin.
             by_name.setdefault(name, f"{name}[{','.join(sorted(requirement.extras))}]")
-    return tuple(by_name.values())[:_MAX_REQUIREMENTS]
-
-
-def _notes_on_shell_commands(installs: PipInstalls, issue_text: str) -> list[str]:
-    """Point out what the issue's shell commands do that the run will not."""
-    notes = []
-    if installs.urls_and_paths:
-        sources = listing([quote(source, 80) for source in installs.urls_and_paths[:3]])
-        notes.append(f"The issue installs from {sources}. Nothing is installed from a URL or a path.")
-    if assignments := list(dict.fromkeys(_SHELL_VARIABLE.findall(issue_text))):
-        variables = listing([quote(assignment, 80) for assignment in assignments[:3]])
-        notes.append(f"The issue sets {variables} in a shell. That applies here only if it is given with `--env`.")
-    return notes
+    return tuple(text for name, text in by_name.items() if name not in already_installed)[:40]

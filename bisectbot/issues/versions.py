@@ -1,13 +1,17 @@
-"""Reads the reporter's package versions, OS and GPU from template fields, `collect_env`, and pip's or conda's lists."""
+"""Reads the reporter's packages, OS and GPU from template fields, `collect_env`, package lists and `pip install`."""
 
+import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from bisectbot.issues.blocks import Block
+from bisectbot.issues.classify_lines import plain_spaces
+from bisectbot.options import requirement
 from bisectbot.text import shorten
 
 # "2.7", "2.8.0rc1", "2.9.0.dev20250706+cu128" or "2.5.0a0+b465a5843b.nv24.9".
@@ -21,13 +25,9 @@ COMMIT_HASH = r"(?=[0-9a-f]{0,39}[a-f])(?=[a-f]{0,39}[0-9])[0-9a-f]{7,40}+"
 _MAX_MATCHES = 3000
 _PROJECT_ALIASES = {
     "pytorch": "torch",
-    "torch-trt": "torch-tensorrt",
-    "torchtrt": "torch-tensorrt",
-    "torchtensorrt": "torch-tensorrt",
-    "pytorch-tensorrt": "torch-tensorrt",
+    **dict.fromkeys(("torch-trt", "torchtrt", "torchtensorrt", "pytorch-tensorrt"), "torch-tensorrt"),
+    **dict.fromkeys(("ao", "torch-ao"), "torchao"),
     "modelopt": "nvidia-modelopt",
-    "ao": "torchao",
-    "torch-ao": "torchao",
     "trt": "tensorrt",
 }
 
@@ -46,7 +46,21 @@ _OS_LABEL = re.compile(r"os|operating system|os platform(?: and distribution)?|o
 _GPU_LABEL = re.compile(r"gpus?(?: \d| models?(?: and configuration)?| type| name)?")
 # A version and the word before it, if any: "CUDA 12.6" or "torch==2.4.0". A wildcard such as "2.4.x" does not match.
 _WORD_AND_VERSION = re.compile(rf"(?:([A-Za-z][\w-]{{0,30}}+)(?: ?[=:]=? ?| ))?(?<![\w.])v?({VERSION})(?![\w*]|\.[x*])")
-_NOT_A_PACKAGE = {"version", "release", "nightly", "main", "master", "latest", "and", "or", "to", "on", "in", "both"}
+_NOT_A_PACKAGE = {
+    "",
+    "version",
+    "release",
+    "nightly",
+    "main",
+    "master",
+    "latest",
+    "and",
+    "or",
+    "to",
+    "on",
+    "in",
+    "both",
+}
 _NIGHTLY_OR_MAIN = re.compile(r"(?i)\b(?:nightly|main|master|head|tot|top of tree)\b")
 
 # "[pip3] torchao==0.9.0", "torchao  0.9.0  /home/me/ao" or "[conda] torchao  0.9.0  pypi_0  pypi".
@@ -57,51 +71,66 @@ _PACKAGE_LIST_ROW = re.compile(
 )
 _PIP_SHOW = re.compile(rf"^Name: ([\w.-]{{1,60}}+)\nVersion: ({VERSION})", re.MULTILINE)
 
+# "pip3 install ", "python -m pip -q install " or "uv pip install ".
+_PIP_INSTALL = r"(?:sudo )?(?:(?:python[\d.]*+|py|\{sys\.executable\}) -m |uv )?pip[\d.]*+(?: -\w++)? ++install[ \t]++"
+# What may stand before the command: a list marker, a Dockerfile's RUN, a prompt, or a notebook's "!" or "%".
+_PREFIX = r"(?:[-*] |\d\d?[.)] |RUN |>>> |In \[\d++\]: |(?:\([\w.-]++\) )?(?:[\w.-]++@\S{1,80})?[$#>] ?)?[!%]? ?"
+# The command must start a line or follow "&&" or ";", so "ImportError: run pip install x" is not one.
+_COMMAND = re.compile(rf"(?:^[ \t]*+{_PREFIX}|(?:&&|;) ?){_PIP_INSTALL}([^\n;&|#`]*+)", re.MULTILINE)
+_COMMAND_IN_BACKTICKS = re.compile(rf"`[$!]? ?{_PIP_INSTALL}([^\n;&|#`]*+)")
+# A word, with or without quotes. Unlike `shlex`, this accepts a quote that is never closed.
+_SHELL_WORD = re.compile(r""""([^"]*+)"|'([^']*+)'|(\S++)""")
+_OPTION_WITH_VALUE = re.compile(
+    r"-[ifrcet]|--(?:(?:extra-)?index(?:-url|-strategy)?|find-links|requirement|constraint|editable|target"
+    r"|python(?:-version)?|trusted-host|(?:no|only)-binary|platform|prefix|root|proxy|timeout|retries|cache-dir"
+    r"|upgrade-strategy|config-settings|progress-bar|torch-backend|prerelease)"
+)
+_ENGLISH_WORD = re.compile(
+    r"\b(?:the|and|to|is|it|in|on|of|with|from|for|then|fails?|failed|works?|worked|does|did|was|gives|but|or)\b"
+    r"(?![-_=.])"
+)
+_URL_OR_PATH = re.compile(r"\.(?:whl|zip|gz|tar|tgz|bz2|xz|txt)\b|[/\\@]|^\.")
+
 
 @dataclass(frozen=True)
 class ReporterEnvironment:
-    versions: Mapping[str, tuple[str, ...]]
-    """Each package's versions, from the best source that names it. A field may give several: "2.4.0 and 2.5.0"."""
+    versions: Mapping[str, tuple[str, ...]]  # A field may give several for one package: "2.4.0 and 2.5.0".
     python: str | None
     os: str | None
     gpu: str | None
+    requirements: Sequence[Requirement]  # What the `pip install` commands name.
+    urls_and_paths: Sequence[str]  # What else they install from, including `-r` files.
 
 
-def read_environment(text: str, pip_installs: Sequence[Requirement]) -> ReporterEnvironment:
+def read_environment(text: str, blocks: Sequence[Block]) -> ReporterEnvironment:
+    """Read the fields and the lists in `text`, and the `pip install` commands in `blocks`."""
+    commands = islice(_install_arguments(blocks), 200)
+    packages = list(islice((package for arguments in commands for package in _packages(arguments)), 400))
+    urls_and_paths = list(dict.fromkeys(filter(_URL_OR_PATH.search, packages)))
+    requirements = []
+    for package in packages:
+        with contextlib.suppress(ValueError, RecursionError):
+            # A stray version such as "2.8.0" is a valid name too.
+            if package not in urls_and_paths and re.search("[a-z]", requirement(package[:200]).name):
+                requirements.append(requirement(package[:200]))
+    specifiers = ((package.name, specifier) for package in requirements for specifier in package.specifier)
+    pins = [(name, pin.version.removesuffix(".*")) for name, pin in specifiers if pin.operator in ("==", "===")]
+
     text = text.replace("**", "").replace("`", "").replace("\\_", "_").replace("\uff1a", ":")
     fields = list(_read_fields(text))
-    pip_list, conda_list = [], []
-    for row in islice(_PACKAGE_LIST_ROW.finditer(text), _MAX_MATCHES):
-        if row["tool"] == "[conda] ":
-            conda_list.append((row["name"], row["version"]))
-        else:
-            pip_list.append((row["name"], row["version"]))
-    pip_show = _PIP_SHOW.findall(text)[:50]
-    pins = [
-        (requirement.name, specifier.version.removesuffix(".*"))
-        for requirement in pip_installs
-        for specifier in requirement.specifier
-        if specifier.operator in ("==", "===")
-    ]
-    versions = _merge_sources([list(_versions_in_fields(fields)), pip_list + pip_show, conda_list, pins])
+    rows = list(islice(_PACKAGE_LIST_ROW.finditer(text), _MAX_MATCHES))
+    pip_list = [(row["name"], row["version"]) for row in rows if row["tool"] != "[conda] "]
+    conda_list = [(row["name"], row["version"]) for row in rows if row["tool"] == "[conda] "]
+    versions = _merge_sources(_versions_in_fields(fields), pip_list + _PIP_SHOW.findall(text)[:50], conda_list, pins)
     python = re.match(r"3\.\d{1,2}(?!\d)", versions.pop("python", ("",))[0])
-    return ReporterEnvironment(
-        versions=versions,
-        python=python[0] if python else None,
-        os=_first_value(fields, _OS_LABEL),
-        gpu=_first_value(fields, _GPU_LABEL),
-    )
+    os, gpu = _first_value(fields, _OS_LABEL), _first_value(fields, _GPU_LABEL)
+    return ReporterEnvironment(versions, python[0] if python else None, os, gpu, requirements, urls_and_paths)
 
 
 def project_name(word: str) -> str:
     """Return the name on PyPI of what people call "PyTorch", "Torch TRT" and so on."""
     name = canonicalize_name(word.strip().replace(" ", "-"))
     return _PROJECT_ALIASES.get(name, name)
-
-
-def names_one_build(version: str) -> bool:
-    """Return False for "2.6.0.dev", which stands for any nightly of 2.6."""
-    return not version.endswith(("dev", "dev0"))
 
 
 def same_version(first: str, second: str) -> bool:
@@ -118,10 +147,8 @@ def _read_fields(text: str) -> Iterator[tuple[str, str]]:
 
 
 def _first_value(fields: Sequence[tuple[str, str]], wanted_label: re.Pattern[str]) -> str | None:
-    for label, value in fields:
-        if wanted_label.fullmatch(label):
-            return shorten(re.sub(r"^GPU \d: ", "", value), 100) or None
-    return None
+    value = next((value for label, value in fields if wanted_label.fullmatch(label)), "")
+    return shorten(re.sub(r"^GPU \d: ", "", value), 100) or None
 
 
 def _versions_in_fields(fields: Sequence[tuple[str, str]]) -> Iterator[tuple[str, str]]:
@@ -136,23 +163,15 @@ def _versions_in_fields(fields: Sequence[tuple[str, str]]) -> Iterator[tuple[str
 
 def _points_in_value(package: str, value: str) -> list[str]:
     """Return the points that a field's value names: versions, a commit, a date, "nightly" or "latest"."""
-    versions = [
-        version
-        for word, version in _WORD_AND_VERSION.findall(value)
-        if not word or word.lower() in _NOT_A_PACKAGE or project_name(word) == package
-    ]
-    if package.startswith("torch"):
-        # "24.09" is an NGC image's tag, and "12.6" is CUDA's version.
+    named = _WORD_AND_VERSION.findall(value)
+    versions = [version for word, version in named if word.lower() in _NOT_A_PACKAGE or project_name(word) == package]
+    if package.startswith("torch"):  # "24.09" is an NGC image's tag, and "12.6" is CUDA's version.
         versions = [version for version in versions if not re.match(r"[12]\d\.\d", version)]
-    commit = re.search(rf"(?<![\w+.]){COMMIT_HASH}\b", value)
-    says_nightly = _NIGHTLY_OR_MAIN.search(value)
-    has_date_or_commit = any(re.search(r"dev\d{8}|\+(?!cu\d|cpu)", version) for version in versions)
-
-    if package == "python" or has_date_or_commit:
-        return versions
-    if commit:
+    if package == "python" or any(re.search(r"dev\d{8}|\+(?!cu\d|cpu)", version) for version in versions):
+        return versions  # A version that holds a date or a commit names its build exactly.
+    if commit := re.search(rf"(?<![\w+.]){COMMIT_HASH}\b", value):
         return [commit[0]]
-    if not says_nightly:
+    if not _NIGHTLY_OR_MAIN.search(value):
         return versions or (["latest"] if re.search(r"(?i)\blatest\b", value) else [])
     if date := re.search(r"\b20\d\d-\d\d-\d\d\b|\b20\d{6}\b", value):
         return [date[0]]
@@ -161,7 +180,7 @@ def _points_in_value(package: str, value: str) -> list[str]:
     return versions or ["nightly"]
 
 
-def _merge_sources(sources: Sequence[Sequence[tuple[str, str]]]) -> dict[str, tuple[str, ...]]:
+def _merge_sources(*sources: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]]:
     """Take each package's versions from the first source that names it, unless a later one is more exact."""
     merged: dict[str, tuple[str, ...]] = {}
     for source in sources:
@@ -189,3 +208,29 @@ def _without_duplicates(versions: list[str]) -> tuple[str, ...]:
         elif not any(same_version(version, earlier) for earlier in distinct):
             distinct.append(version)
     return tuple(distinct)
+
+
+def _install_arguments(blocks: Sequence[Block]) -> Iterator[str]:
+    """Yield what follows "pip install" in each command. One in a docstring is not one that the reporter ran."""
+    for block in blocks:
+        text = re.sub(r'(?s)""".*?"""', "", plain_spaces("\n".join(block.lines)).replace("\\\n", " "))
+        for arguments in _COMMAND.findall(text) if "install" in text else ():
+            if block.fenced or not _ENGLISH_WORD.search(arguments):  # "pip install fails on Windows" is no command.
+                yield arguments
+        if not block.fenced:
+            yield from _COMMAND_IN_BACKTICKS.findall(text)
+
+
+def _packages(arguments: str) -> Iterator[str]:
+    """Yield the requirements, URLs and paths among `arguments`, without the options."""
+    arguments = re.sub(r" ?(==|>=|<=|~=) ?", r"\1", arguments[:2000])
+    words = ("".join(groups) for groups in _SHELL_WORD.findall(arguments))
+    for word in words:
+        if word.startswith((">", "2>", "(")):  # A redirection or a remark ends the command.
+            return
+        if _OPTION_WITH_VALUE.fullmatch(word):
+            value = next(words, "")
+            if word in ("-r", "-e", "--requirement", "--editable"):
+                yield value if _URL_OR_PATH.search(value) else f"./{value}"
+        elif not word.startswith("-"):
+            yield word.rstrip(",")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from bisectbot.issues.reader import is_reported, read_issue
+from bisectbot.issues.failure import is_reported
+from bisectbot.issues.reader import read_issue
 from tests.issues.test_reader import SCRIPT, TRACEBACK, failure, fence, line, prefixed
 
 

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bisectbot.builds.points import parse_point
-from bisectbot.issues.reader import is_reported, read_issue
+from bisectbot.issues.failure import is_reported
+from bisectbot.issues.reader import read_issue
 from bisectbot.report.result import Failure
 from bisectbot.repro.header import read_header
 from tests.bot.test_command import text_outside_code
