@@ -2,10 +2,11 @@
 
 import re
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from bisectbot.commands.check import Check
 from bisectbot.errors import BisectbotError, InputError
 from bisectbot.github.actions import log
 from bisectbot.issues.failure import is_reported
@@ -13,13 +14,11 @@ from bisectbot.issues.reader import ParsedIssue
 from bisectbot.report.records import Failure
 from bisectbot.report.result import Result
 from bisectbot.system.gpu import visible_gpus
-from bisectbot.text import listing, quote
+from bisectbot.text import count, listing, quote
 
-Ending = Literal["answered", "misconfigured", "failed", "cancelled"]
-EXIT_STATUS: Mapping[Ending, int] = {"answered": 0, "misconfigured": 2, "failed": 3, "cancelled": 130}
-
+EXIT_STATUS = {"answered": 0, "misconfigured": 2, "failed": 3, "cancelled": 130}
 _HOW_TO_RESUME = "Rerun the job or comment again. On the same runner, it resumes from the runs that were finished."
-_JOB_RESULT_HEADLINES = {
+_JOB_HEADLINES = {
     "cancelled": "No answer: the job was cancelled, or ran out of time.",
     "failure": "No answer: the job failed before it had one.",
     "skipped": "No answer: the job did not start.",
@@ -32,38 +31,23 @@ _GENERIC_GPU_WORDS = {"nvidia", "geforce", "tesla", "gpu", "rtx", "gtx", "genera
 class Answer:
     """Every text in an answer is escaped when it is rendered. The field names are the keys of the stored answer."""
 
-    key: str
-    """The key of the comment that shows this answer."""
-    ending: Ending
+    key: str  # The key of the comment that shows this answer.
+    ending: Literal["answered", "misconfigured", "failed", "cancelled"]
     headline: str
     notes: tuple[str, ...] = ()
-    """If there is a result, these are shown after the result's notes."""
-    warning: str = ""
-    """A reason to doubt the headline. It is shown before all notes."""
+    warning: str = ""  # A reason to doubt the headline.
     result: Result | None = None
-    points: tuple[tuple[str, str, str, str], ...] = ()
-    """For a check, the rows of its table: the point, its build, the outcome and the detail."""
+    points: tuple[tuple[str, str, str, str], ...] = ()  # A check's rows: the point, its build, the outcome, the detail.
     output: str = ""
     script: str | None = None
-    origin: str = ""
-    """Where the script came from, worded to follow "The script is"."""
-    rerun: str = ""
-    """The shell command that repeats the job."""
-
-
-def blank_answer(key: str) -> Answer:
-    return Answer(key, "answered", headline="")
-
-
-def cancelled_answer(partial: Answer) -> Answer:
-    """`partial` holds what was known when the job stopped, such as the script."""
-    return replace(partial, ending="cancelled", headline=_JOB_RESULT_HEADLINES["cancelled"], notes=(_HOW_TO_RESUME,))
+    origin: str = ""  # Where the script came from, worded to follow "The script is".
+    rerun: str = ""  # The shell command that repeats the job.
 
 
 def error_answer(error: Exception | KeyboardInterrupt, partial: Answer) -> Answer:
-    """Log the error that stopped a job, and return `partial` with an explanation of it."""
+    """Log the error that stopped a job, and explain it. `partial` holds what was known by then, such as the script."""
     if isinstance(error, KeyboardInterrupt):
-        return cancelled_answer(partial)
+        return replace(partial, ending="cancelled", headline=_JOB_HEADLINES["cancelled"], notes=(_HOW_TO_RESUME,))
     if not isinstance(error, BisectbotError):
         log("".join(traceback.format_exception(error)))
         notes = (f"It was {quote(type(error).__name__)}.", "The job's log has the traceback.")
@@ -77,7 +61,7 @@ def error_answer(error: Exception | KeyboardInterrupt, partial: Answer) -> Answe
 
 def missing_answer(key: str, job_result: str | None) -> Answer:
     """The answer to show when a job left none. `job_result` is the job's `result` in Actions."""
-    headline = _JOB_RESULT_HEADLINES.get(job_result or "", "No answer: the job left none that can be read.")
+    headline = _JOB_HEADLINES.get(job_result or "", "No answer: the job left none that can be read.")
     notes = ("This says nothing about any build. The job's log may show the cause.", _HOW_TO_RESUME)
     return Answer(key, "failed", headline, notes)
 
@@ -86,10 +70,39 @@ def with_result(answer: Answer, result: Result, issue: ParsedIssue) -> Answer:
     """Add the result of a bisection to `answer`, and say how it compares with what the issue reports."""
     failures = [failure for part in (result, *result.tests) for failure in part.failures]
     answer = replace(answer, headline=result.summary, result=result)
-    return compare_with_issue(answer, issue, failures, passed=result.status == "not-reproduced")
+    return _compare_with_issue(answer, issue, failures, passed=result.status == "not-reproduced")
 
 
-def compare_with_issue(answer: Answer, issue: ParsedIssue, failures: Sequence[Failure], passed: bool) -> Answer:
+def with_check(answer: Answer, check: Check, issue: ParsedIssue) -> Answer:
+    """Add the table, the output and the headline of a check to `answer`."""
+    rows = tuple(
+        (point.point, point.what_ran(check.package), f"{point.outcome}, {count(point.runs, 'run')}", point.detail)
+        for point in check.points
+    )
+    failing = [point for point in check.points if point.outcome == "fail"]
+    output = "\n".join(failing[-1].output.rstrip().split("\n")[-12:]) if failing else ""
+    answer = replace(answer, points=rows, output=output)
+    failures = [Failure(point.detail, point.version, point.where, None, point.output) for point in failing]
+    passes = [point.outcome == "pass" for point in check.points]
+    answer = _compare_with_issue(answer, issue, failures, passed=not failing and any(passes))
+
+    phrases = []
+    for verb, outcomes in (("fails", ["fail"]), ("passes", ["pass"]), ("gives no verdict", ["skip", "other"])):
+        if versions := dict.fromkeys(point.version for point in check.points if point.outcome in outcomes):
+            phrases.append(f"{verb} on {check.package} {listing(versions)}")
+    matches_issue = issue.reported and not answer.warning
+    if failing and all(point.missing for point in failing) and not matches_issue:
+        # The script stopped at a missing file or module, so it may never have reached the bug.
+        notes = (*dict.fromkeys(f"Missing: {point.missing}." for point in failing), *answer.notes)
+        return replace(answer, headline=f"No answer: it {listing(phrases)}, because something is missing.", notes=notes)
+    if failing:
+        verdict = "Not as reported" if answer.warning else "Reproduced"
+    else:
+        verdict = "Not reproduced" if all(passes) else "No answer"
+    return replace(answer, headline=f"{verdict}: it {listing(phrases)}.")
+
+
+def _compare_with_issue(answer: Answer, issue: ParsedIssue, failures: Sequence[Failure], passed: bool) -> Answer:
     """Say whether a failure matches the issue's traceback. If the bug did not show, say how the machines differ."""
     warning, notes = "", []
     if issue.reported and failures and not passed:

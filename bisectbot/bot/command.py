@@ -1,29 +1,21 @@
-"""Finds the `/bisect` command in a comment, and parses it."""
+"""Parses a `/bisect` command, and checks the names and values of its options."""
 
+import contextlib
 import difflib
 import re
-from collections import deque
+import warnings
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from re import _parser  # type: ignore[attr-defined]
 
-from bisectbot.bot.arguments import (
-    DASHES,
-    Word,
-    flag_markdown,
-    is_switch,
-    parse_option_name,
-    parse_point_value,
-    parse_value,
-    split_words,
-)
-from bisectbot.bot.unquoted import unquoted_lines
+from bisectbot.bot.find_command import DASHES, Word, find_command, split_words
+from bisectbot.builds.points import parse_point
 from bisectbot.errors import InputError
-from bisectbot.options import SPECS
+from bisectbot.options import SPECS, dashed, requirement
 from bisectbot.options.table import BUG_KINDS
+from bisectbot.system.pythons import PYTHON_VERSION
 from bisectbot.text import quote
-
-Verb = Literal["run", "check", "help", "watch", "unwatch"]
 
 HELP = r"""Write one of these at the start of a line. You need write permission on this repository.
 
@@ -58,145 +50,154 @@ A point is a release (`2.7.0`), a date (`2025-07-06`), a nightly's version, a co
 If `--bad` is older than `--good`, the search is for the fix.
 """
 
-_VERBS: Mapping[str, Verb] = {verb: verb for verb in get_args(Verb)}
-_MAX_LENGTH = 2000
-_REMOVE_INVISIBLE = dict.fromkeys((0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF))
-_END_OF_OPTIONS = ("--", "\u2014", "\u2013")
-_FILLER_WORDS = ("pytest", "and", "please")
-_COMMAND_START = re.compile(r"[ \t\u00a0]*+/bisect(?:[:.!,]?(?=\s|$))", re.IGNORECASE)
-# This matches `--good` and `--good=2.7`.
+_HEADER_OPTIONS = [name for name, spec in SPECS.items() if spec.in_header and name != "cmd"]
+COMMENT_OPTIONS = (*_HEADER_OPTIONS, "allow_network", "commits")  # All other options belong to the operator.
+_VERBS = ("run", "check", "help", "watch", "unwatch")
+_DASHES_TO_HYPHENS = str.maketrans(DASHES, "-" * len(DASHES))
+# These match `--good` and `--good=2.7`, and `good=2.7` and `good:`.
 _FLAG = re.compile(rf"(?P<name>[-{DASHES}]{{1,2}}[A-Za-z][-\w{DASHES}]*+)(?:=(?P<value>.*))?")
-# This matches `good=2.7` and `good:`.
 _KEY_VALUE = re.compile(rf"(?P<name>[A-Za-z][-\w{DASHES}]*+)(?:=(?P<value>.*)|:)")
-_CONTINUATION = re.compile(rf"\s*+(?:(?:--|[{DASHES}]-?)[a-z]|(?:good|bad) ?[=:])", re.IGNORECASE)
 _TEST_ID = re.compile(r"(?:\./)?(?:\w[\w.+-]*/)*\w[\w.+-]*\.py(?P<test>(?:::\w+)*)(?P<parameters>\[.*\])?")
 
 
 @dataclass(frozen=True)
 class Command:
-    verb: Verb
-    options: Mapping[str, object] = field(default_factory=dict)
-    """Keyword arguments for `bisect()`: text, booleans, and tuples of text."""
-    at: tuple[str, ...] = ()
-    """The points of a check."""
-    test: str | None = None
-    """A pytest id, whose path stays inside the repository."""
-
-    @property
-    def allows_network(self) -> bool:
-        return bool(self.options.get("allow_network"))
+    verb: str
+    options: Mapping[str, object] = field(default_factory=dict)  # These are keyword arguments for `bisect()`.
+    at: tuple[str, ...] = ()  # The points of a check.
+    test: str | None = None  # A pytest id, whose path stays inside the repository.
 
 
 def read_command(body: str) -> Command | None:
     """Return None if the comment holds no command. An `InputError` is worded for the commenter, in Markdown."""
-    lines = re.split(r"\r\r\n|\r\n?|\n", body.translate(_REMOVE_INVISIBLE))
-    candidates = [number for number, line in enumerate(lines) if _COMMAND_START.match(line)]
-    command_lines = unquoted_lines(lines, candidates) if candidates else []
-    if not command_lines:
+    if (line := find_command(body)) is None:
         return None
-    text = _command_text(lines, command_lines[0])
-    if any(_command_text(lines, number).split() != text.split() for number in command_lines[1:]):
-        raise InputError("This comment holds more than one command. Give each in a comment of its own.")
-    if not all(character.isprintable() or character.isspace() for character in text):
-        raise InputError(f"The command holds a character that cannot be shown: {quote(ascii(text))}.")
-    return _parse_words(split_words(text))
-
-
-def _command_text(lines: list[str], first: int) -> str:
-    """The text after `/bisect`. It goes on to the next line after a backslash, or if that begins with an option."""
-    text = _COMMAND_START.sub("", lines[first], count=1).rstrip()
-    for number in range(first + 1, len(lines)):
-        if len(text) > _MAX_LENGTH or not (text.endswith(" \\") or _CONTINUATION.match(lines[number])):
-            break
-        text = (text.removesuffix(" \\") + " " + lines[number]).rstrip()
-    if len(text) > _MAX_LENGTH:
-        raise InputError(f"The command is over {_MAX_LENGTH} characters long. Put a script below it, in a code fence.")
-    return text
-
-
-def _parse_words(words: list[Word]) -> Command:
+    words = split_words(line)
     # People put all the options in backticks, as in: /bisect `--good 2.7.0 --bad 2.8.0`
     if all(word.quoted and not _TEST_ID.fullmatch(word.text) for word in words):
         words = [inner for word in words for inner in split_words(word.text)]
     first_word = words[0].text.lower() if words else ""
     if first_word.lstrip("-" + DASHES).rstrip(".") in ("help", "h", "?"):
         return Command("help")
-    verb = _VERBS.get(first_word.rstrip(".:!"))
+    verb = words.pop(0).text.lower().rstrip(".:!") if first_word.rstrip(".:!") in _VERBS else "run"
 
-    values: dict[str, list[str]] = {}
+    values: dict[str, list[str]] = defaultdict(list)
     tests = []
-    for name, text in _pair_options_with_values(words[1:] if verb else words):
+    for name, text in _options_and_values(deque(words)):
         if name == "help":
             return Command("help")
         if name:
-            values.setdefault(name, []).append(text)
-        elif verb == "check" and _looks_like_point(text):
-            values.setdefault("at", []).append(text)
-        elif text not in _FILLER_WORDS:
+            values[name].append(text)
+        elif verb == "check" and ".py" not in text and re.match(r"v?\d|nightly|latest|rc$", text):
+            values["at"].append(text)
+        elif text not in ("pytest", "and", "please"):
             tests.append(_parse_test_id(text))
     if len(tests) > 1:
         raise InputError("Give one pytest id. To bisect several tests of a file, name the file or their class.")
-    at = tuple(dict.fromkeys(parse_point_value("at", text) for text in values.pop("at", ())))
-    command = Command(verb or "run", _parse_options(values), at, tests[0] if tests else None)
-    _check_arguments_suit_verb(command)
-    return command
+    at = tuple(dict.fromkeys(_parse_point("at", text) for text in values.pop("at", ())))
+    options = {name: _parse_values(name, texts) for name, texts in values.items()}
 
-
-def _looks_like_point(text: str) -> bool:
-    return ".py" not in text and bool(re.match(r"v?\d|nightly|latest|rc$", text))
-
-
-def _pair_options_with_values(words: list[Word]) -> Iterator[tuple[str | None, str]]:
-    """Yield (keyword, value as written) for each option, and (None, word) for each positional word."""
-    remaining = deque(words)
-    while remaining:
-        word = remaining.popleft()
-        if not word.quoted and word.text in _END_OF_OPTIONS:
-            yield from (("args", argument.text) for argument in remaining)
-            return
-        if remaining and remaining[0] == Word("=", quoted=False):  # This is `good = 2.7`.
-            word = Word(word.text + remaining.popleft().text, word.quoted)
-        option = None if word.quoted else _FLAG.fullmatch(word.text) or _KEY_VALUE.fullmatch(word.text)
-        if not option:
-            yield None, word.text
-        elif option["name"].lstrip("-" + DASHES) in ("help", "h"):
-            yield "help", ""
-            return
-        else:
-            yield _take_option(option["name"], option["value"], remaining)
-
-
-def _take_option(written: str, attached: str | None, remaining: deque[Word]) -> tuple[str, str]:
-    """Return an option's keyword and value. The value is `attached` after an `=`, or is taken from `remaining`."""
-    name, negated = parse_option_name(written)
-    if negated:
-        if attached is not None:
-            raise InputError(f"{quote(written, 60)} takes no value.")
-        return name, "False"
-    if is_switch(name):
-        if remaining and (attached == "" or remaining[0].text.lower() in ("true", "false")):
-            return name, remaining.popleft().text
-        return name, attached or "True"
-    if attached:
-        return name, attached
-    if remaining and (remaining[0].quoted or name == "args" or not _FLAG.fullmatch(remaining[0].text)):
-        return name, remaining.popleft().text
-    raise InputError(f"{flag_markdown(name)} needs a value.")
-
-
-def _parse_options(values: Mapping[str, list[str]]) -> dict[str, object]:
-    options: dict[str, object] = {}
-    for name, texts in values.items():
-        if SPECS[name].repeats:
-            options[name] = tuple(parse_value(name, text) for text in texts)
-        elif len(set(texts)) > 1:
-            raise InputError(f"{flag_markdown(name)} is given twice, with different values.")
-        else:
-            options[name] = parse_value(name, texts[0])
-    bug_flags = [flag_markdown(name) for name in BUG_KINDS if options.get(name)]
+    bug_flags = [_flag(name) for name in BUG_KINDS if options.get(name)]
     if len(bug_flags) > 1:
         raise InputError(f"{bug_flags[0]} and {bug_flags[1]} both define the bug: give one.")
-    return options
+    if at and verb != "check":
+        raise InputError("`--at` belongs to `/bisect check`. A search takes `--good` and `--bad`.")
+    if verb == "check" and (ends := {"good", "bad"} & options.keys()):
+        raise InputError(f"`/bisect check` takes `--at POINT`, not {_flag(min(ends))}.")
+    if verb == "unwatch" and (options or tests):
+        raise InputError("`/bisect unwatch` takes nothing more.")
+    if verb == "watch" and tests:
+        raise InputError("`/bisect watch` takes the issue's script, not a pytest id.")
+    return Command(verb, options, at, tests[0] if tests else None)
+
+
+def _options_and_values(words: deque[Word]) -> Iterator[tuple[str | None, str]]:
+    """Yield (keyword, value as written) for each option, and (None, word) for each positional word."""
+    while words:
+        text, quoted = words.popleft()
+        if not quoted and text in ("--", "\u2014", "\u2013"):
+            yield from (("args", argument.text) for argument in words)
+            return
+        if words and words[0] == Word("="):  # This is `good = 2.7`.
+            text += words.popleft().text
+        option = _FLAG.fullmatch(text) or _KEY_VALUE.fullmatch(text)
+        yield _take_option(option["name"], option["value"], words) if option and not quoted else (None, text)
+
+
+def _take_option(written: str, attached: str | None, words: deque[Word]) -> tuple[str, str]:
+    """Return an option's keyword and value. The value is `attached` after an `=`, or is taken from `words`."""
+    flag = written.translate(_DASHES_TO_HYPHENS).lstrip("-").lower().replace("_", "-")
+    if flag in ("help", "h"):
+        return "help", ""
+    keywords = {dashed(name): name for name in (*SPECS, "json", "markdown", "issue", "state", "at")}
+    name = keywords.get(flag) or keywords.get(flag.removeprefix("no-"))
+    is_negated, is_switch = flag not in keywords, name in SPECS and not SPECS[name].metavar
+    if name == "cmd":
+        raise InputError("A comment may not set `--cmd`. Give a pytest id instead: `/bisect test/test_x.py::test_y`.")
+    if name and name not in (*COMMENT_OPTIONS, "at"):
+        raise InputError(f"A comment may not set {_flag(name)}: that is for whoever runs the bot.")
+    if not name or (is_negated and not is_switch):
+        similar = difflib.get_close_matches(flag[:40], [*map(dashed, COMMENT_OPTIONS), "at", "no-commits"], n=1)
+        hint = f"Did you mean `--{similar[0]}`?" if similar else "`/bisect help` lists the options."
+        raise InputError(f"There is no option {quote(written, 60)}. {hint}")
+    if is_negated and attached is not None:
+        raise InputError(f"{quote(written, 60)} takes no value.")
+    if is_negated:
+        return name, "False"
+    if is_switch:
+        has_value = words and (attached == "" or words[0].text.lower() in ("true", "false"))
+        return name, words.popleft().text if has_value else attached or "True"
+    if attached or (words and (words[0].quoted or name == "args" or not _FLAG.fullmatch(words[0].text))):
+        return name, attached or words.popleft().text
+    raise InputError(f"{_flag(name)} needs a value.")
+
+
+def _parse_values(name: str, texts: list[str]) -> object:
+    if SPECS[name].repeats:
+        return tuple(_parse_value(name, text) for text in texts)
+    if len(set(texts)) > 1:
+        raise InputError(f"{_flag(name)} is given twice, with different values.")
+    return _parse_point(name, texts[0]) if name in ("good", "bad") else _parse_value(name, texts[0])
+
+
+def _parse_value(name: str, text: str) -> str | bool:
+    """Check an option's value. A switch becomes a bool. Any other value stays text, to be stored and shown as typed."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # `re` warns about syntax whose meaning may change.
+            _check_comment_restrictions(name, text)
+            value = SPECS[name].parse(text)
+    except (ValueError, RecursionError) as error:
+        # The reason may repeat part of the value, so it is quoted unless it is harmless as Markdown.
+        reason = str(error) if re.fullmatch(r"[a-zA-Z ,=-]+", str(error)) else f"is refused: {quote(str(error))}"
+        raise InputError(f"{_flag(name)}: {quote(text, 100)} {reason}.") from None
+    return value if isinstance(value, bool) else text
+
+
+def _check_comment_restrictions(name: str, text: str) -> None:
+    """Refuse values that the command line accepts but a comment may not give: paths, URLs and costly patterns."""
+    if name == "python" and not PYTHON_VERSION.fullmatch(text):
+        raise InputError(f"`--python`: {quote(text, 100)} must be a version such as 3.12. A comment may name no path.")
+    if name == "with_" and (re.search(r"[/\\@]|\.(whl|zip|gz|tar|tgz|bz2|xz)\b", text) or requirement(text).url):
+        raise ValueError("is a URL or a path, and a comment may only name a package")
+    if name in ("fail_on", "metric"):
+        if len(text) > 200:
+            raise ValueError("is too long, so give a shorter part of the output")
+        with contextlib.suppress(re.error, OverflowError):  # The option's own parser reports these.
+            # A pattern that can match the empty string may take exponential time even on empty output.
+            if _parser.parse(text).getwidth()[0] == 0:
+                raise ValueError("must match at least one character")
+
+
+def _parse_point(name: str, text: str) -> str:
+    point = text.translate(_DASHES_TO_HYPHENS).strip().rstrip(",.;")
+    try:
+        parse_point(point)
+    except (InputError, ValueError):
+        raise InputError(
+            f"{_flag(name)}: {quote(text, 100)} is not a point. Give a release (`2.7.0`), a date "
+            "(`2025-07-06`), a nightly's version, a commit hash, `git:REF`, `pr:N`, `nightly`, `latest` or `rc`."
+        ) from None
+    return point
 
 
 def _parse_test_id(text: str) -> str:
@@ -204,10 +205,9 @@ def _parse_test_id(text: str) -> str:
     match = _TEST_ID.fullmatch(text)
     if match and (match["test"] or not match["parameters"]):
         return text.removeprefix("./")
+    word = quote(text, 100)
     if ".py" in text or "::" in text:
-        raise InputError(
-            f"{quote(text, 100)} is not a pytest id inside this repository, such as `test/test_x.py::test_y`."
-        )
+        raise InputError(f"{word} is not a pytest id inside this repository, such as `test/test_x.py::test_y`.")
     if similar := difflib.get_close_matches(text[:40].lower(), [*_VERBS, "good", "bad"], n=1, cutoff=0.7):
         suggestion = similar[0] if similar[0] in _VERBS else f"--{similar[0]} POINT"
         hint = f"Did you mean `/bisect {suggestion}`?"
@@ -215,15 +215,8 @@ def _parse_test_id(text: str) -> str:
         hint = "Say which end it is, with `--good` or `--bad`."
     else:
         hint = "Put remarks on another line, and a value with spaces in quotes. `/bisect help` lists the commands."
-    raise InputError(f"The command does not take {quote(text, 100)}. {hint}")
+    raise InputError(f"The command does not take {word}. {hint}")
 
 
-def _check_arguments_suit_verb(command: Command) -> None:
-    if command.at and command.verb != "check":
-        raise InputError("`--at` belongs to `/bisect check`. A search takes `--good` and `--bad`.")
-    if command.verb == "check" and (ends := sorted({"good", "bad"} & command.options.keys())):
-        raise InputError(f"`/bisect check` takes `--at POINT`, not {flag_markdown(ends[0])}.")
-    if command.verb == "unwatch" and (command.options or command.test):
-        raise InputError("`/bisect unwatch` takes nothing more.")
-    if command.verb == "watch" and command.test:
-        raise InputError("`/bisect watch` takes the issue's script, not a pytest id.")
+def _flag(name: str) -> str:
+    return f"`--{dashed(name)}`"

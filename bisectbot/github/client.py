@@ -1,12 +1,11 @@
 """The GitHub API client. It holds the token, retries requests, and turns failures into clear errors."""
 
-import contextlib
 import ctypes
 import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 import requests
@@ -19,11 +18,6 @@ from bisectbot.system.certificates import trusted_certificates
 from bisectbot.text import quote
 
 T = TypeVar("T")
-_DEFAULT_LOGIN = "github-actions[bot]"
-_TOKEN_VARIABLES = ("GITHUB_TOKEN", "GH_TOKEN")
-_MAX_ATTEMPTS = 6
-_DEFAULT_MAX_WAIT = 900.0
-_UNTHROTTLED_WRITES = 10
 _STATUS_HINTS = {
     401: "The token is wrong or has expired.",
     403: "The issue may be locked, or the token may lack `issues: write`.",
@@ -48,9 +42,8 @@ class ConcurrentChange(Exception):
 class Client:
     def __init__(self, api_url: str, token: str) -> None:
         self.token = token
-        self.token_owner: str | None = None
-        """The login that the token belongs to. It is None until known, and empty if GitHub will not say."""
-        self._writes = 0
+        self.token_owner: str | None = None  # The login is None until known, and empty if GitHub will not say.
+        self.writes = 0
         self.github = Github(
             auth=Auth.Token(token),
             base_url=api_url,
@@ -67,24 +60,9 @@ class Client:
         # No real token is shorter, and masking a placeholder such as "test" would mangle the text.
         return text.replace(self.token, "***") if len(self.token) >= 12 else text
 
-    @contextlib.contextmanager
-    def token_in_environment(self) -> Iterator[None]:
-        """Put the token back in the environment, for git. No repro may run meanwhile."""
-        os.environ["GITHUB_TOKEN"] = self.token
-        try:
-            yield
-        finally:
-            take_token()
-
-    def throttle_write(self) -> None:
-        """Call this before each write, since GitHub allows only 80 a minute."""
-        self._writes += 1
-        if self._writes > _UNTHROTTLED_WRITES:
-            time.sleep(1)
-
     def is_bot_login(self, login: str) -> bool:
         """Whether comments by `login` are this bot's. It may send a request, so call it inside `with_retries`."""
-        if login.lower() == (configured_login() or _DEFAULT_LOGIN).lower():
+        if login.lower() == (configured_login() or "github-actions[bot]").lower():
             return True
         if self.token_owner is None and not configured_login():
             try:
@@ -100,13 +78,17 @@ class Client:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_transient),
             wait=_retry_delay,
-            stop=tenacity.stop_after_attempt(_MAX_ATTEMPTS) | tenacity.stop_before_delay(max_wait or _max_wait()),
+            stop=tenacity.stop_after_attempt(6) | tenacity.stop_before_delay(max_wait or _max_wait()),
             reraise=True,
         )
         try:
             return retrying(operation)
         except GithubException as error:
-            raise self._explain(error) from None
+            detail = quote(self.mask_token(_reply_message(error)), 160)
+            message = f"GitHub answered {error.status}: {detail}. {_STATUS_HINTS.get(error.status, '')}".strip()
+            if delay := _rate_limit_delay(error):
+                message = f"GitHub's rate limit lasts {math.ceil(delay)} s more: {detail}."
+            raise GitHubError(message, error.status, permanent=not _is_transient(error)) from None
         except ConcurrentChange as error:
             raise GitHubError(f"{error}.") from None
         except requests.RequestException as error:
@@ -116,13 +98,6 @@ class Client:
             detail = quote(self.mask_token(f"{type(error).__name__}: {error}"), 160)
             raise GitHubError(f"The reply was not GitHub's ({detail}); check GITHUB_API_URL.", permanent=True) from None
 
-    def _explain(self, error: GithubException) -> GitHubError:
-        detail = quote(self.mask_token(_reply_message(error)), 160)
-        if delay := _rate_limit_delay(error):
-            return GitHubError(f"GitHub's rate limit lasts {math.ceil(delay)} s more: {detail}.", error.status)
-        message = f"GitHub answered {error.status}: {detail}. {_STATUS_HINTS.get(error.status, '')}".strip()
-        return GitHubError(message, error.status, permanent=not _is_transient(error))
-
 
 _clients: dict[str, Client] = {}
 
@@ -130,10 +105,7 @@ _clients: dict[str, Client] = {}
 def connect() -> Client:
     """The client for GITHUB_API_URL. The first call moves the token from the environment into the client."""
     token = take_token()
-    try:
-        api_url = as_url(os.environ.get("GITHUB_API_URL") or Consts.DEFAULT_BASE_URL)
-    except ValueError as error:
-        raise InputError(f"GITHUB_API_URL {error}.") from None
+    api_url = _setting("GITHUB_API_URL", Consts.DEFAULT_BASE_URL, as_url)
     _max_wait()  # This reports a malformed setting before any work is done.
     if token:
         if not re.fullmatch(r"[!-~]+", token):
@@ -149,7 +121,7 @@ def take_token() -> str | None:
     getenv = ctypes.CDLL(None).getenv
     getenv.restype = ctypes.c_void_p
     tokens = []
-    for name in _TOKEN_VARIABLES:
+    for name in ("GITHUB_TOKEN", "GH_TOKEN"):
         # Unsetting a variable leaves its text in /proc/PID/environ, so the text is overwritten first.
         if address := getenv(name.encode()):
             ctypes.memset(address, ord("*"), len(ctypes.string_at(address)))
@@ -162,10 +134,14 @@ def configured_login() -> str | None:
 
 
 def _max_wait() -> float:
+    return _setting("BISECTBOT_GITHUB_WAIT", "900", as_seconds)
+
+
+def _setting(name: str, default: str, parse: Callable[[str], T]) -> T:
     try:
-        return as_seconds(os.environ.get("BISECTBOT_GITHUB_WAIT") or _DEFAULT_MAX_WAIT)
+        return parse(os.environ.get(name) or default)
     except ValueError as error:
-        raise InputError(f"BISECTBOT_GITHUB_WAIT {error}.") from None
+        raise InputError(f"{name} {error}.") from None
 
 
 def _is_transient(error: BaseException) -> bool:

@@ -8,21 +8,23 @@ import contextlib
 import os
 import re
 import tempfile
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from github import GithubException
 from github.Issue import Issue
-from github.IssueComment import IssueComment
 
 from bisectbot.errors import InputError, MachineError
 from bisectbot.github.client import Client, ConcurrentChange, GitHubError, connect
-from bisectbot.github.truncate import truncate_markdown
 from bisectbot.options.values import as_issue, as_path
 from bisectbot.system.files import cache_root
 
 MARKER_PREFIX = "<!-- bisectbot:"
 _MAX_COMMENT_BYTES = 59_999
+_FENCE = re.compile(r" {0,3}(?P<fence>`{3,}(?=[^`]*$)|~{3,})(?P<rest>.*)")
+_TRUNCATION_NOTICE = "\n\n_Some details were left out to fit GitHub's size limit._\n"
 
 
 class CommentNotPosted(MachineError):
@@ -35,17 +37,7 @@ class CommentNotPosted(MachineError):
 
 
 @dataclass(frozen=True)
-class IssueState:
-    """An issue as GitHub has it now."""
-
-    body: str | None
-    locked: bool
-
-
-@dataclass(frozen=True)
 class IssueThread:
-    """One issue and its comments."""
-
     client: Client
     repository: str
     number: int
@@ -71,20 +63,15 @@ class IssueThread:
             self._save_unposted(key, full_text)
             raise
 
-    def read(self) -> IssueState:
-        def fetch() -> IssueState:
-            issue = self._fetch_issue()
-            return IssueState(issue.body, bool(issue.locked))
-
+    def read(self) -> Issue:
         try:
-            return self.client.with_retries(fetch)
+            return self.client.with_retries(self._fetch_issue)
         except GitHubError as error:
             raise GitHubError(f"{self} cannot be read. {error}", error.status, error.permanent) from None
 
     def permission_of(self, login: str) -> str:
-        return self.client.with_retries(
-            lambda: self.client.github.get_repo(self.repository).get_collaborator_permission(login)
-        )
+        repository = self.client.github.get_repo(self.repository)  # The client is lazy, so this sends no request.
+        return self.client.with_retries(lambda: repository.get_collaborator_permission(login))
 
     def acknowledge(self, comment_id: int) -> None:
         """React to a comment with the eyes emoji. Nothing depends on it, so a failure is not retried."""
@@ -100,8 +87,12 @@ class IssueThread:
     def _create_or_edit(self, marker: str, text: str) -> str:
         # Every attempt searches first, because a POST whose reply was lost may have created the comment.
         issue = self._fetch_issue()
-        existing = [comment for comment in issue.get_comments() if self._is_bot_comment(comment, marker)]
-        self.client.throttle_write()
+        # Anyone can write the marker, and a repro's output can put one in the middle of the bot's comment.
+        marked = (comment for comment in issue.get_comments() if (comment.body or "").startswith(marker.rstrip()))
+        existing = [comment for comment in marked if comment.user and self.client.is_bot_login(comment.user.login)]
+        self.client.writes += 1
+        if self.client.writes > 10:
+            time.sleep(1)  # GitHub allows only 80 writes a minute.
         if not existing:
             comment = issue.create_comment(text)
             if "id" not in comment._rawData:  # PyGithub takes a 307 for success.
@@ -120,11 +111,6 @@ class IssueThread:
             with contextlib.suppress(GithubException):
                 duplicate.delete()
         return comment.html_url
-
-    def _is_bot_comment(self, comment: IssueComment, marker: str) -> bool:
-        # Anyone can write the marker, and a repro's output can put one in the middle of the bot's comment.
-        has_marker = (comment.body or "").startswith(marker.rstrip())
-        return has_marker and comment.user is not None and self.client.is_bot_login(comment.user.login)
 
     def _save_unposted(self, key: str, text: str) -> Path | None:
         """Write the text to the cache, or failing that to a temporary folder."""
@@ -150,3 +136,49 @@ def open_issue(reference: str, cache_dir: Path | None = None) -> IssueThread:
     except ValueError as error:
         raise InputError(f"The issue {reference!r} {error}.") from None
     return IssueThread(connect(), repository, int(number), cache_dir)
+
+
+def truncate_markdown(body: str, max_bytes: int) -> str:
+    """Drop <details> blocks, the largest first, until `body` fits. If it still does not, cut off its end."""
+    if len(body.encode()) <= max_bytes:
+        return body
+    available = max_bytes - len(_TRUNCATION_NOTICE)
+    blocks = [""]  # Each is a whole code fence, a whole <details> or one other line.
+    for line, closing_markup in _with_closing_markup(body):
+        blocks[-1] += line + "\n"
+        if not closing_markup:
+            blocks.append("")
+    excess = len(body.encode()) - available
+    for index, block in sorted(enumerate(blocks), key=lambda pair: -len(pair[1])):
+        if excess > 0 and block.startswith("<details"):
+            excess -= len(block.encode()) - 1
+            blocks[index] = "\n"
+
+    kept, closing = [], ""
+    for line, closing_after_line in _with_closing_markup("".join(blocks).removesuffix("\n")):
+        if len(line.encode()) + 1 + len(closing_after_line) > available:
+            start_of_line = line.encode()[: max(available - len(closing) - 1, 0)].decode(errors="ignore")
+            # The line ends before any markup, since half a code span would turn the text in it into live Markdown.
+            kept.append(re.split("`" if closing.startswith(("\n`", "\n~")) else "[`<~]", start_of_line)[0])
+            break
+        kept.append(line)
+        available -= len(line.encode()) + 1
+        closing = closing_after_line
+    return ("\n".join(kept) + closing).rstrip() + _TRUNCATION_NOTICE
+
+
+def _with_closing_markup(markdown: str) -> Iterator[tuple[str, str]]:
+    """Yield each line, and the markup that would close the code fence and the <details> that are open after it."""
+    fence, depth = "", 0
+    for line in markdown.split("\n"):
+        match = _FENCE.match(line)
+        if fence:
+            if match and match["fence"].startswith(fence) and not match["rest"].strip():
+                fence = ""
+        elif match:
+            fence = match["fence"]
+        elif line.startswith("<details") and "</details>" not in line:
+            depth += 1
+        elif line.startswith("</details>"):
+            depth = max(depth - 1, 0)
+        yield line, (f"\n{fence}" if fence else "") + "\n\n</details>" * depth
