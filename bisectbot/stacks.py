@@ -21,20 +21,17 @@ TORCH = "torch"
 class Stack:
     """One stack file. Each field is one of its keys, which docs/builds.md describes."""
 
-    lead: str
-    """The package whose builds are searched."""
+    lead: str  # The package whose builds are searched.
     imports: tuple[str, ...] = ()
     priority: int | None = None
     index: str = "pypi"
-    companions: tuple[str, ...] = ()
-    """Packages such as torchvision, whose version must be chosen to match the build's torch."""
+    companions: tuple[str, ...] = ()  # Packages such as torchvision, whose version must match the build's torch.
     undeclared: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     family: tuple[str, ...] = ()
     torch_lag_days: int = 0
     cuda_file: str | None = None
-    cuts: Mapping[tuple[int, ...], date] = field(default_factory=dict)
-    """The day on which each release branch, such as (2, 7), was cut from main."""
+    cuts: Mapping[tuple[int, ...], date] = field(default_factory=dict)  # When each branch, such as (2, 7), left main.
     cuts_from: str | None = None
     repository: str | None = None
     source_root: str | None = None
@@ -44,9 +41,7 @@ class Stack:
     pypi_alternative: str | None = None
 
 
-Stacks = Mapping[str, Stack]
-"""Stacks by the name of their lead package."""
-
+Stacks = Mapping[str, Stack]  # By the name of their lead package.
 _KEY_TYPES: dict[str, Any] = {key.name.replace("_", "-"): key.type for key in fields(Stack)} | {"cuts": dict[str, Any]}
 
 
@@ -89,10 +84,8 @@ def default_lead(stacks: Stacks, imports: Collection[str], provided: Collection[
 
 def same_import_name(stacks: Stacks, lead: str) -> list[str]:
     """Return the other stacks that install the same module, as torch-tensorrt-rtx does for torch-tensorrt."""
-    if lead not in stacks or not stacks[lead].imports:
-        return []
-    module = stacks[lead].imports[0]
-    return [stack.lead for stack in stacks.values() if stack.imports[:1] == (module,) and stack.lead != lead]
+    module = stack_for(stacks, lead).imports[:1]
+    return [name for name, stack in stacks.items() if module and stack.imports[:1] == module and name != lead]
 
 
 def stack_for(stacks: Stacks, lead: str) -> Stack:
@@ -102,23 +95,14 @@ def stack_for(stacks: Stacks, lead: str) -> Stack:
 
 def _read_stack_file(file: Path) -> Stack:
     try:
-        return _parse_stack(tomllib.loads(file.read_text("utf-8-sig")))
+        table = tomllib.loads(file.read_text("utf-8-sig"))
+        if "lead" not in table:
+            raise ValueError("'lead', the package's name, is missing")
+        return Stack(**{key.replace("-", "_"): _parse_value(key, value) for key, value in table.items()})
     except UnicodeError:
         raise InputError(f"Bad stack file {file}: it is not UTF-8.") from None
     except (ValueError, OSError) as error:
         raise InputError(f"Bad stack file {file}: {error}.") from None
-
-
-def _parse_stack(table: dict[str, Any]) -> Stack:
-    values = {key.replace("-", "_"): _parse_value(key, value) for key, value in table.items()}
-    if "lead" not in values:
-        raise ValueError("'lead', the package's name, is missing")
-    stack = Stack(**values)
-    if stack.index not in ("pypi", "pytorch", "nvidia"):
-        raise ValueError("'index' must be pypi, pytorch or nvidia")
-    if not all(module.isidentifier() for module in stack.imports):
-        raise ValueError("'imports' must be top-level module names")
-    return stack
 
 
 def _parse_value(key: str, value: Any) -> Any:
@@ -132,6 +116,10 @@ def _parse_value(key: str, value: Any) -> Any:
         return canonicalize_name(value, validate=True)
     if key in ("companions", "undeclared", "extras", "tensorrt-front-ends"):
         return tuple(canonicalize_name(name, validate=True) for name in value)
+    if key == "index" and value not in ("pypi", "pytorch", "nvidia"):
+        raise ValueError("'index' must be pypi, pytorch or nvidia")
+    if key == "imports" and not all(module.isidentifier() for module in value):
+        raise ValueError("'imports' must be top-level module names")
     if key == "cuts":
         if not all(re.fullmatch(r"\d+\.\d+", series) and type(day) is date for series, day in value.items()):
             raise ValueError('each of the cuts must read like "2.7" = 2025-03-11')

@@ -12,10 +12,6 @@ from bisectbot.errors import InputError
 from bisectbot.index.wheel import VARIANT, nightly_date
 from bisectbot.text import listing
 
-_POINT_FORMS = (
-    "a release (2.7.0), a date (2025-07-06), a nightly's version, a source or NGC version (2.3.0a0+git4aa1f99), "
-    "a commit hash, `git:REF`, `pr:N`, `nightly`, `latest` or `rc`"
-)
 _DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)|(20\d\d)(\d\d)(\d\d)", re.ASCII)
 _HASH = re.compile(r"(?:git|g)?([0-9a-f]{7,40})")
 # A valid ref name that git cannot take for an option or a range, and then any steps such as `~3`.
@@ -30,18 +26,12 @@ class Point:
 
     text: str
     version: Version | None = None
-    day: date | None = None
-    """Set if the point is a date, so that a neighbouring build may be used when that day has none."""
-    commit: str | None = None
-    """A commit hash, given alone or in a version's local part."""
-    month: date | None = None
-    """The first day of an NGC container's month."""
-    from_source: bool = False
-    """Whether `version` is that of a source build, such as `2.3.0a0`, which says only which release came next."""
-    ref: str | None = None
-    """From `git:REF`."""
-    pull_request: int | None = None
-    """From `pr:N`."""
+    day: date | None = None  # Set for a date, so that a neighbouring build may be used when that day has none.
+    commit: str | None = None  # A commit hash, given alone or in a version's local part.
+    month: date | None = None  # The first day of an NGC container's month.
+    from_source: bool = False  # Whether `version` is one like `2.3.0a0`, which says only which release came next.
+    ref: str | None = None  # From `git:REF`.
+    pull_request: int | None = None  # From `pr:N`.
 
     @property
     def is_git_ref(self) -> bool:
@@ -55,7 +45,6 @@ class Point:
 
     @property
     def nightly_day(self) -> date | None:
-        """The date, or the date in a nightly's version."""
         return self.day or (nightly_date(self.version) if self.version else None)
 
     @property
@@ -66,21 +55,19 @@ class Point:
 
 NEWEST = Point("the newest build")
 RC = Point("rc")
+Located = tuple[int, str | None]  # A build's index, and a note for the user if it is not exactly what the point names.
 
 
-@dataclass(frozen=True)
-class Located:
-    """The index of a point's build, and a note for the user if that is not exactly what the point names."""
+def on_day(day: date) -> Point:
+    return Point(day.isoformat(), day=day)
 
-    index: int
-    note: str | None = None
+
+def naming(build: Build) -> Point:
+    return Point(str(build.version), build.version)
 
 
 def parse_point(text: str) -> Point:
-    """Parse a point without reading any index.
-
-    `20250706` is a date. `1234a56` is both a version and a hash, and means the version if there is such a build.
-    """
+    """`20250706` is a date. `1234a56` is both a version and a hash, and means the version if there is such a build."""
     lowered = text.strip().lower()
     if lowered in ("nightly", "latest", "rc"):
         return Point(lowered)
@@ -102,18 +89,17 @@ def parse_point(text: str) -> Point:
         version = Version(text)
     except ValueError:
         version = None
-    if commit := _HASH.fullmatch(lowered):
-        return Point(text, version, commit=commit[1])
+    if bare_hash := _HASH.fullmatch(lowered):
+        return Point(text, version, commit=bare_hash[1])
     if version is None:
-        raise InputError(f"Unknown point {text!r}. A point is {_POINT_FORMS}.")
-    return _version_point(text, version)
-
-
-def _version_point(text: str, version: Version) -> Point:
+        raise InputError(
+            f"Unknown point {text!r}. A point is a release (2.7.0), a date (2025-07-06), a nightly's version, a source "
+            "or NGC version (2.3.0a0+git4aa1f99), a commit hash, `git:REF`, `pr:N`, `nightly`, `latest` or `rc`."
+        )
     if day := nightly_date(version):
         # `2025.2.21` may be meant as a date, but `2.9.0.dev20250706` names exactly one build.
         return Point(text, version, day=None if version.dev else day)
-    local = text.strip().lower().partition("+")[2]  # `version.local` drops the zeros that a hash may begin with.
+    local = lowered.partition("+")[2]  # `version.local` drops the zeros that a hash may begin with.
     ngc = _NGC_MONTH.search(local)
     month = date(2000 + int(ngc["year"]), int(ngc["month"]), 1) if ngc else None
     commit = hash_in(local[: ngc.start()] if ngc else local)
@@ -123,75 +109,43 @@ def _version_point(text: str, version: Version) -> Point:
 
 def hash_in(local: str) -> str | None:
     """Return the commit hash in a version's local part, such as `cu128.git4aa1f99`."""
-    for part in re.split(r"[._-]", local):
-        if not _BUILD_DATE.fullmatch(part) and (commit := _HASH.fullmatch(part)):
-            return commit[1]
-    return None
+    matches = (_HASH.fullmatch(part) for part in re.split(r"[._-]", local) if not _BUILD_DATE.fullmatch(part))
+    return next((match[1] for match in matches if match), None)
 
 
-def in_order(first: Point | int, second: Point | int, builds: Sequence[Build], lead: str) -> bool:
-    """Return whether `first` is earlier than `second`. Each is a point or the index of a build."""
-
-    def position(point: Point | int) -> tuple[float, date]:
-        if isinstance(point, int):
-            return point, date.min
-        if point.day and _index_of_version(point, builds) is None:
-            # A date lies between two builds. Two dates between the same builds are compared directly.
-            earlier = [index for index, build in enumerate(builds) if build.day and build.day < point.day]
-            return max(earlier, default=-1) + 0.5, point.day
-        return locate(point, builds, lead, earlier=True).index, date.min
-
-    return position(first) < position(second)
-
-
-def locate(point: Point, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
-    """Find the build for a version, a date, `nightly`, `latest` or `NEWEST`. Other points need more than `builds`.
-
-    `earlier` says in which direction a date without a build moves.
-    """
-    if (index := _index_of_version(point, builds)) is not None:
-        return Located(index)
-    if point.day:
-        return _locate_date(point.day, builds, lead, earlier)
-    if point.version:
-        return _locate_series(point.text, point.version, builds, lead)
-    return _locate_newest(point.text, builds, lead)
-
-
-def _index_of_version(point: Point, builds: Sequence[Build]) -> int | None:
+def index_of_version(point: Point, builds: Sequence[Build]) -> int | None:
     if not point.version:
         return None
     version = Version(point.version.public)
-    day = nightly_date(version)
-    for index, build in enumerate(builds):
-        # The days are compared first, because that is much faster than comparing versions.
-        if (not day or build.day == day) and build.version == version and build.published:
-            return index
-    return None
+    return next((index for index, build in enumerate(builds) if build.version == version and build.published), None)
 
 
-def _locate_newest(keyword: str, builds: Sequence[Build], lead: str) -> Located:
-    listed = [index for index, build in enumerate(builds) if not build.unlisted]
+def locate(point: Point, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
+    """Find a version, a date, `nightly`, `latest` or `NEWEST`. A date without a build moves `earlier` or later."""
+    if (index := index_of_version(point, builds)) is not None:
+        return index, None
+    listed = {index: build for index, build in enumerate(builds) if not build.unlisted}
+    if point.day:
+        return _locate_date(point.day, listed, lead, earlier)
+    if point.version:
+        return _locate_series(point.text, point.version, listed, lead)
     if not listed:
         raise InputError(f"Every build of {lead} is yanked or a pre-release. Name one by its version.")
-    if keyword == "nightly":
-        if nightlies := [index for index in listed if builds[index].nightly]:
-            return Located(nightlies[-1])
+    wanted = [index for index, build in listed.items() if build.nightly == (point.text == "nightly")]
+    if point.text == "nightly" and not wanted:
         raise InputError(
             f"No nightly of {lead} is listed where bisectbot may look, and `nightly` never means a release. "
-            f"The newest release, `latest`, is {builds[listed[-1]].version}."
+            f"The newest release, `latest`, is {listed[max(listed)].version}."
         )
-    if keyword == "latest" and (releases := [index for index in listed if not builds[index].nightly]):
-        return Located(releases[-1])
-    return Located(listed[-1])
+    return (wanted[-1] if wanted and point != NEWEST else max(listed)), None
 
 
-def _locate_date(day: date, builds: Sequence[Build], lead: str, earlier: bool) -> Located:
-    day_of = {index: build.day for index, build in enumerate(builds) if build.day and not build.unlisted}
+def _locate_date(day: date, builds: dict[int, Build], lead: str, earlier: bool) -> Located:
+    day_of = {index: build.day for index, build in builds.items() if build.day}
     if not day_of:
         raise InputError(f"No build of {lead} has a known date, so {day} names none. Give a version.")
     if nightlies := [index for index in day_of if day_of[index] == day and builds[index].nightly]:
-        return Located(nightlies[0] if earlier else nightlies[-1])
+        return nightlies[0 if earlier else -1], None
 
     by_day = sorted(day_of, key=lambda index: day_of[index])
     on_that_side = [index for index in by_day if (day_of[index] <= day if earlier else day_of[index] >= day)]
@@ -203,26 +157,21 @@ def _locate_date(day: date, builds: Sequence[Build], lead: str, earlier: bool) -
     nearest = min(on_that_side, key=lambda index: (abs(day_of[index] - day), not builds[index].nightly, index))
     build = builds[nearest]
     description = "the nearest" if build.nightly else "the nearest release"
-    return Located(nearest, f"{lead} has no nightly for {day}: moved to {description}, {build.version} ({build.day}).")
+    return nearest, f"{lead} has no nightly for {day}: moved to {description}, {build.version} ({build.day})."
 
 
-def _locate_series(text: str, version: Version, builds: Sequence[Build], lead: str) -> Located:
+def _locate_series(text: str, wanted: Version, builds: dict[int, Build], lead: str) -> Located:
     """`2.7` means the first release of that series if there is no 2.7.0. Any other missing version is an error."""
-    if len(version.release) == 2 and not version.is_prerelease:
-        for index, build in enumerate(builds):
-            if not build.unlisted and not build.nightly and build.version.release[:2] == version.release:
-                return Located(index, f"{lead} has no {version}.0: moved to {build.version}.")
-    nearest = _nearest_versions(version, [build for build in builds if not build.unlisted])
-    hint = f" The nearest are {listing(map(str, nearest))}." if nearest else ""
+    releases = {index: build.version for index, build in builds.items() if not build.nightly}
+    for index, version in releases.items():
+        if version.release[:2] == wanted.release and len(wanted.release) == 2 and not wanted.is_prerelease:
+            return index, f"{lead} has no {wanted}.0: moved to {version}."
+    nightlies = [build.version for build in builds.values() if build.nightly]
+    if nightlies and (day := nightly_date(wanted)):
+        nearest = sorted(nightlies, key=lambda version: abs((nightly_date(version) or day) - day))[:3]
+    else:
+        versions = list(releases.values()) or nightlies
+        nearest = [version for version in versions if version < wanted][-2:]
+        nearest += [version for version in versions if version > wanted][:2]
+    hint = f" The nearest are {listing(map(str, sorted(nearest)))}." if nearest else ""
     raise InputError(f"Unknown point {text!r}: {lead} has no such build for this platform.{hint}")
-
-
-def _nearest_versions(wanted: Version, builds: Sequence[Build]) -> list[Version]:
-    day = nightly_date(wanted)
-    if day and (nightlies := [build for build in builds if build.nightly]):
-        by_distance = sorted(nightlies, key=lambda build: abs((build.day or day) - day))
-        return sorted(build.version for build in by_distance[:3])
-    versions = [build.version for build in builds if not build.nightly] or [build.version for build in builds]
-    lower = [version for version in versions if version < wanted]
-    higher = [version for version in versions if version > wanted]
-    return sorted([*lower[-2:], *higher[:2]])

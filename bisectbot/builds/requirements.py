@@ -2,19 +2,21 @@
 
 import contextlib
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
 
 from bisectbot.builds.tensorrt import families, family_of
 from bisectbot.errors import InputError, Untestable
 from bisectbot.index.catalog import Catalog, Channel
 from bisectbot.index.metadata import Metadata
-from bisectbot.index.wheel import Wheel
+from bisectbot.index.wheel import Wheel, matching
 from bisectbot.stacks import TORCH, Stack, Stacks
-from bisectbot.system.pythons import Inherited
+from bisectbot.system.memo import in_parallel
+from bisectbot.system.pythons import Inherited, Python
 from bisectbot.text import listing
 
 _MAX_IMPORTS_LOOKED_UP = 100
@@ -49,13 +51,18 @@ class Requirements:
 
     requirements: tuple[Requirement, ...]
     lead_extras: frozenset[str]
-    inherited: Mapping[str, str]
-    """The versions that `--inherit` supplies, and that nothing may replace."""
-    unknown_modules: tuple[str, ...]
-    """Imports for which no project was found."""
+    inherited: Mapping[str, str]  # The versions that `--inherit` supplies, and that nothing may replace.
+    unknown_modules: tuple[str, ...]  # Imports for which no project was found.
 
-    def of(self, name: str) -> list[Requirement]:
-        return [requirement for requirement in self.requirements if requirement.name == name]
+    def of(self, name: str, python: Python | None = None) -> list[Requirement]:
+        """Return the requirements on a project. With `python`, only those whose marker applies to it."""
+        named = (needed for needed in self.requirements if needed.name == name)
+        return [needed for needed in named if not python or not needed.marker or needed.marker.evaluate(python.markers)]
+
+    def allowed(self, name: str, declared: SpecifierSet | None, python: Python) -> SpecifierSet:
+        """Combine the range that the lead has `declared` with those of the repro's requirements."""
+        requested = (str(requirement.specifier) for requirement in self.of(name, python))
+        return SpecifierSet(",".join([str(declared or ""), *requested]))
 
     def supplies(self, name: str) -> bool:
         """Return whether the user provides this package, by URL or by --inherit, so that no version is chosen."""
@@ -90,15 +97,21 @@ def resolve_requirements(
     """
     lead_extras = frozenset(extra for required in stated if required.name == lead.lead for extra in required.extras)
     requirements = [requirement for requirement in stated if requirement.name != lead.lead]
-    inherited_versions = _inherited_versions(inherited, lead, requirements)
-    provided = {requirement.name for requirement in requirements} | inherited_versions.keys() | {lead.lead}
+    versions = dict(inherited.packages) if inherited else {}
+    versions.pop(lead.lead, None)
+    for requirement in requirements:
+        if requirement.name in versions and (requirement.url or not satisfies(versions[requirement.name], requirement)):
+            del versions[requirement.name]
+    provided = {requirement.name for requirement in requirements} | versions.keys() | {lead.lead}
 
+    unresolved = set(imports).difference(lead.imports, *(stacks[name].imports for name in provided & stacks.keys()))
+    if lead.tensorrt:  # torch-tensorrt-rtx makes `import tensorrt` load TensorRT-RTX.
+        unresolved -= {family.name.replace("-", "_") for family in families(stacks) if family.name != lead.tensorrt}
     # torch and the lead's companions are installed even if their import is optional.
-    unresolved = set(imports) - _stack_modules(provided, lead, stacks)
-    for stack in (stacks[name] for name in (TORCH, *lead.companions)):
-        if unresolved & set(stack.imports) and stack.lead not in provided:
-            requirements.append(Requirement(stack.lead))
-        unresolved -= set(stack.imports)
+    for name in (TORCH, *lead.companions):
+        if unresolved.intersection(stacks[name].imports):
+            requirements.append(Requirement(name))
+            unresolved -= set(stacks[name].imports)
 
     unresolved = {module for module in unresolved if imports[module] and _guess_project(module) not in provided}
     if inherited:
@@ -106,48 +119,23 @@ def resolve_requirements(
     for requirement in stated:
         if unresolved and requirement.name not in stacks:
             unresolved -= _modules_provided_by(requirement, catalog, metadata)
+    if len(unresolved) > _MAX_IMPORTS_LOOKED_UP:
+        raise InputError(f"The script imports {len(unresolved)} modules that no requirement provides. Use --with.")
 
-    projects = _look_up_projects(unresolved, stacks, catalog)
-    requirements += map(Requirement, projects.values())
-    return Requirements(
-        tuple(requirements), lead_extras, inherited_versions, tuple(sorted(unresolved - projects.keys()))
-    )
-
-
-def _inherited_versions(
-    inherited: Inherited | None, lead: Stack, requirements: Sequence[Requirement]
-) -> dict[str, str]:
-    """Return the inherited packages, without the lead and without those that are required in another version."""
-    versions = dict(inherited.packages) if inherited else {}
-    versions.pop(lead.lead, None)
-    for requirement in requirements:
-        if requirement.name in versions and (requirement.url or not satisfies(versions[requirement.name], requirement)):
-            del versions[requirement.name]
-    return versions
+    modules = sorted(unresolved)
+    projects = in_parallel(lambda module: _installable_project(module, stacks, catalog), modules)
+    requirements += map(Requirement, filter(None, projects))
+    unknown = tuple(module for module, project in zip(modules, projects, strict=True) if not project)
+    return Requirements(tuple(requirements), lead_extras, versions, unknown)
 
 
-def _stack_modules(projects: Collection[str], lead: Stack, stacks: Stacks) -> set[str]:
-    """Return the modules that the lead and these projects provide, according to their stack files."""
-    modules = {module for name in projects if name in stacks for module in stacks[name].imports} | set(lead.imports)
-    if lead.tensorrt:  # torch-tensorrt-rtx makes `import tensorrt` load TensorRT-RTX.
-        modules |= {family.name.replace("-", "_") for family in families(stacks) if family.name != lead.tensorrt}
-    return modules
-
-
-def _look_up_projects(modules: Collection[str], stacks: Stacks, catalog: Catalog) -> dict[str, str]:
-    """Return the project of each module for which one can be installed."""
-    if len(modules) > _MAX_IMPORTS_LOOKED_UP:
-        raise InputError(f"The script imports {len(modules)} modules that no requirement provides. Use --with.")
-    guesses = {module: project for module in sorted(modules) if (project := _project_for(module, stacks))}
-    existing = catalog.existing(guesses.values())
-
-    def is_installable(project: str) -> bool:
-        if project in stacks or family_of(project, stacks) or catalog.folders(project):
-            return True
-        # A project without any wheel is probably unrelated, and requiring it would make every build untestable.
-        return any(file.is_wheel for file in catalog.pypi(project))
-
-    return {module: project for module, project in guesses.items() if project in existing and is_installable(project)}
+def _installable_project(module: str, stacks: Stacks, catalog: Catalog) -> str | None:
+    project = _project_for(module, stacks)
+    if not project or catalog.folders(project):
+        return project
+    # Any other project without a wheel is probably unrelated, and requiring it would make every build untestable.
+    is_known = project in stacks or family_of(project, stacks)
+    return project if any(is_known or file.is_wheel for file in catalog.pypi(project)) else None
 
 
 def check_held(requirements: Requirements, stacks: Stacks, catalog: Catalog, with_candidates: bool) -> None:
@@ -159,7 +147,7 @@ def check_held(requirements: Requirements, stacks: Stacks, catalog: Catalog, wit
             continue
         stack = stacks.get(pin.name)
         files = catalog.files(stack, *channels) if stack else catalog.folders_and_pypi(pin.name)
-        if family_of(pin.name, stacks) or any(pin.specifier.contains(file.version, prereleases=True) for file in files):
+        if family_of(pin.name, stacks) or matching(files, pin.specifier):
             continue
         newest = [str(version) for version in sorted({file.public for file in files})[-3:]]
         hint = f" The newest versions are {listing(newest)}." if newest else ""
@@ -178,9 +166,9 @@ def third_party_project(module: str, lead: Stack, stacks: Stacks, catalog: Catal
         return project if project in lead.companions and module == stacks[project].imports[0] else None
     if not project or project == lead.lead or family_of(project, stacks):
         return None
-    has_wheels = any(file.is_wheel for file in catalog.folders_and_pypi(project))
     if module in _PROJECT_OF_MODULE:
         return project
+    has_wheels = any(file.is_wheel for file in catalog.folders_and_pypi(project))
     return project if has_wheels and module in _modules_provided_by(Requirement(project), catalog, metadata) else None
 
 
@@ -190,21 +178,15 @@ def modules_of(wheel: Wheel, metadata: Metadata) -> tuple[list[str], list[str]]:
         modules = sorted(metadata.modules(wheel))
     except Untestable:
         modules = [_guess_module(wheel.name)]
-
-    def is_named_like_project(module: str) -> bool:
-        project = _guess_project(module)
-        return project is not None and wheel.name.startswith(project)
-
-    main = modules if len(modules) == 1 else list(filter(is_named_like_project, modules))
+    main = [module for module in modules if len(modules) == 1 or wheel.name.startswith(_guess_project(module) or ())]
     return main, [module for module in modules if module not in main]
 
 
 def _modules_provided_by(requirement: Requirement, catalog: Catalog, metadata: Metadata) -> set[str]:
-    wheels = [file for file in catalog.folders_and_pypi(requirement.name) if file.is_wheel]
-    matching = [wheel for wheel in wheels if requirement.specifier.contains(wheel.version, prereleases=True)]
-    if matching:
+    files = matching(catalog.folders_and_pypi(requirement.name), requirement.specifier)
+    if wheels := [file for file in files if file.is_wheel]:
         with contextlib.suppress(Untestable):
-            return metadata.modules(max(matching, key=lambda wheel: wheel.version))
+            return metadata.modules(max(wheels, key=lambda wheel: wheel.version))
     return {_guess_module(requirement.name)}
 
 

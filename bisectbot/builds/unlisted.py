@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date, timedelta
-from itertools import pairwise
+from itertools import pairwise, product
 from urllib.parse import quote
 
 from packaging.specifiers import SpecifierSet
@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from bisectbot.builds.build import Build, Series, order_builds, series_of
 from bisectbot.index import http
 from bisectbot.index.catalog import Catalog
-from bisectbot.index.wheel import Wheel, best_file, nightly_date, parse_file
+from bisectbot.index.wheel import Wheel, best_file, matching, nightly_date, parse_file
 from bisectbot.stacks import Stack, Stacks
 from bisectbot.system import cuda
 from bisectbot.system.memo import Memo
@@ -49,10 +49,8 @@ class UnlistedNightlies:
     """Asks the index for nightlies by URL. A URL that was seen before is tried before any guess."""
 
     def __init__(self, catalog: Catalog, stacks: Stacks, index_url: str) -> None:
-        self._catalog = catalog
-        self._stacks = stacks
-        self._nightly_url = f"{index_url}/nightly"
-        self._if_served = Memo(_if_served)
+        self._catalog, self._stacks, self._nightly_url = catalog, stacks, f"{index_url}/nightly"
+        self._headers = Memo(http.file_headers)
         self._releases = Memo(self._list_releases)
 
     def of_day(
@@ -61,15 +59,19 @@ class UnlistedNightlies:
         """Return the lead package's wheels of one day, in the few variants that are most likely and most preferred."""
         seen = self._catalog.seen.wheels(stack.lead)
         neighbours = [wheel for wheel in seen if wheel.day and abs(wheel.day - day) <= _MAX_LISTING_GAP]
-        neighbours += self._adjacent_releases(stack, day)
+        releases = self._releases(stack.lead)
+        cut_before = sum(1 for build in releases if build.day and build.day < day)
+        neighbours += [wheel for build in releases[max(cut_before - 1, 0) : cut_before + 1] for wheel in build.wheels]
         nearby_variants = {wheel.variant for wheel in neighbours if wheel.variant}
         possible = nearby_variants | set(cuda.nightly_variants(day))
         likely = nearby_variants | {preference.variant}
         variants = sorted(preference.order(possible), key=lambda variant: variant not in likely)[:_MAX_VARIANTS_TRIED]
         for index, variant in enumerate(variants):
-            if wheel := self._find(stack.lead, day, variant, python, [series] if series else None):
-                in_other_variants = (self._in_variant(wheel, later) for later in variants[index + 1 :])
-                return [wheel, *filter(None, in_other_variants)]
+            if wheels := self._find(stack.lead, day, variant, python, [series] if series else None):
+                for other in variants[index + 1 :]:
+                    filename = wheels[0].filename.replace(f"+{variant}-", f"+{other}-")
+                    wheels += self._first_served(self._guesses(stack.lead, f"{other}/", [filename]), python)
+                return wheels
         return []
 
     def around(self, stack: Stack, day: date, variant: str, python: Python, allowed: SpecifierSet) -> list[Wheel]:
@@ -80,8 +82,7 @@ class UnlistedNightlies:
         name = stack.lead
         listed = self._catalog.pytorch(name, "nightly", variant)
         first_listed_day = listed_since([wheel.day for wheel in listed if wheel.day]) or date.max
-        any_listed_allowed = any(allowed.contains(wheel.version, prereleases=True) for wheel in listed)
-        if not self._catalog.vendors or (day - timedelta(days=2) >= first_listed_day and any_listed_allowed):
+        if not self._catalog.vendors or (day - timedelta(days=2) >= first_listed_day and matching(listed, allowed)):
             return []
 
         def is_allowed(series: Series, nightly_day: date) -> bool:
@@ -89,15 +90,12 @@ class UnlistedNightlies:
 
         def find(nightly_day: date, guesses: Sequence[Series]) -> list[Wheel]:
             guesses = [series for series in guesses if is_allowed(series, nightly_day)]
-            if nightly_day >= first_listed_day or not guesses:
-                return []
-            wheel = self._find(name, nightly_day, variant, python, guesses)
-            return [wheel] if wheel else []
+            is_unlisted = nightly_day < first_listed_day
+            return self._find(name, nightly_day, variant, python, guesses) if is_unlisted and guesses else []
 
         releases, seen = self._releases(name), self._catalog.seen.wheels(name)
         found: list[Wheel] = []
-        for offset in (0, -1, 1, -2):
-            nearby_day = day + timedelta(offset)
+        for nearby_day in (day + timedelta(offset) for offset in (0, -1, 1, -2)):
             found += find(nearby_day, _likely_series(nearby_day, releases, seen))
         if found or any(is_allowed(series, day) for series in _likely_series(day, releases, ())[:1]):
             return found
@@ -122,63 +120,37 @@ class UnlistedNightlies:
         tags = dict.fromkeys([*_tags_for_python(listed, python), *usual_tags])
         stem = f"{name.replace('-', '_')}-{version}"
         seen = [wheel for wheel in self._catalog.seen.wheels(name) if wheel.filename.startswith(f"{stem}-")]
-        guesses = [_wheel_at(name, self._nightly_url, f"{stem}-{tag}.whl") for tag in tags]
-        return self._first_served([*seen, *guesses], python)
+        guesses = self._guesses(name, "", [f"{stem}-{tag}.whl" for tag in tags])
+        return next(iter(self._first_served(seen + guesses, python)), None)
 
-    def _find(self, name: str, day: date, variant: str, python: Python, among: Sequence[Series] | None) -> Wheel | None:
-        """Find one nightly in one variant. Its series is one of `among`, or is guessed if that is None."""
+    def _find(self, name: str, day: date, variant: str, python: Python, among: Sequence[Series] | None) -> list[Wheel]:
+        """Find at most one nightly. Its series is one of `among`, or is guessed if that is None."""
         seen = self._catalog.seen.wheels(name)
-        seen_that_day = [
-            wheel
-            for wheel in seen
-            if (wheel.day, wheel.variant) == (day, variant)
-            and (not among or series_of(wheel.version) in among)
-            and wheel.fits(python)
-        ]
-        if seen_that_day:
-            return self._first_served(seen_that_day, python)
+        that_day = [wheel for wheel in seen if (wheel.day, wheel.variant) == (day, variant) and wheel.fits(python)]
+        if known := [wheel for wheel in that_day if not among or series_of(wheel.version) in among]:
+            return self._first_served(known, python)
         releases = self._releases(name)
         tags = _likely_tags(day, python, seen, releases)
-        filenames = [
-            f"{name.replace('-', '_')}-{_nightly_version(series, day)}+{variant}-{tag}.whl"
-            for series in among or _likely_series(day, releases, seen)
-            for tag in tags
-        ]
-        guesses = [_wheel_at(name, f"{self._nightly_url}/{variant}", filename) for filename in filenames]
-        return self._first_served(guesses, python)
+        versions = [_nightly_version(series, day) for series in among or _likely_series(day, releases, seen)]
+        filenames = [f"{name.replace('-', '_')}-{version}+{variant}-{tag}.whl" for version in versions for tag in tags]
+        return self._first_served(self._guesses(name, f"{variant}/", filenames), python)
 
-    def _in_variant(self, wheel: Wheel, variant: str) -> Wheel | None:
-        filename = wheel.filename.replace(f"+{wheel.variant}-", f"+{variant}-")
-        return self._first_served([_wheel_at(wheel.name, f"{self._nightly_url}/{variant}", filename)], None)
+    def _guesses(self, name: str, folder: str, filenames: Sequence[str]) -> list[Wheel]:
+        urls = {filename: f"{self._nightly_url}/{folder}{quote(filename)}" for filename in filenames}
+        return list(filter(None, (parse_file(name, filename, url, "pytorch") for filename, url in urls.items())))
 
-    def _first_served(self, guesses: Sequence[Wheel | None], python: Python | None) -> Wheel | None:
+    def _first_served(self, guesses: Sequence[Wheel], python: Python) -> list[Wheel]:
         for guess in guesses:
-            if guess and (not python or guess.fits(python)) and (wheel := self._if_served(guess)):
+            if guess.fits(python) and (headers := self._headers(guess.url)) is not None:
+                wheel = replace(guess, uploaded=guess.uploaded or http.header_time(headers))
                 self._catalog.seen.remember(wheel.name, [wheel])
-                return wheel
-        return None
+                return [wheel]
+        return []
 
     def _list_releases(self, name: str) -> list[Build]:
         stack = self._stacks[name]
         wheels = [wheel for wheel in self._catalog.files(stack, "release") if not nightly_date(wheel.version)]
         return [build for build in order_builds(wheels, stack) if not build.unlisted]
-
-    def _adjacent_releases(self, stack: Stack, day: date) -> list[Wheel]:
-        """Return the wheels of the last release that was cut before `day`, and of the next release."""
-        releases = self._releases(stack.lead)
-        earlier = [build for build in releases if build.day and build.day < day]
-        later = releases[len(earlier) :]
-        return [wheel for build in (*earlier[-1:], *later[:1]) for wheel in build.wheels]
-
-
-def _if_served(wheel: Wheel) -> Wheel | None:
-    """Return the wheel, with its upload time, if the index serves it."""
-    headers = http.file_headers(wheel.url)
-    return replace(wheel, uploaded=wheel.uploaded or headers.modified) if headers else None
-
-
-def _wheel_at(name: str, folder_url: str, filename: str) -> Wheel | None:
-    return parse_file(name, filename, f"{folder_url}/{quote(filename)}", "pytorch")
 
 
 def _nightly_version(series: Series, day: date) -> str:
@@ -194,7 +166,7 @@ def _likely_series(day: date, releases: Sequence[Build], seen: Sequence[Wheel]) 
 
     close = (wheel for wheel in neighbours if wheel.day and abs(wheel.day - day) <= _EARLY_VERSION_BUMP)
     guesses = [series_of(wheel.version) for wheel in close]
-    cuts = {series_of(build.version): build.day for build in reversed(releases) if build.day and not build.nightly}
+    cuts = {series_of(build.version): build.day for build in reversed(releases) if build.day}
     previous = max((series for series, cut in cuts.items() if cut < day), default=None)
     upcoming = min((series for series, cut in cuts.items() if cut >= day), default=None)
     if upcoming:
@@ -230,11 +202,7 @@ def _likely_tags(day: date, python: Python, seen: Sequence[Wheel], releases: Seq
         platforms.append(f"manylinux_2_28_{platform.machine()}")
     if day <= _LAST_PLAIN_LINUX_DAY:
         platforms.append(f"linux_{platform.machine()}")
-    usual_tags = [
-        f"{interpreter}-{platform_tag}"
-        for interpreter in interpreters or [_interpreter_tag(python)]
-        for platform_tag in platforms
-    ]
+    usual_tags = map("-".join, product(interpreters or [_interpreter_tag(python)], platforms))
     return list(dict.fromkeys([*neighbour_tags, *release_tags, *usual_tags]))
 
 

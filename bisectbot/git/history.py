@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,24 +12,19 @@ from pathlib import Path
 from bisectbot.errors import NoCommit
 from bisectbot.system.files import temporary_folder
 from bisectbot.system.locks import locked
+from bisectbot.system.memo import memoize
 from bisectbot.text import plain, quote
 
 # Otherwise importing GitPython fails if git is not installed, and the answer about builds would be lost too.
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
 import git
 
-_REMOTE_ENVIRONMENT = {
-    "GIT_TERMINAL_PROMPT": "0",
-    "GIT_HTTP_LOW_SPEED_LIMIT": "1000",
-    "GIT_HTTP_LOW_SPEED_TIME": "60",
-    "LC_ALL": "C",
-}
+_REMOTE_ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "GIT_HTTP_LOW_SPEED_LIMIT": "1000", "GIT_HTTP_LOW_SPEED_TIME": "60"}
 _READ_ONLY_ENVIRONMENT = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none", "GIT_OPTIONAL_LOCKS": "0"}
 _FETCH_ARGUMENTS = ("--quiet", "--filter=blob:none", "--no-tags", "--no-auto-gc", "origin")
 _CLONED_REFS = ("+HEAD:refs/heads/main", "+refs/heads/nightly*:refs/heads/nightly*", "+refs/tags/*:refs/tags/*")
 # pytorch/pytorch has a tag for every run of its CI.
 _EXCLUDED_REFS = ("^refs/tags/ciflow/*", "^refs/tags/trunk/*", "^refs/tags/viable/*")
-_FULL_HASH = re.compile(r"[0-9a-f]{40}")
 # \x1e starts a commit and \x1f ends a field: hash, parents, time, subject and body. The changed files follow.
 _LOG_FORMAT = "%x1e%H%x1f%P%x1f%ct%x1f%s%x1f%b%x1f"
 
@@ -41,8 +36,12 @@ class Commit:
     time: datetime
     subject: str
     body: str
-    files: tuple[str, ...]
-    """The files that differ from the first parent."""
+    files: tuple[str, ...]  # Those that differ from the first parent.
+
+    @property
+    def title(self) -> str:
+        """The subject without a leading "[cherry-pick]" or a trailing "(#123)"."""
+        return re.sub(r"(?i)^\W*cherry.?pick\W*|(\s*\(#\d+\))+$", "", self.subject)
 
     @property
     def pull_request(self) -> int | None:
@@ -50,6 +49,12 @@ class Commit:
             return int(in_subject[1] or in_subject[2])
         in_body = re.search(r"Pull Request resolved: \S+/pull/(\d+)", self.body)
         return int(in_body[1]) if in_body else None
+
+    def reverts(self, original: "Commit") -> bool:
+        if original.sha.startswith(tuple(re.findall(r"reverts commit ([0-9a-f]{7,40})", self.body))):
+            return True
+        names_it = original.pull_request and re.search(rf"#{original.pull_request}\b", self.subject)
+        return bool(re.search(r"(?i)revert|back out", self.subject) and (names_it or original.title in self.subject))
 
 
 class History:
@@ -61,6 +66,8 @@ class History:
         self.main = self.branch("main") or self.branch("master") or self.resolve("HEAD") or ""
         if not self.main:
             raise NoCommit("the repository has no commits")
+        # The last commit that a commit shares with main.
+        self.fork_point = memoize(lambda sha: self.merge_base(sha, self.main))
 
     def resolve(self, name: str) -> str | None:
         """Return the full hash of a commit that is already in the clone."""
@@ -80,7 +87,7 @@ class History:
         if self.may_fetch:
             name = "main" if name == "HEAD" else name.removeprefix("origin/")
             if not self.resolve(f"refs/tags/{name}"):
-                if not _FULL_HASH.fullmatch(name):
+                if not re.fullmatch(r"[0-9a-f]{40}", name):
                     self._fetch(f"refs/heads/{name.removeprefix('refs/heads/')}")
                 elif not self.resolve(name):
                     self._fetch(name)
@@ -136,14 +143,17 @@ class History:
     def commit(self, sha: str, files: bool = True) -> Commit:
         return self.log("-1", sha, files=files)[0]
 
+    def time_of(self, sha: str) -> datetime:
+        return self.commit(sha, files=False).time
+
+    def main_at(self, moment: datetime) -> str | None:
+        commits = self.log("-1", f"--until={moment.isoformat()}", self.main, files=False)
+        return commits[0].sha if commits else None
+
     def after(self, start: str, end: str) -> list[Commit]:
         """Return the first parents of `end` that descend from `start`. Others lack its changes and don't compare."""
         descendants = set(self._repo.git.rev_list("--ancestry-path", f"{start}..{end}", "--").split())
         return [commit for commit in self.log(f"{start}..{end}") if commit.sha in descendants]
-
-    def merged_by(self, merge: Commit) -> list[Commit]:
-        """Return the commits that a merge brought in."""
-        return [commit for tip in merge.parents[1:] for commit in self.log(f"{merge.parents[0]}..{tip}", files=False)]
 
     def entries(self, sha: str, folder: str) -> list[str]:
         """Return the names of the files and folders in `folder`, which is empty or ends with a slash."""
@@ -181,15 +191,11 @@ class History:
             diff = self._repo.git.diff("-U0", "--no-ext-diff", *indicators, earlier, later, "--", *paths)
         except git.GitCommandError:
             return set()
+        added, removed = re.findall("(?m)^>.*", diff), re.findall("(?m)^<.*", diff)
+        return set(re.findall(r"\w+", " ".join(added))) - set(re.findall(r"\w+", " ".join(removed)))
 
-        def words_on_lines(indicator: str) -> set[str]:
-            return set(re.findall(r"\w+", " ".join(re.findall(f"(?m)^{indicator}(.*)", diff))))
-
-        return words_on_lines(">") - words_on_lines("<")
-
-    def import_lines(self, sha: str, paths: Sequence[str]) -> str:
-        """Return every line of these files that contains `import`."""
-        return str(self._repo.git.grep("-hIE", "import", sha, "--", *paths, with_exceptions=False))
+    def words_in_imports(self, sha: str, paths: Sequence[str]) -> set[str]:
+        return set(re.findall(r"\w+", self._repo.git.grep("-hIE", "import", sha, "--", *paths, with_exceptions=False)))
 
 
 @contextlib.contextmanager
@@ -221,29 +227,58 @@ def _open_cached_clone(url: str, cache: Path, may_fetch: bool) -> git.Repo:
         if not folder.exists():
             raise NoCommit(f"--offline forbids cloning {quote(url)}; --repo can name a local clone")
         return _open_read_only(folder)
+    environment = _REMOTE_ENVIRONMENT | {"LC_ALL": "C"}
+    if certificates := os.environ.get("GIT_SSL_CAINFO") or os.environ.get("SSL_CERT_FILE"):
+        environment["GIT_SSL_CAINFO"] = certificates  # git ignores SSL_CERT_FILE.
     with temporary_folder(folder.parent) as scratch, locked(folder.with_suffix(".lock")):
         # The first clone is made in a temporary folder, so that an interrupted one is never taken for a whole one.
         target = folder if folder.exists() else scratch / "clone"
         with git.Repo.init(target, bare=True, expand_vars=False) as repo:
             for stale_lock in target.rglob("*.lock"):
                 stale_lock.unlink()
-            repo.git.update_environment(**_remote_environment())
             repo.git.config("remote.origin.url", url)
-            repo.git.fetch(*_FETCH_ARGUMENTS, *_CLONED_REFS, *_EXCLUDED_REFS)
+            repo.git.fetch(*_FETCH_ARGUMENTS, *_CLONED_REFS, *_EXCLUDED_REFS, env=environment)
         target.rename(folder)
     repo = git.Repo(folder, expand_vars=False)
-    repo.git.update_environment(**_remote_environment())
+    repo.git.update_environment(**environment)
     return repo
-
-
-def _remote_environment() -> dict[str, str]:
-    certificates = os.environ.get("GIT_SSL_CAINFO") or os.environ.get("SSL_CERT_FILE")  # git ignores SSL_CERT_FILE.
-    return _REMOTE_ENVIRONMENT | ({"GIT_SSL_CAINFO": certificates} if certificates else {})
 
 
 def web_address(repository: str | None) -> str | None:
     """Return the web page of a repository on GitHub, or None for any other repository."""
-    match = re.fullmatch(
-        r"(?:https://|git@|ssh://git@)(github\.com)[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?", plain(repository or "")
-    )
+    pattern = r"(?:https://|git@|ssh://git@)(github\.com)[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?"
+    match = re.fullmatch(pattern, plain(repository or ""))
     return f"https://{match[1]}/{match[2]}" if match else None
+
+
+def revert_of(landed: Sequence[Commit], later: Sequence[Commit], history: History) -> Commit | None:
+    """Return the last of `later` that reverts one of `landed`, or that merges such a revert."""
+    for candidate in reversed(later):
+        commits = [candidate]
+        for merged_tip in candidate.parents[1:]:
+            commits += history.log(f"{candidate.parents[0]}..{merged_tip}", files=False)
+        if any(commit.reverts(original) for commit in commits for original in landed):
+            return candidate
+    return None
+
+
+def original_of(commit: Commit, history: History) -> Commit | None:
+    """For a cherry-pick on a release branch, return the commit on main that it was picked from."""
+    if (fork := history.fork_point(commit.sha)) in (commit.sha, None):
+        return None
+    trailer = re.search(r"cherry picked from commit ([0-9a-f]{7,40})", commit.body)
+    if trailer and (sha := history.resolve(trailer[1])):
+        return history.commit(sha)
+    on_main = history.log(f"{fork}..{history.main}", files=False)
+    same_title = (history.commit(other.sha) for other in on_main if other.title == commit.title)
+    return next((original for original in same_title if set(original.files) & set(commit.files)), None)
+
+
+def by_traceback(commits: Sequence[Commit], traceback: Collection[str]) -> list[Commit]:
+    """Put the commits that change a file in `traceback` first, and those that change only CI settings last."""
+
+    def rank(commit: Commit) -> tuple[bool, bool]:
+        in_traceback = (path.endswith(tuple(traceback)) for path in commit.files)
+        return not any(in_traceback), all(path.startswith(".") for path in commit.files)
+
+    return sorted(commits, key=rank)

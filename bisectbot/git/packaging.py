@@ -3,10 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
-Files = Mapping[str, str]
-"""Each file's git blob hash, by its path relative to site-packages."""
+Files = Mapping[str, str]  # Each file's git blob hash, by its path relative to site-packages.
 
 VERSION_FILE = re.compile(r"(^|/)_*version_*\.py$")
 _COMPILED_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inl|hip|mm|metal|rs|pyx|pxd)$")
@@ -44,46 +42,37 @@ def native_distance(files: Sequence[str]) -> tuple[int, int]:
     return sum(map(is_compiled_source, files)), len(files)
 
 
-class BuiltWheel(NamedTuple):
-    """A wheel's files beside those of the commit that it was built from."""
-
-    commit_files: Files
-    wheel_files: Files
-    commit_matches: bool
-    """False if that commit is only the closest one, so that a file may differ without the build having changed it."""
-
-
 class PackagingRules:
     """What a project's build does with each file, learned by comparing wheels with their commits."""
 
-    def __init__(self, wheels: Sequence[BuiltWheel], for_unbuilt_commit: bool) -> None:
+    def __init__(self, for_unbuilt_commit: bool) -> None:
         """`for_unbuilt_commit` is for `git:` and `pr:` points, whose commit may ship what the wheels left out."""
+        self.rewritten: set[str] = set()  # The files that the build changes, such as `version.py`.
         self._for_unbuilt_commit = for_unbuilt_commit
-        self._rewritten = {
-            name
-            for commit_files, wheel_files, commit_matches in wheels
-            for name in wheel_files.keys() & commit_files.keys()
-            if commit_files[name] != wheel_files[name] and (commit_matches or VERSION_FILE.search(name))
-        }
-        shipped = {name for wheel in wheels for name in wheel.wheel_files}
-        self._file_shipped = {name: name in shipped for wheel in wheels for name in wheel.commit_files}
+        self._in_commits: set[str] = set()
+        self._in_wheels: set[str] = set()
         self._suffix_shipped: dict[tuple[PurePosixPath, str], bool] = {}
-        for name, was_shipped in self._file_shipped.items():
-            for key in _folders_with_suffix(name):
-                self._suffix_shipped[key] = was_shipped or self._suffix_shipped.get(key, False)
 
-    def is_rewritten(self, name: str) -> bool:
-        """Return whether the build changes this file, as it does `version.py`."""
-        return name in self._rewritten
+    def learn(self, commit_files: Files, wheel_files: Files, commit_matches: bool) -> None:
+        """If the commit is only the closest one, a file may differ without the build having changed it."""
+        self._in_commits.update(commit_files)
+        self._in_wheels.update(wheel_files)
+        for name, blob in commit_files.items():
+            if wheel_files.get(name, blob) != blob and (commit_matches or VERSION_FILE.search(name)):
+                self.rewritten.add(name)
+        for name in self._in_commits:
+            for key in _folders_with_suffix(name):
+                self._suffix_shipped[key] = name in self._in_wheels or self._suffix_shipped.get(key, False)
 
     def ships(self, name: str) -> bool:
         """Return whether the build copies this file into the wheel, so that an overlay should too."""
-        if name in self._rewritten:
+        if name in self.rewritten:
             return self._for_unbuilt_commit and name.endswith(".py") and not VERSION_FILE.search(name)
+        was_shipped = name in self._in_commits and name in self._in_wheels
         if self._for_unbuilt_commit and not is_compiled_source(name) and not _BUILD_SCRIPT.search(name):
-            return self._file_shipped.get(name) or name.endswith(".py") or may_be_built(name)
-        if name in self._file_shipped:
-            return self._file_shipped[name]
+            return was_shipped or name.endswith(".py") or may_be_built(name)
+        if name in self._in_commits:
+            return was_shipped
         # A new file is treated like the files with its suffix in the nearest folder that has any.
         for key in _folders_with_suffix(name):
             if key in self._suffix_shipped:

@@ -1,10 +1,8 @@
 """Matches wheels to the commits that they were built from, and works out the overlay that turns one into a commit."""
 
 import functools
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import takewhile
 from pathlib import PurePosixPath
@@ -14,15 +12,7 @@ from packaging.version import Version
 
 from bisectbot.errors import NoCommit
 from bisectbot.git.history import Commit, History
-from bisectbot.git.packaging import (
-    VERSION_FILE,
-    BuiltWheel,
-    Files,
-    PackagingRules,
-    is_compiled_source,
-    may_be_built,
-    native_files,
-)
+from bisectbot.git.packaging import VERSION_FILE, Files, PackagingRules, is_compiled_source, may_be_built, native_files
 from bisectbot.git.wheel_commits import WheelCommit, WheelCommits
 from bisectbot.index.wheel import nightly_date
 from bisectbot.stacks import Stack
@@ -31,25 +21,12 @@ _NOT_MODULES = {"setup.py", "conftest.py", "noxfile.py"}
 _MAX_PATCHED_FILES = 5
 
 
-@dataclass(frozen=True)
-class WheelFiles:
-    """What is needed to match a wheel to a commit."""
-
+class WheelFiles(NamedTuple):
     version: Version
     files: Files
-    recorded: str | None
-    """The commit hash in its version file."""
+    recorded: str | None  # The commit hash in its version file.
     built: datetime | None
-    laid_over: str | None = None
-    """The commit that a `git:` or `pr:` point lays over it."""
-
-
-class _Mismatch(NamedTuple):
-    """How many files differ between a wheel and a commit. A smaller tuple is a better match."""
-
-    python_files: int
-    other_files: int
-    missing_from_either: int
+    laid_over: str | None = None  # The commit that a `git:` or `pr:` point lays over it.
 
 
 class PackageSource:
@@ -60,9 +37,7 @@ class PackageSource:
     """
 
     def __init__(self, history: History, stack: Stack, wheels: Sequence[WheelFiles]) -> None:
-        self.history = history
-        self.wheels = wheels
-        self._stack = stack
+        self.history, self.wheels, self._stack = history, wheels, stack
         self._wheel_commits = WheelCommits(history, stack)
         self._top_level = {name.partition("/")[0] for wheel in wheels for name in wheel.files}
         self._has_libraries = any(name.endswith(".so") for wheel in wheels for name in wheel.files)
@@ -70,16 +45,12 @@ class PackageSource:
         self._changed_files = functools.cache(history.changed_files)
         self._roots = list(dict.fromkeys(map(self._find_root, wheels)))
         self.built_from = [self._find_commit(wheel) for wheel in wheels]
-        """The commit that each side's wheel was built from."""
-        matched = list(zip(wheels, self.built_from, strict=True))
-        self.ends = [wheel.laid_over or source.commit for wheel, source in matched]
-        """The commit that each side runs."""
-        overlaid_commits = [wheel.laid_over for wheel in wheels if wheel.laid_over]
-        self._packaging = PackagingRules(
-            [BuiltWheel(self._package_files(source.commit), wheel.files, source.matches) for wheel, source in matched],
-            for_unbuilt_commit=bool(overlaid_commits),
-        )
-        self._top_level |= {name for sha in overlaid_commits for name in self._new_packages(sha)}
+        self.ends: list[str] = []  # The commit that each side runs.
+        self._packaging = PackagingRules(for_unbuilt_commit=any(wheel.laid_over for wheel in wheels))
+        for wheel, source in zip(wheels, self.built_from, strict=True):
+            self.ends.append(wheel.laid_over or source.commit)
+            self._packaging.learn(self._package_files(source.commit), wheel.files, source.matches)
+        self._top_level |= {name for wheel in wheels if wheel.laid_over for name in self._new_packages(wheel.laid_over)}
         self._package_files.cache_clear()  # The cached listings lack the new packages.
 
     @property
@@ -117,45 +88,35 @@ class PackageSource:
         return not self.built_from[side].guessed and not self.native_differences(side, sha)
 
     def maybe_not_in_earlier(self) -> list[Commit]:
-        """If the earlier wheel's commit is a guess, return the commits up to it that the wheel may not contain.
-
-        These change no shipped file, so the wheel's files do not show whether it has them.
-        """
+        """If the earlier wheel's commit is a guess, return the last ones up to it, which its files do not reveal."""
         if not self.built_from[0].guessed or self.wheels[0].laid_over:
             return []
         newest_first = reversed(self.history.log("-50", self.ends[0]))
         return list(takewhile(lambda commit: not self.changes_shipped(commit), newest_first))[::-1]
 
     def difference(self, side: int, sha: str) -> dict[str, str | None]:
-        """Return the overlay that turns a wheel into a commit: for each name, a blob hash, or None to delete the file.
-
-        Native libraries and other generated files are left as they are.
-        """
+        """Return the overlay that turns a wheel into a commit: for each name, a blob hash, or None to delete it."""
         source, in_wheel = self.built_from[side], self.wheels[side].files
         in_source, in_target = self._package_files(source.commit), self._package_files(sha)
         changed = {name for name in {*in_source, *in_target} if in_target.get(name) != in_wheel.get(name)}
         # If the build rewrote a file that the commit leaves alone, the wheel's copy is the right one.
-        rewritten = filter(self._packaging.is_rewritten, in_source)
+        rewritten = self._packaging.rewritten.intersection(in_source)
         changed -= {name for name in rewritten if in_source[name] == in_target.get(name)}
         if not source.matches:
-            changed |= self._deleted_modules(in_wheel.keys() - in_target.keys(), sha)
+            # A module that only the wheel has was deleted, unless the commit imports it. Then the build generates it.
+            imported = self.history.words_in_imports(sha, self.paths)
+            for name in in_wheel.keys() - in_target.keys():
+                module = PurePosixPath(name.removesuffix("/__init__.py")).stem
+                if name.endswith(".py") and not VERSION_FILE.search(name) and module not in imported:
+                    changed.add(name)
         return {name: in_target.get(name) for name in sorted(changed) if self._packaging.ships(name)}
-
-    def _deleted_modules(self, only_in_wheel: Iterable[str], sha: str) -> set[str]:
-        """Guess which modules were deleted. One that the commit still imports was probably generated by the build."""
-        imported = set(re.findall(r"\w+", self.history.import_lines(sha, self.paths)))
-        modules = (name for name in only_in_wheel if name.endswith(".py") and not VERSION_FILE.search(name))
-        return {name for name in modules if PurePosixPath(name.removesuffix("/__init__.py")).stem not in imported}
 
     def _is_shipped(self, path: str) -> bool:
         name = self._installed_name(path)
         return name is not None and self._packaging.ships(name)
 
     def _is_overlaid(self, path: str) -> bool:
-        """Return whether an overlay applies all of a change to this file.
-
-        A shipped kernel source is compiled at run time, but may also have been compiled into the wheel's libraries.
-        """
+        # A shipped kernel source is compiled at run time, but may also have been compiled into the wheel's libraries.
         return self._is_shipped(path) and not (self._has_libraries and is_compiled_source(path))
 
     def _installed_name(self, path: str) -> str | None:
@@ -198,39 +159,38 @@ class PackageSource:
 
     def _find_commit(self, wheel: WheelFiles) -> WheelCommit:
         """Return the commit that a wheel was built from. docs/commits.md lists the rules."""
+        mismatch = functools.cache(functools.partial(self._mismatch, wheel))
+
+        def matches(sha: str, tolerance: int = 0) -> bool:
+            return mismatch(sha)[0] <= tolerance
+
         named = list(self._wheel_commits.named(wheel.version, wheel.recorded))
-        for source in named:
-            if self._mismatch(wheel, source.commit).python_files == 0:
-                return source
+        if exact := next((source for source in named if matches(source.commit)), None):
+            return exact
 
         # Among commits that match equally well, `min` takes the one nearest to the build.
-        by_date = self._wheel_commits.by_date(wheel.version, wheel.built)
-        closest = min(by_date, key=lambda sha: self._mismatch(wheel, sha), default=None)
-        if closest and self._mismatch(wheel, closest).python_files == 0:
+        closest = min(self._wheel_commits.by_date(wheel.version, wheel.built), key=mismatch, default=None)
+        if closest and matches(closest):
             if wheel.recorded and not named and closest == self.history.main and not wheel.laid_over:
-                raise NoCommit(
-                    f"{wheel.version} records the commit {wheel.recorded[:10]}, which the repository lacks; fetch it"
-                )
+                commit = wheel.recorded[:10]
+                raise NoCommit(f"{wheel.version} records the commit {commit}, which the repository lacks; fetch it")
             # In a shallow clone, the only commit to compare with may be much later than the wheel.
-            is_later = wheel.built and self.history.commit(closest, files=False).time > wheel.built
-            matches = not (wheel.laid_over and is_later)
-            return WheelCommit(closest, "its date and its files", guessed=True, matches=matches)
+            is_too_late = wheel.laid_over and wheel.built and self.history.time_of(closest) > wheel.built
+            return WheelCommit(closest, "its date and its files", guessed=True, matches=not is_too_late)
 
         # A build may patch a few files, so up to 2% of the Python files may differ from a named commit.
         tolerance = min(sum(name.endswith(".py") for name in wheel.files) // 50, _MAX_PATCHED_FILES)
-        for source in named:
-            if self._mismatch(wheel, source.commit).python_files <= tolerance:
-                return source
+        if patched := next((source for source in named if matches(source.commit, tolerance)), None):
+            return patched
 
         if wheel.laid_over:  # All of the wheel's Python is replaced, so its commit does not have to be known.
             return WheelCommit(closest or wheel.laid_over, "the similarity of its files", guessed=True, matches=False)
+        reason = f"no commit has the Python files of {wheel.version}; the repository may be wrong, behind or shallow"
         untagged = not named and not nightly_date(wheel.version)
-        prefix = f"there is no tag v{wheel.version.public}, and " if untagged else ""
-        raise NoCommit(
-            f"{prefix}no commit has the Python files of {wheel.version}; the repository may be wrong, behind or shallow"
-        )
+        raise NoCommit(f"there is no tag v{wheel.version.public}, and {reason}" if untagged else reason)
 
-    def _mismatch(self, wheel: WheelFiles, sha: str) -> _Mismatch:
+    def _mismatch(self, wheel: WheelFiles, sha: str) -> tuple[int, int, int]:
+        """Count the Python files that differ from a commit, the other files that do, and those that one side lacks."""
         in_commit = self._package_files(sha)
         shared = [name for name in wheel.files if name in in_commit and not VERSION_FILE.search(name)]
         differing = [name for name in shared if in_commit[name] != wheel.files[name]]
@@ -240,4 +200,4 @@ class PackageSource:
             python_files = len(wheel.files) + 1  # Having no Python file in common is the worst match.
         folders = {PurePosixPath(name).parent for name in wheel.files}
         missing = [name for name in in_commit.keys() ^ wheel.files.keys() if PurePosixPath(name).parent in folders]
-        return _Mismatch(python_files, other_files, len(missing))
+        return python_files, other_files, len(missing)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -14,21 +15,15 @@ from bisectbot.stacks import Stack
 
 # PyTorch's projects copy main to the `nightly` branch each night, in a commit with this subject.
 _NIGHTLY_SUBJECT = re.compile(r"(?P<day>\d{4}-\d\d-\d\d) nightly release \((?P<source>[0-9a-f]{40})\)")
-_COMMITS_BEFORE_A_NIGHTLY = 100
-_COMMITS_BEFORE_A_RELEASE = 400
 
 
-@dataclass(frozen=True)
-class WheelCommit:
+class WheelCommit(NamedTuple):
     """The commit that a wheel was built from."""
 
     commit: str
-    how: str
-    """The end of the sentence "The wheel was matched by ..."."""
-    guessed: bool = False
-    """Whether it was found by date and content, which cannot tell apart commits that change no shipped file."""
-    matches: bool = True
-    """False if no commit has the wheel's Python files, and this one is only the closest."""
+    how: str  # The end of the sentence "The wheel was matched by ...".
+    guessed: bool = False  # Found by date and content, which cannot tell apart commits that change no shipped file.
+    matches: bool = True  # False if no commit has the wheel's Python files, and this one is only the closest.
 
 
 @dataclass
@@ -63,7 +58,7 @@ class WheelCommits:
     def by_date(self, version: Version, built: datetime | None) -> list[str]:
         """Return main's commits from before the build, newest first, and then those of the day after it."""
         build_time, main = self._build_time(version, built), self.history.main
-        limit = _COMMITS_BEFORE_A_NIGHTLY if nightly_date(version) else _COMMITS_BEFORE_A_RELEASE
+        limit = 100 if nightly_date(version) else 400
         start, end = build_time.isoformat(), (build_time + timedelta(days=1)).isoformat()
         before = self.history.log(f"-{limit}", f"--until={start}", main, files=False)
         after = self.history.log(f"--since={start}", f"--until={end}", main, files=False)
@@ -71,11 +66,8 @@ class WheelCommits:
 
     def likeliest(self, version: Version, built: datetime | None) -> str | None:
         """Return the best guess that needs no look into the wheel, or None if the build is older than the history."""
-        if named := next(self.named(version), None):
-            return named.commit
-        until = self._build_time(version, built).isoformat()
-        last_before = self.history.log("-1", f"--until={until}", self.history.main, files=False)
-        return last_before[0].sha if last_before else None
+        named = next(self.named(version), None)
+        return named.commit if named else self.history.main_at(self._build_time(version, built))
 
     def _build_time(self, version: Version, built: datetime | None) -> datetime:
         day = nightly_date(version)

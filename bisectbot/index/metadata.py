@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 from urllib.parse import urldefrag
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
@@ -17,8 +16,7 @@ from packaging.utils import canonicalize_name
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.index import http
 from bisectbot.index.disk_cache import DiskCache
-from bisectbot.index.fingerprint import fingerprint_of
-from bisectbot.index.project_urls import repository_among
+from bisectbot.index.fingerprint import read_fingerprint
 from bisectbot.index.remote_zip import open_wheel, read_start
 from bisectbot.index.wheel import Wheel
 from bisectbot.stacks import Stack
@@ -26,15 +24,9 @@ from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Python
 from bisectbot.text import plain
 
+HOSTED_REPOSITORY = re.compile(r"https://(?:github\.com|gitlab\.com|codeberg\.org)/(?!sponsors/)[\w.-]+/[\w.-]+")
+_SOURCE_LABELS = ("source", "source code", "repository", "code")
 _MAX_HEADER_SIZE = 1 << 20
-_MAX_VERSION_FILE_SIZE = 64 << 10
-
-
-class _Query(NamedTuple):
-    wheel: Wheel
-    fact: str
-    """A key of `_READERS`. It is part of the cache key."""
-    arguments: tuple[str, ...] = ()
 
 
 class Metadata:
@@ -44,17 +36,14 @@ class Metadata:
         self._disk_cache = DiskCache(cache / "metadata")
         self._facts = Memo(self._load_fact)
         self._upload_identity = Memo(_upload_identity)
-        self._requirements: Memo[tuple[str, Python], Sequence[Requirement]] = Memo()
 
     def requires(self, wheel: Wheel, python: Python) -> Sequence[Requirement]:
         """Return the wheel's requirements whose markers apply to `python`."""
-        text = self._fact(wheel, "requires")
-        # Most nightlies have the same requirements as the one before, so each distinct text is parsed once.
-        return self._requirements.get((text, python), lambda: _parse_requirements(text, python))
+        return _parse_requirements(self._fact(wheel, "requires"), python)
 
     def skim(self, wheels: Sequence[Wheel], stride: int) -> None:
         """Read the requirements of every `stride`th nightly. Where two agree, assume the same for those between."""
-        queries = [_Query(wheel, "requires") for wheel in wheels]
+        queries = [(wheel, ("requires",)) for wheel in wheels]
         sampled = sorted({*range(0, len(queries), stride), len(queries) - 1})
         answers = dict(zip(sampled, self._facts.each(queries[index] for index in sampled), strict=True))
         for start, end in pairwise(sampled):
@@ -69,9 +58,7 @@ class Metadata:
 
     def cuda(self, wheel: Wheel, stack: Stack, python: Python) -> str | None:
         """Return the wheel's CUDA variant, going by its name, its version file or the CUDA runtime that it pins."""
-        if wheel.variant:
-            return wheel.variant
-        if stack.cuda_file and (variant := self._fact(wheel, "cuda", stack.cuda_file)):
+        if variant := wheel.variant or (stack.cuda_file and self._fact(wheel, "cuda", stack.cuda_file)):
             return variant
         for requirement in self.requires(wheel, python):
             is_runtime = re.fullmatch(r"nvidia-cuda-runtime(-cu\d+)?|cuda-toolkit", requirement.name)
@@ -88,31 +75,40 @@ class Metadata:
 
     def fingerprint(self, wheel: Wheel) -> str | None:
         """Return a digest that is equal for wheels that differ only in version, or None if ranges cannot give it."""
-        try:
+        with contextlib.suppress(Untestable, MachineError, OSError):
             return self._fact(wheel, "fingerprint")
-        except (Untestable, MachineError, OSError):
-            return None
+        return None
 
-    def _fact(self, wheel: Wheel, fact: str, *arguments: str) -> str:
-        answer = self._facts(_Query(wheel, fact, arguments))
+    def _fact(self, wheel: Wheel, *fact: str) -> str:
+        """`fact` is a key of `_READERS`, and any arguments for that reader."""
+        answer = self._facts((wheel, fact))
         if isinstance(answer, Untestable):
             raise Untestable(str(answer))
         return answer
 
-    def _load_fact(self, query: _Query) -> str | Untestable:
-        """Return an error instead of raising it, so that the memo keeps it too."""
-        identity = self._upload_identity(query.wheel)
-        bare_url = re.split("[?#]", plain(query.wheel.url))[0]
-        key = [bare_url, identity, query.fact, *query.arguments]
+    def _load_fact(self, query: tuple[Wheel, tuple[str, ...]]) -> str | Untestable:
+        wheel, (fact, *arguments) = query
+        identity = self._upload_identity(wheel)
+        key = [re.split("[?#]", plain(wheel.url))[0], identity, fact, *arguments]
         if identity and isinstance(cached := self._disk_cache.get(key), str):
             return cached
         try:
-            answer = _READERS[query.fact](query.wheel, *query.arguments)
+            answer = _READERS[fact](wheel, *arguments)
         except Untestable as error:
-            return error  # It is not stored on disk, because the file may be served again tomorrow.
+            return error  # The memo keeps it, but the disk does not, because the file may be served again tomorrow.
         if identity:
             self._disk_cache.put(key, answer)
         return answer
+
+
+def repository_among(project_urls: Sequence[str], home_pages: Sequence[str]) -> str | None:
+    """Choose the source repository from the values of the `Project-URL` ("label, URL") and `Home-page` fields."""
+    links = [value.partition(",") for value in project_urls]
+    source_urls = [url.strip() for label, _, url in links if label.strip().lower() in _SOURCE_LABELS]
+    for url in (*source_urls, *home_pages, *(url.strip() for _, _, url in links)):
+        if repository := HOSTED_REPOSITORY.match(url):
+            return repository[0]
+    return next((url for url in source_urls if re.fullmatch(r"https?://[\w.:/~-]+", url)), None)
 
 
 def _upload_identity(wheel: Wheel) -> list[object] | None:
@@ -121,46 +117,28 @@ def _upload_identity(wheel: Wheel) -> list[object] | None:
         return None
     if (wheel.sha256 or wheel.uploaded) and not wheel.candidate:
         return [wheel.sha256, wheel.size, wheel.uploaded and wheel.uploaded.isoformat()]
-    headers = http.file_headers(wheel.url)
-    if not headers or not (headers.etag or headers.modified):
-        return None
-    return [headers.etag, headers.modified and headers.modified.isoformat()]
+    headers = http.file_headers(wheel.url) or {}
+    etag, modified = headers.get("ETag"), http.header_time(headers)
+    return [etag, modified and modified.isoformat()] if etag or modified else None
 
 
+@functools.lru_cache(1024)  # Most nightlies have the same requirements as the one before.
 def _parse_requirements(text: str, python: Python) -> Sequence[Requirement]:
-    return tuple(filter(None, (_parse_requirement(line, python) for line in text.split("\n"))))
+    requirements = []
+    for line in text.split("\n"):
+        # An invalid requirement is left to uv, which repairs what it can.
+        with contextlib.suppress(ValueError, KeyError, RecursionError, UndefinedComparison, UndefinedEnvironmentName):
+            requirement = Requirement(line)
+            requirement.name = canonicalize_name(requirement.name)
+            if not requirement.marker or requirement.marker.evaluate(python.markers):
+                requirements.append(requirement)
+    return requirements
 
 
-@functools.lru_cache(4096)
-def _parse_requirement(line: str, python: Python) -> Requirement | None:
-    """Return None if the marker does not apply. An invalid requirement is left to uv, which repairs what it can."""
-    with contextlib.suppress(ValueError, KeyError, RecursionError, UndefinedComparison, UndefinedEnvironmentName):
-        requirement = Requirement(line)
-        requirement.name = canonicalize_name(requirement.name)
-        if not requirement.marker or requirement.marker.evaluate(python.markers):
-            return requirement
-    return None
-
-
-def _read_requires(wheel: Wheel) -> str:
-    return "\n".join(_field_values("Requires-Dist", _read_header(wheel)))
-
-
-def _read_repository(wheel: Wheel) -> str:
-    header = _read_header(wheel)
-    return repository_among(_field_values("Project-URL", header), _field_values("Home-page", header)) or ""
-
-
-def _field_values(field: str, header: str) -> list[str]:
-    values = re.findall(rf"^{field}:(.*(?:\n[ \t].*)*)", header, re.MULTILINE | re.IGNORECASE)
-    return [" ".join(value.split()) for value in values]
-
-
-def _read_header(wheel: Wheel) -> str:
-    """Return the fields of the wheel's METADATA, without the description that follows them."""
-    text = None
-    if wheel.has_metadata:
-        text = http.fetch_bytes(f"{urldefrag(wheel.url).url}.metadata", _MAX_HEADER_SIZE)
+def _read_fields(wheel: Wheel, *fields: str) -> list[list[str]]:
+    """Return the values of each of these fields in the wheel's METADATA."""
+    url = f"{urldefrag(wheel.url).url}.metadata"
+    text = http.fetch(url, lambda reply: http.read_body(reply, _MAX_HEADER_SIZE)) if wheel.has_metadata else None
     if text is None:
         with open_wheel(wheel) as archive:
             names = [name for name in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
@@ -170,12 +148,17 @@ def _read_header(wheel: Wheel) -> str:
     header, blank_line, _ = text.replace(b"\r\n", b"\n").partition(b"\n\n")
     if not blank_line and len(text) >= _MAX_HEADER_SIZE:
         raise Untestable(f"{wheel.filename} has over {_MAX_HEADER_SIZE >> 20} MiB of metadata fields")
-    return header.decode(errors="replace")
+
+    def values_of(field: str) -> list[str]:
+        values = re.findall(rf"(?im)^{field}:(.*(?:\n[ \t].*)*)", header.decode(errors="replace"))
+        return [" ".join(value.split()) for value in values]
+
+    return list(map(values_of, fields))
 
 
 def _read_cuda(wheel: Wheel, version_file: str) -> str:
     with open_wheel(wheel) as archive:
-        text = read_start(archive, version_file, _MAX_VERSION_FILE_SIZE) if version_file in archive.namelist() else b""
+        text = read_start(archive, version_file, 64 << 10) if version_file in archive.namelist() else b""
     match = re.search(rb"cuda\w{0,40}\s*=\s*['\"](\d\d?)\.(\d)", text)
     return f"cu{int(match[1])}{int(match[2])}" if match else ""
 
@@ -187,15 +170,10 @@ def _read_modules(wheel: Wheel) -> str:
     return " ".join(sorted(name for name in top_level if name.isidentifier()))
 
 
-def _read_fingerprint(wheel: Wheel) -> str:
-    with open_wheel(wheel, may_download=False) as archive:
-        return fingerprint_of(archive, wheel)
-
-
 _READERS: dict[str, Callable[..., str]] = {
-    "requires": _read_requires,
-    "repository": _read_repository,
+    "requires": lambda wheel: "\n".join(_read_fields(wheel, "Requires-Dist")[0]),
+    "repository": lambda wheel: repository_among(*_read_fields(wheel, "Project-URL", "Home-page")) or "",
     "cuda": _read_cuda,
     "modules": _read_modules,
-    "fingerprint": _read_fingerprint,
+    "fingerprint": read_fingerprint,
 }

@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
-import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
-from typing import Literal
+from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.tags import Tag, parse_tag, platform_tags
@@ -18,11 +17,13 @@ from bisectbot.system.pythons import Python
 
 Source = Literal["folder", "pytorch", "nvidia", "pypi"]
 VARIANT = re.compile(r"cpu|cu\d{2,3}")
+PLATFORMS = frozenset([*platform_tags(), "any"])
 
 # An index page repeats the same few versions and tags thousands of times. Versions are cached by their text,
 # because 3.0 equals 3.0.0 and each project should keep its own spelling.
 _parse_version = functools.cache(Version)
 _parse_tag = functools.lru_cache(1024)(parse_tag)
+_parse_wheel_filename = functools.lru_cache(4096)(parse_wheel_filename)
 
 
 @dataclass(frozen=True)
@@ -34,21 +35,16 @@ class Wheel:
     filename: str
     url: str
     source: Source
-    tags: frozenset[Tag]
-    """Empty for an sdist."""
+    tags: frozenset[Tag]  # Empty for an sdist.
     build_tag: BuildTag = ()
-    variant: str | None = None
-    """`cpu` or a CUDA version such as `cu128`, if the file's name or its index page gives one."""
+    variant: str | None = None  # `cpu` or a CUDA version such as `cu128`, if the name or the index page gives one.
     uploaded: datetime | None = None
     yanked: bool = False
     requires_python: str | None = None
-    has_metadata: bool = False
-    """Whether the index serves the wheel's METADATA as a separate file."""
+    has_metadata: bool = False  # Whether the index serves the wheel's METADATA as a separate file.
     size: int | None = None
-    """In bytes, if the index gives it."""
     sha256: str | None = None
-    candidate: bool = False
-    """Whether it is from PyTorch's test channel, where it has a release's name and may be replaced under that name."""
+    candidate: bool = False  # Whether it is from PyTorch's test channel, where it may be replaced under the same name.
 
     def __hash__(self) -> int:
         return hash(self.url)
@@ -64,13 +60,9 @@ class Wheel:
 
     @property
     def built(self) -> datetime | None:
-        """When it was built, which is normally its upload time.
-
-        That time changes if the index rewrites the file, so a nightly's is trusted only within a day of its date.
-        """
-        if (day := nightly_date(self.version)) is None:
-            return self.uploaded
-        if self.uploaded and -1 <= (self.uploaded.date() - day).days <= 1:
+        """The upload time. An index may rewrite a file, so a nightly's is trusted only within a day of its date."""
+        day = nightly_date(self.version)
+        if not day or (self.uploaded and abs((self.uploaded.date() - day).days) <= 1):
             return self.uploaded
         return datetime.combine(day, time(23, 59, 59), UTC)
 
@@ -86,12 +78,15 @@ class Wheel:
 @functools.cache
 def fits(tags: frozenset[Tag], requires_python: str | None, python: Python) -> bool:
     """Return whether `python` can install a file with these tags and this Requires-Python."""
-    if tags and not any(tag in python.tag_ranks for tag in tags):
+    if tags and tags.isdisjoint(python.tag_ranks):
         return False
-    try:
+    with contextlib.suppress(ValueError):
         return SpecifierSet(requires_python or "").contains(python.full_version)
-    except ValueError:
-        return True
+    return True
+
+
+def matching(files: Iterable[Wheel], allowed: SpecifierSet) -> list[Wheel]:
+    return [file for file in files if allowed.contains(file.version, prereleases=True)]
 
 
 def best_file(files: Iterable[Wheel], python: Python) -> Wheel | None:
@@ -108,29 +103,16 @@ def best_file(files: Iterable[Wheel], python: Python) -> Wheel | None:
 def nightly_date(version: Version) -> date | None:
     """Return the date in a version such as `2.9.0.dev20250706` or `2025.2.21`, or None for a release."""
     with contextlib.suppress(ValueError, OverflowError):
-        if version.dev is not None and len(digits := str(version.dev)) >= 8 and digits.startswith("20"):
-            return date.fromisoformat(digits[:8])
+        if re.match(r"20\d{6}", str(version.dev)):
+            return date.fromisoformat(str(version.dev)[:8])
         if len(version.release) >= 3 and 2000 <= version.release[0] < 2100:
             return date(*version.release[:3])
     return None
 
 
-@functools.cache
-def _supported_platforms() -> frozenset[str]:
-    return frozenset([*platform_tags(), "any"])
-
-
-@functools.cache
-def platform_key() -> str:
-    """Return a cache key that is equal on machines for which `for_this_platform` gives the same answers."""
-    return hashlib.sha256(" ".join(sorted(_supported_platforms())).encode()).hexdigest()
-
-
 def for_this_platform(filename: str) -> bool:
-    if not filename.endswith(".whl"):
-        return True
     platforms = filename.removesuffix(".whl").rpartition("-")[2].split(".")
-    return not _supported_platforms().isdisjoint(platforms)
+    return not filename.endswith(".whl") or not PLATFORMS.isdisjoint(platforms)
 
 
 def parse_file(
@@ -140,45 +122,33 @@ def parse_file(
     source: Source,
     variant: str | None = None,
     uploaded: str | None = None,
-    yanked: bool = False,
-    requires_python: str | None = None,
-    has_metadata: bool = False,
-    size: int | None = None,
-    sha256: str | None = None,
+    *details: Any,
 ) -> Wheel | None:
-    """Return None if the file is for another project or platform, or is neither a wheel nor an sdist."""
-    if not for_this_platform(filename):
-        return None
+    """Return None unless the file is one of the project's for this platform. `details` are `Wheel`'s later fields."""
     try:
         name, version, build_tag, tags = _parse_filename(filename)
     except ValueError:
         return None
-    if name != project:
+    if name != project or not for_this_platform(filename):
         return None
     if version.local and VARIANT.fullmatch(version.local):
         variant = version.local
     elif version.local and source == "pytorch" and VARIANT.match(version.local):
         return None  # A special build such as +cpu.cxx11.abi has no matching builds of other packages.
-    details = (_parse_upload_time(uploaded), yanked, requires_python, has_metadata, size, sha256)
-    return Wheel(name, version, filename, url, source, tags, build_tag, variant, *details)
+    return Wheel(name, version, filename, url, source, tags, build_tag, variant, _parse_time(uploaded), *details)
 
 
 def _parse_filename(filename: str) -> tuple[str, Version, BuildTag, frozenset[Tag]]:
     if not filename.endswith(".whl"):
         return *parse_sdist_filename(filename), (), frozenset()
     stem, *tag_parts = filename.removesuffix(".whl").rsplit("-", 3)
-    return *_parse_stem(stem), _parse_tag("-".join(tag_parts))
+    name, version, build_tag, _ = _parse_wheel_filename(f"{stem}-py3-none-any.whl")
+    return name, version, build_tag, _parse_tag("-".join(tag_parts))
 
 
-@functools.lru_cache(4096)
-def _parse_stem(stem: str) -> tuple[str, Version, BuildTag]:
-    """Parse the part of a wheel's name before its tags."""
-    return parse_wheel_filename(f"{stem}-py3-none-any.whl")[:3]
-
-
-def _parse_upload_time(text: str | None) -> datetime | None:
+def _parse_time(text: str | None) -> datetime | None:
     try:
-        uploaded = datetime.fromisoformat(text or "")
+        moment = datetime.fromisoformat(text or "")
     except ValueError:
         return None
-    return uploaded.astimezone(UTC) if uploaded.tzinfo else uploaded.replace(tzinfo=UTC)
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,7 +1,9 @@
 """One loopback server for three indexes: `/whl` is PyTorch's, `/nvidia` NVIDIA's and `/simple` PyPI."""
 
+import contextlib
 import hashlib
 import json
+import socket
 import threading
 import time
 from collections import defaultdict
@@ -36,6 +38,7 @@ class Index:
         """Of all bodies."""
         self.statuses = []
         """The path and status of each reply."""
+        self.connections = set()
         self._counting = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler(self))
         self._server.socket.listen(128)  # Past the default of 5, a burst of connections waits a second.
@@ -51,6 +54,10 @@ class Index:
     def close(self):
         self._server.shutdown()
         self._server.server_close()
+        # bisectbot's sessions outlive a test, and would keep their connections and the threads that serve them.
+        for connection in list(self.connections):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     @property
     def options(self):
@@ -153,6 +160,13 @@ def _handler(index):
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
         disable_nagle_algorithm = True
+
+        def handle(self):
+            index.connections.add(self.connection)
+            try:
+                super().handle()
+            finally:
+                index.connections.discard(self.connection)
 
         def do_GET(self):
             index.requests.append(unquote(self.path))
