@@ -1,1 +1,1 @@
-"""Arguments and progress."""
+"""The command line: flags, output files and progress."""

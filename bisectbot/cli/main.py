@@ -1,17 +1,36 @@
-"""The entry point of the `bisectbot` command. It turns errors into messages and exit statuses."""
+"""The entry point of `bisectbot`, and the commands that concern the machine: `doctor` and `cache`.
+
+Each command imports its own code when it is called, so that `--help` starts quickly.
+"""
 
 import os
 import signal
 import sys
+from pathlib import Path
 
 import click
 
-from bisectbot.cli import cache, github, search, sweep
-from bisectbot.errors import BisectbotError
+from bisectbot.cli import github, search, sweep
+from bisectbot.cli.shared import (
+    CACHE_OPTIONS,
+    WHEEL_SOURCE_OPTIONS,
+    as_json,
+    option_flags,
+    output_option,
+    print_lines,
+    write_output,
+)
+from bisectbot.errors import BisectbotError, as_machine_errors
+from bisectbot.options import gather
+from bisectbot.report.text import columns
+from bisectbot.system.files import cache_root
 from bisectbot.text import plain
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    commands=[search.run, search.check, search.builds, sweep.sweep, github.github],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="bisectbot")
 def cli() -> None:
     """Find the torch, Torch-TensorRT or torchao build in which a bug appeared or was fixed.
@@ -21,8 +40,50 @@ def cli() -> None:
     """
 
 
-for command in (search.run, search.check, search.builds, search.doctor, sweep.sweep, github.github, cache.cache):
-    cli.add_command(command)
+@cli.command()
+@option_flags((*WHEEL_SOURCE_OPTIONS, "sandbox"))
+def doctor(**given: object) -> int:
+    """Check the GPU, the driver, Pythons, the compiler, the sandbox, indexes and disk."""
+    from bisectbot.commands.doctor import diagnose
+
+    rows = diagnose(gather(given, {}))
+    print_lines(*columns(rows))
+    return 3 if any(state == "failed" for _, state, _ in rows) else 0
+
+
+@cli.group()
+def cache() -> None:
+    """Show or shrink the cache."""
+
+
+@cache.command()
+@option_flags(CACHE_OPTIONS)
+@output_option("json", "JSON")
+@as_machine_errors()
+def info(json_file: Path | None, **given: object) -> int:
+    """Show what the cache holds."""
+    from bisectbot.commands.cache import measure_cache
+
+    options = gather(given, {})
+    usage = measure_cache(cache_root(options.cache_dir).resolve(), options.cache_limit)
+    write_output(json_file, as_json(usage))
+    print_lines(*usage.lines)
+    return 0
+
+
+@cache.command()
+@option_flags(CACHE_OPTIONS)
+@click.option("--all", "everything", is_flag=True, help="Evict everything that no running job is using.")
+@as_machine_errors()
+def prune(everything: bool, **given: object) -> int:
+    """Shrink the cache to its limit, and remove what killed jobs left behind."""
+    from bisectbot.commands.cache import measure_cache, prune_cache
+    from bisectbot.environments.cache_limit import format_size
+
+    options = gather(given, {})
+    root, limit = cache_root(options.cache_dir).resolve(), options.cache_limit
+    print_lines(f"Evicted {format_size(prune_cache(root, limit, everything))}.", *measure_cache(root, limit).lines)
+    return 0
 
 
 def main() -> None:

@@ -32,22 +32,17 @@ def _describe(event: Progress) -> str:
     return plain(f"{event.build}: {activity}{estimate}")
 
 
-def showing_progress() -> contextlib.AbstractContextManager[Listener]:
-    return _live_line() if sys.stderr.isatty() else contextlib.nullcontext(_timestamped_lines())
-
-
-def _timestamped_lines() -> Listener:
+@contextlib.contextmanager
+def showing_progress() -> Iterator[Listener]:
     started = time.monotonic()
 
-    def show(event: Progress) -> None:
+    def print_line(event: Progress) -> None:
         minutes, seconds = divmod(int(time.monotonic() - started), 60)
         print(f"{minutes:2}:{seconds:02} {escape_runner_commands(_describe(event))}", file=sys.stderr, flush=True)
 
-    return show
-
-
-@contextlib.contextmanager
-def _live_line() -> Iterator[Listener]:
+    if not sys.stderr.isatty():
+        yield print_line
+        return
     from rich import progress as rich  # rich is slow to import, and only a terminal needs it.
     from rich.console import Console
 

@@ -1,6 +1,5 @@
-"""The commands that take one repro: `run`, `check` and `builds`; and `doctor`."""
+"""The commands that take one repro: `run`, `check` and `builds`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,6 @@ from bisectbot.cli.progress import showing_progress
 from bisectbot.cli.shared import (
     ENVIRONMENT_OPTIONS,
     RUN_OPTIONS,
-    WHEEL_SOURCE_OPTIONS,
     as_json,
     option_flags,
     output_option,
@@ -73,15 +71,14 @@ def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **give
     require_distinct_paths(repro, json_file)
     with showing_progress() as listener:
         report = run_check(repro, at, given, listener)
+    package, footer = report.package, f"Run {describe_sandbox(report.sandbox)}. Logs: {report.logs}"
     rows = [
-        (f"{report.package} {one.what_ran(report.package)}", one.outcome, count(one.runs, "run"), one.detail)
-        for one in report.points
+        (f"{package} {point.what_ran(package)}", point.outcome, count(point.runs, "run"), point.detail)
+        for point in report.points
     ]
-    print_lines(
-        *columns(rows), *map(bullet, report.notes), f"Run {describe_sandbox(report.sandbox)}. Logs: {report.logs}"
-    )
+    print_lines(*columns(rows), *map(bullet, report.notes), footer)
     write_output(json_file, as_json(report))
-    return 0 if all(one.outcome == "pass" for one in report.points) else 1
+    return 0 if all(point.outcome == "pass" for point in report.points) else 1
 
 
 @click.command()
@@ -96,33 +93,25 @@ def builds(repro: str | None, json_file: Path | None, **given: Any) -> int:
     with showing_progress() as listener:
         report = list_builds(repro, given, listener)
     rows = [(report.package, "date", "python", "cuda", "paired with")]
-    remarks: dict[str, list[str]] = {}
-    for one in report.builds:
-        shown = [name for name in one.packages if name != report.package and not name.endswith(("-libs", "-bindings"))]
-        paired = ", ".join(f"{name} {one.packages[name]}" for name in shown)
-        rows.append((one.version, one.date or "-", one.python or "-", one.cuda or "-", paired or "-"))
-        if one.skip:
-            remarks.setdefault(one.skip, []).append(one.version)
-    skips = [f"Would be skipped: {', '.join(versions)}: {reason}." for reason, versions in remarks.items()]
-    warnings = [warning for one in report.builds for warning in one.warnings]
+    versions_by_skip: dict[str, list[str]] = {}
+    for build in report.builds:
+        paired = ", ".join(
+            f"{name} {version}"
+            for name, version in build.packages.items()
+            if name != report.package and not name.endswith(("-libs", "-bindings"))
+        )
+        rows.append((build.version, build.date or "-", build.python or "-", build.cuda or "-", paired or "-"))
+        if build.skip:
+            versions_by_skip.setdefault(build.skip, []).append(build.version)
+    skips = [f"Would be skipped: {', '.join(versions)}: {reason}." for reason, versions in versions_by_skip.items()]
+    warnings = [warning for build in report.builds for warning in build.warnings]
     print_lines(*columns(rows), *map(bullet, (*report.notes, *warnings, *skips)))
     write_output(json_file, as_json(report))
     return 0
 
 
-@click.command()
-@option_flags((*WHEEL_SOURCE_OPTIONS, "sandbox"))
-def doctor(**given: Any) -> int:
-    """Check the GPU, the driver, Pythons, the compiler, the sandbox, indexes and disk."""
-    from bisectbot.commands.doctor import diagnose
-
-    symptoms = diagnose(given)
-    print_lines(*columns([(one.subject, one.state, one.detail) for one in symptoms]))
-    return 3 if any(one.state == "failed" for one in symptoms) else 0
-
-
 def _script_or_command(repro: str | None, given: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
-    given = {**given, "sandbox": given["sandbox"] or os.environ.get(variable("sandbox")) or "auto"}
+    """With --cmd there is no script, so the first word after `--` is an argument like the rest."""
     if not given["cmd"] or repro is None:
         return repro, given
     if "--" not in sys.argv or repro in sys.argv[: sys.argv.index("--")]:

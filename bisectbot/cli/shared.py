@@ -12,51 +12,41 @@ import click
 from bisectbot.errors import InputError, as_machine_errors
 from bisectbot.github.actions import escape_runner_commands
 from bisectbot.options import SPECS, dashed, variable
+from bisectbot.options.table import BUG_KINDS
 from bisectbot.report.result import SCHEMA
 from bisectbot.text import plain
 
 CommandFunction = Callable[..., int]
+Decorator = Callable[[CommandFunction], CommandFunction]
 
-# These groups of options say where wheels come from, what goes into an environment, and how a repro is run.
-WHEEL_SOURCE_OPTIONS = (
-    "pypi_only",
-    "pypi_url",
-    "torch_url",
-    "nvidia_url",
-    "find_links",
-    "offline",
-    "inherit",
-    "envs",
-    "cache_dir",
-    "cache_limit",
-)
+CACHE_OPTIONS = ("cache_dir", "cache_limit")
+_INDEX_OPTIONS = ("pypi_only", "pypi_url", "torch_url", "nvidia_url")
+WHEEL_SOURCE_OPTIONS = (*_INDEX_OPTIONS, "find_links", "offline", "inherit", "envs", *CACHE_OPTIONS)
 ENVIRONMENT_OPTIONS = ("package", "with_", "python", "cuda", "commits", "repo", *WHEEL_SOURCE_OPTIONS)
 _SANDBOX_OPTIONS = ("sandbox", "allow_network", "untrusted", "memory_limit", "process_limit")
 _REPRO_OPTIONS = ("cmd", "dir", "setup", "env", "data", "gpus")
-_BUG_OPTIONS = ("fail_on", "any_failure", "metric")
-RUN_OPTIONS = (*_SANDBOX_OPTIONS, *_REPRO_OPTIONS, *_BUG_OPTIONS, "jobs", "timeout", "steady", "fresh")
+RUN_OPTIONS = (*_SANDBOX_OPTIONS, *_REPRO_OPTIONS, *BUG_KINDS, "jobs", "timeout", "steady", "fresh")
 
 
-def option_flags(names: Collection[str]) -> Callable[[CommandFunction], CommandFunction]:
-    """A decorator that adds a flag for each of these options. Values stay text until `gather` checks them."""
+def option_flags(names: Collection[str]) -> Decorator:
+    """Adds a flag for each of these options. Values stay text until `gather` checks them."""
 
     def decorate(command: CommandFunction) -> CommandFunction:
-        for name, spec in reversed(list(SPECS.items())):
-            if name not in names:
-                continue
-            flag = dashed(name)
-            if spec.metavar:
-                option = click.option(f"--{flag}", name, help=spec.help, metavar=spec.metavar, multiple=spec.repeats)
-            else:
-                option = click.option(f"--{flag}/--no-{flag}", name, help=spec.help, default=None)
-            command = option(command)
+        for name in reversed([name for name in SPECS if name in names]):
+            spec, flag = SPECS[name], dashed(name)
+            settings: dict[str, Any] = {"metavar": spec.metavar, "multiple": spec.repeats}
+            if not spec.metavar:
+                flag, settings = f"{flag}/--no-{flag}", {"default": None}
+            elif name == "sandbox":  # Unlike `bisect()`, every command confines the repro unless it is told not to.
+                settings |= {"default": "auto", "envvar": variable(name)}
+            command = click.option(f"--{flag}", name, help=spec.help, **settings)(command)
         return command
 
     return decorate
 
 
-def output_option(kind: str, description: str) -> Callable[[CommandFunction], CommandFunction]:
-    """A decorator that adds a flag such as `--json FILE`. It checks that the file is writable before any work."""
+def output_option(kind: str, description: str) -> Decorator:
+    """Adds a flag such as `--json FILE`, which checks that the file is writable before any work is done."""
 
     def check(_: click.Context, __: click.Parameter, text: str | None) -> Path | None:
         if not text:
@@ -70,17 +60,18 @@ def output_option(kind: str, description: str) -> Callable[[CommandFunction], Co
     return click.option(f"--{kind}", f"{kind}_file", metavar="FILE", envvar=variable(kind), callback=check, help=help)
 
 
-def require_distinct_paths(repro: str | None, *files: Path | None) -> None:
+def require_distinct_paths(*files: str | Path | None) -> list[Path]:
     """Refuse to overwrite the script, or one output with another. Devices such as /dev/stdout may be repeated."""
-    paths = [Path(path).resolve() for path in (repro, *files) if path and not str(path).startswith("/dev/")]
+    paths = [Path(file).resolve() for file in files if file and not str(file).startswith("/dev/")]
     if len(set(paths)) < len(paths):
-        raise InputError("The script, --json and --markdown must be different files.")
+        raise InputError("The script and the outputs, such as --json and --markdown, must be different files.")
+    return paths
 
 
-def write_output(file: Path | None, text: str) -> None:
+def write_output(file: Path | None, text: str, mode: str = "w") -> None:
     if file:
-        with as_machine_errors():
-            file.write_text(text, encoding="utf-8")
+        with as_machine_errors(), file.open(mode, encoding="utf-8") as opened:
+            opened.write(text)
 
 
 def as_json(report: Any) -> str:

@@ -9,8 +9,6 @@ from bisectbot.errors import InputError
 from bisectbot.text import count
 
 _LABELS = {cache_contents.CLONES: "git clones", cache_contents.PAGES: "index pages"}
-_REPORTED_FOLDERS = (*cache_contents.EVICTABLE_FOLDERS, "uv")
-"""`uv` is always empty. It is reported because scripts may read that field of the JSON."""
 
 
 @dataclass(frozen=True)
@@ -24,15 +22,13 @@ class CacheUsage:
     """These are the fields of `cache info --json`. Sizes are in bytes."""
 
     folder: str
-    bytes: int
-    """The size of all that counts against the limit."""
+    bytes: int  # All that counts against the limit.
     in_use: int
     limit: int
     limit_given: bool
     free: int
     parts: dict[str, FolderUsage]
-    kept: int
-    """The size of the run logs and remembered URLs, which are never evicted."""
+    kept: int  # The run logs and remembered URLs, which are never evicted.
     jobs: int
 
     @property
@@ -42,8 +38,9 @@ class CacheUsage:
         lines = [f"{self.folder} holds {format_size(self.bytes)} of {limit}. The disk has {free} free."]
         for name, part in self.parts.items():
             if part.items:
-                label = _LABELS.get(name, name)
-                lines.append(f"  {label:<15}{format_size(part.bytes):>10}  {count(part.items, 'item')}")
+                lines.append(
+                    f"  {_LABELS.get(name, name):<15}{format_size(part.bytes):>10}  {count(part.items, 'item')}"
+                )
         lines.append(f"Run logs and remembered URLs take another {format_size(self.kept)}, and are never evicted.")
         if self.jobs:
             lines.append(f"{format_size(self.in_use)} is in use by {count(self.jobs, 'running job')}.")
@@ -56,7 +53,7 @@ def measure_cache(root: Path, limit: int | None) -> CacheUsage:
     items, free = cache_contents.evictable(root), free_disk(root)
     cache_size = sum(item.size for item in items)
     parts = {}
-    for name in _REPORTED_FOLDERS:
+    for name in (*cache_contents.EVICTABLE_FOLDERS, "uv"):  # `uv` is always empty, but scripts may read that field.
         sizes = [item.size for item in items if item.kind == name]
         parts[name] = FolderUsage(len(sizes), sum(sizes))
     return CacheUsage(
@@ -76,5 +73,4 @@ def prune_cache(root: Path, limit: int | None, everything: bool) -> int:
     """Evict down to the limit, or evict everything that is not in use. Returns how many bytes were evicted."""
     before = measure_cache(root, limit).bytes
     cache_contents.clear_leftovers(root)
-    after = CacheLimit(root, limit).trim(everything)
-    return max(before - after, 0)
+    return max(before - CacheLimit(root, limit).trim(everything), 0)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from bisectbot.failures import machine_faults
 from bisectbot.failures.compare import same_failure
-from bisectbot.failures.run import CANNOT_TEST, Run
+from bisectbot.failures.run import CANNOT_TEST, Run, required_tests, skipped_test
 from bisectbot.failures.signature import Signature, signature_of
-from bisectbot.failures.tests import required_tests, skipped_test
 from bisectbot.search.outcome import Outcome
 from bisectbot.text import shorten
 
@@ -20,13 +19,10 @@ failure_of = functools.lru_cache(maxsize=2048)(signature_of)
 
 @dataclass(frozen=True)
 class Bug:
-    signatures: tuple[Signature, ...] = ()
-    """The failures seen at the bad point."""
-    in_output: bool = False
-    """The bug is a line of output that matches `--fail-on`."""
+    signatures: tuple[Signature, ...] = ()  # The failures seen at the bad point.
+    in_output: bool = False  # The bug is a line of output that matches `--fail-on`.
     any_failure: bool = False
-    at_import: bool = False
-    """The stack cannot be imported at the bad point."""
+    at_import: bool = False  # The stack cannot be imported at the bad point.
     erratic: bool = False
     """The runs at the bad point vary, as they do when memory is corrupted, so a crash may happen on any line."""
     tests: frozenset[str] = frozenset()
@@ -36,8 +32,7 @@ class Bug:
     def learned(runs: list[Run], loaded: bool, in_output: bool, any_failure: bool) -> "Bug":
         """The bug that the bad point's runs show. `loaded` says whether the stack can be imported there."""
         failures = distinct_failures(runs)
-        sometimes_passes = any(run.clean for run in runs)
-        erratic = len(failures) > 1 or (bool(failures) and sometimes_passes)
+        erratic = len(failures) > 1 or (bool(failures) and any(run.clean for run in runs))
         return Bug(failures, in_output, any_failure, not loaded, erratic, required_tests(runs))
 
     def is_like(self, failure: Signature) -> bool:
@@ -53,8 +48,7 @@ class Bug:
             return Outcome.OTHER if loaded else Outcome.SKIP
         if self.in_output and run.matches:
             return Outcome.FAIL
-        failure = failure_of(run)
-        if failure is None:
+        if not (failure := failure_of(run)):
             return Outcome.SKIP if skipped_test(run, self.tests) else Outcome.PASS
         if untestable(run):
             return Outcome.SKIP
@@ -69,14 +63,12 @@ class Bug:
     def describe(self, run: Run) -> str:
         """One line that says how the run failed. It is empty if the run passed."""
         if self.in_output and run.matches:
-            matching_line, _ = run.matches[0]
-            return shorten(matching_line, 300)
+            return shorten(run.matches[0][0], 300)
         if run.status == CANNOT_TEST:
             return shorten(run.untested, 300) or f"the repro exited with {CANNOT_TEST}"
         if run.clean and (test := skipped_test(run, self.tests)):
             return shorten(f"{test} did not run", 300)
-        failure = failure_of(run)
-        if failure is None:
+        if not (failure := failure_of(run)):
             return ""
         return f"in --setup: {failure.summary}" if run.in_setup else failure.summary
 
@@ -88,9 +80,7 @@ def untestable(run: Run) -> bool:
 def distinct_failures(runs: list[Run]) -> tuple[Signature, ...]:
     failures: list[Signature] = []
     for run in runs:
-        if run.in_setup or untestable(run):
-            continue
-        failure = failure_of(run)
+        failure = None if run.in_setup or untestable(run) else failure_of(run)
         if failure and not any(same_failure(failure, known) for known in failures):
             failures.append(failure)
     return tuple(failures)
@@ -100,12 +90,9 @@ def value_of(run: Run) -> float | None:
     """The number that `--metric` captured, if the run printed exactly one."""
     if len(run.matches) != 1 or untestable(run):
         return None
-    _, captured = run.matches[0]
-    text = captured.strip().rstrip(".")
-    if _NUMBER_WITH_COMMAS.fullmatch(text):
-        text = text.replace(",", "")
+    text = run.matches[0][1].strip().rstrip(".")
     try:
-        value = float(text)
+        value = float(text.replace(",", "") if _NUMBER_WITH_COMMAS.fullmatch(text) else text)
     except ValueError:
         return None
     return value if math.isfinite(value) else None

@@ -15,20 +15,18 @@ _ERRORS_ABOUT_A_NAME = ("ImportError", "ModuleNotFoundError", "AttributeError", 
 _COMMON_FUNCTION_NAMES = ("<module>", "forward", "__init__", "__call__")
 # A message of up to this many words, such as "list index out of range", can come from anywhere.
 _GENERIC_MESSAGE_WORDS = 5
-_SYMBOL = re.compile(r"\b_Z\w+|\baten(?:\.|::)\w+")
+_SYMBOL = re.compile(r"\b_Z\w+|\baten(?:\.|::)\w+")  # A mangled C++ name or an ATen operator.
 _NAME_OR_SYMBOL = re.compile(rf"'[\w.]++'|{_SYMBOL.pattern}")
-_FOREIGN_PATH = re.compile(r"(?:[A-Z]:)?(?:[/\\][\w.@+-]++){2,}+")
+_ANY_PATH = re.compile(r"(?:[A-Z]:)?(?:[/\\][\w.@+-]++){2,}+")
 
 
 @dataclass(frozen=True)
 class ErrorLine:
     """A failure that is known only by its `Type: message` line, and perhaps by a few frames."""
 
-    type: str
-    """The exception's class or the signal's name. It is empty for other failures, such as a hang."""
+    type: str  # The exception's class or the signal's name. It is empty for other failures, such as a hang.
     message: str = ""
-    frames: tuple[tuple[str, str], ...] = ()
-    """The base name of the file and the function of the innermost frames. The innermost comes last."""
+    frames: tuple[tuple[str, str], ...] = ()  # The base name of each file, and the function. The innermost is last.
 
     @staticmethod
     def parse(summary: str, where: str | None = None) -> "ErrorLine":
@@ -46,15 +44,13 @@ def same_failure(first: Signature, second: Signature) -> bool:
         return False
     same_script_line = first.script_line == second.script_line
     if first.kind == "exception":
-        if _same_cause(first.causes[-1], second.causes[-1], same_script_line):
-            return True
+        first_root, second_root = first.causes[-1], second.causes[-1]
         # Wrappers come and go between versions, so the root of one chain may be anywhere in the other.
-        return _root_is_in_chain(first, second) or _root_is_in_chain(second, first)
+        wrapped = [root for root in (first_root, second_root) if root in first.causes and root in second.causes]
+        return _same_cause(first_root, second_root, same_script_line) or any(root.message for root in wrapped)
     if first.script_line and second.script_line and not same_script_line:
         return False
-    if not first.last_output or not second.last_output:
-        return True
-    return _similarity(first.last_output, second.last_output) >= 0.6
+    return not first.last_output or not second.last_output or _similarity(first.last_output, second.last_output) >= 0.6
 
 
 def same_error_line(known: ErrorLine, seen: ErrorLine) -> bool:
@@ -68,11 +64,12 @@ def same_error_line(known: ErrorLine, seen: ErrorLine) -> bool:
     if not known.message or not seen.message:
         return same_site or (both_at_top_level and known.message == seen.message) or known.type.startswith("SIG")
 
-    known_message, seen_message = _normalize_line(known.message), _normalize_line(seen.message)
+    # An error line may come from another machine, so it may also hold Windows paths.
+    known_message, seen_message = (normalize_message(_ANY_PATH.sub(" PATH ", line.message)) for line in (known, seen))
     known_names, seen_names = _NAME_OR_SYMBOL.findall(known_message), _NAME_OR_SYMBOL.findall(seen_message)
     if any(known_name != seen_name for known_name, seen_name in zip(known_names, seen_names, strict=False)):
         return False
-    shorter, longer = sorted((_fixed_words(known_message), _fixed_words(seen_message)), key=len)
+    shorter, longer = sorted((_words(known_message, PLACEHOLDERS), _words(seen_message, PLACEHOLDERS)), key=len)
     if len(shorter) <= _GENERIC_MESSAGE_WORDS:
         # People often trim a traceback to their own script's frames, which then say nothing about the site.
         known_has_site = any(function != "<module>" for _, function in known.frames)
@@ -82,12 +79,7 @@ def same_error_line(known: ErrorLine, seen: ErrorLine) -> bool:
     elif " ".join(longer).startswith(" ".join(shorter)):  # One of them was cut short, perhaps within a word.
         return True
     # The threshold is higher than those for signatures, because no source code backs the message up.
-    return _share_in_common(shorter, longer) >= 0.9
-
-
-def _root_is_in_chain(failure: Signature, wrapped: Signature) -> bool:
-    root = failure.causes[-1]
-    return bool(root.message) and root in wrapped.causes
+    return SequenceMatcher(None, shorter, longer, autojunk=False).ratio() >= 0.9
 
 
 def _same_cause(first: Cause, second: Cause, same_script_line: bool) -> bool:
@@ -114,7 +106,7 @@ def _same_cause(first: Cause, second: Cause, same_script_line: bool) -> bool:
         return same_code or (not first_site.code and same_line)
     if first.type in _ERRORS_ABOUT_A_NAME and _quoted_names(first.message) != _quoted_names(second.message):
         return False
-    same_symbol = _first_symbol(first.message) == _first_symbol(second.message)
+    same_symbol = _SYMBOL.findall(first.message)[:1] == _SYMBOL.findall(second.message)[:1]
     return same_symbol and _similarity(first.message, second.message) >= 0.85
 
 
@@ -135,7 +127,7 @@ def _same_check(first_message: str, first_site: Frame, second_message: str, seco
 def _same_subject(first: str, second: str, is_assert: bool) -> bool:
     """Compare two messages from one template. "No converter for relu" and "... for scatter" are different bugs."""
     if is_assert:
-        first_terms, second_terms = ({*_quoted_names(text), *_first_symbol(text)} for text in (first, second))
+        first_terms, second_terms = ({*_quoted_names(text), *_SYMBOL.findall(text)[:1]} for text in (first, second))
     else:
         first_terms, second_terms = set(_words(first)), set(_words(second))
     return first_terms <= second_terms or second_terms <= first_terms
@@ -152,35 +144,17 @@ def _raised_in_known_function(known: ErrorLine, seen: ErrorLine) -> bool:
     )
 
 
-def _normalize_line(message: str) -> str:
-    """An error line may come from another machine, so it may also hold Windows paths."""
-    return normalize_message(_FOREIGN_PATH.sub(" PATH ", message))
-
-
 def _similarity(first: str, second: str) -> float:
     """From 0 to 1. A message that only gained a sentence at its end counts as identical."""
     shorter, longer = sorted((_words(first), _words(second)), key=len)
     if len(shorter) >= 4 and longer[: len(shorter)] == shorter:
         return 1.0
-    return _share_in_common(shorter, longer)
+    return SequenceMatcher(None, shorter, longer, autojunk=False).ratio()
 
 
-def _share_in_common(first: list[str], second: list[str]) -> float:
-    return SequenceMatcher(None, first, second, autojunk=False).ratio()
-
-
-def _words(message: str) -> list[str]:
-    return re.findall(r"\w+", message)
-
-
-def _fixed_words(normalized: str) -> list[str]:
-    return [word for word in _words(normalized) if word not in PLACEHOLDERS]
+def _words(message: str, ignored: tuple[str, ...] = ()) -> list[str]:
+    return [word for word in re.findall(r"\w+", message) if word not in ignored]
 
 
 def _quoted_names(message: str) -> list[str]:
     return re.findall(r"'([^' ]+)'", message)[:2]
-
-
-def _first_symbol(message: str) -> list[str]:
-    """The first mangled C++ name or ATen operator, if there is one."""
-    return _SYMBOL.findall(message)[:1]

@@ -7,7 +7,6 @@ import contextlib
 import json
 import os
 import stat
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ from bisectbot.failures.run import Frame, Raised
 
 _MAX_FILE_BYTES = 16 << 20
 _MAX_RECORD_BYTES = 1 << 20
-_MAX_MESSAGE_LENGTH = 25_000
 _MAX_CHAIN_LENGTH = 9
 _MAX_FRAMES = 40
 # A test is reported once for each of its phases, and the highest outcome stands.
@@ -26,23 +24,18 @@ _OUTCOME_RANK = {"running": 0, "pass": 1, "skip": 2, "fail": 3}
 @dataclass
 class TestReport:
     outcome: str = "running"
-    said: str = ""
-    """The test framework's failure report, or the reason for a skip."""
-    links: list[Raised] = field(default_factory=list)
-    """The chain of exceptions that failed the test."""
+    said: str = ""  # The test framework's failure report, or the reason for a skip.
+    links: list[Raised] = field(default_factory=list)  # The chain of exceptions that failed the test.
 
 
 @dataclass
 class HookReport:
     """Its frames have absolute paths and no source code. `tracebacks.raised_chain` completes them."""
 
-    chains_by_pid: dict[int, list[Raised]] = field(default_factory=dict)
-    """The exceptions that ended each process. The process that failed last comes last."""
+    chains_by_pid: dict[int, list[Raised]] = field(default_factory=dict)  # The process that failed last comes last.
     tests: dict[str, TestReport] = field(default_factory=dict)
-    uncollected: str = ""
-    """Why a test file could not be collected."""
-    session: int | None = None
-    """pytest's own exit status."""
+    uncollected: str = ""  # Why a test file could not be collected.
+    session: int | None = None  # pytest's own exit status.
 
 
 def read_file(path: Path, limit: int) -> bytes:
@@ -56,21 +49,14 @@ def read_file(path: Path, limit: int) -> bytes:
 
 
 def read_hook_report(path: Path) -> HookReport:
-    report = HookReport()
-    for record in _records(path):
-        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, AttributeError):
-            _add_record(report, record)
-    return report
-
-
-def _records(path: Path) -> Iterator[Any]:
-    # Splitting at every newline would be slow on a file that holds millions of them.
-    data, start = read_file(path, _MAX_FILE_BYTES), 0
-    while (end := data.find(b"}\n", start)) >= 0:
+    report, data = HookReport(), read_file(path, _MAX_FILE_BYTES)
+    start = 0
+    while (end := data.find(b"}\n", start)) >= 0:  # Splitting at newlines would be slow if there were millions.
         if end - start < _MAX_RECORD_BYTES:
-            with contextlib.suppress(ValueError, RecursionError):
-                yield json.loads(data[start : end + 1])
+            with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, AttributeError, RecursionError):
+                _add_record(report, json.loads(data[start : end + 1]))
         start = end + 2
+    return report
 
 
 def _add_record(report: HookReport, record: Any) -> None:
@@ -91,20 +77,15 @@ def _add_record(report: HookReport, record: Any) -> None:
 
 
 def _chain(exceptions: Any) -> list[Raised]:
-    return [_exception(exception) for exception in exceptions[:_MAX_CHAIN_LENGTH]]
-
-
-def _exception(exception: Any) -> Raised:
-    frames = tuple(
-        Frame(_bounded_text(file, 1000), int(line), _bounded_text(function, 200))
-        for file, line, function in exception["frames"][:_MAX_FRAMES]
-    )
-    return Raised(
-        _bounded_text(exception["type"], 200),
-        _bounded_text(exception["message"], _MAX_MESSAGE_LENGTH),
-        frames,
-        bool(exception.get("implicit")),
-    )
+    chain = []
+    for exception in exceptions[:_MAX_CHAIN_LENGTH]:
+        frames = tuple(
+            Frame(_bounded_text(file, 1000), int(line), _bounded_text(function, 200))
+            for file, line, function in exception["frames"][:_MAX_FRAMES]
+        )
+        name, message = _bounded_text(exception["type"], 200), _bounded_text(exception["message"], 25_000)
+        chain.append(Raised(name, message, frames, bool(exception.get("implicit"))))
+    return chain
 
 
 def _bounded_text(value: Any, limit: int) -> str:

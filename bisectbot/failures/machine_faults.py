@@ -1,6 +1,7 @@
 """Recognises failures that the machine or the script causes and no build does, such as a missing GPU or file."""
 
 import re
+from collections.abc import Callable
 
 from bisectbot.failures.run import Run
 from bisectbot.text import quote
@@ -11,14 +12,7 @@ _NO_GPU = re.compile(
     r"|CUDA (is )?(not |un)available|(needs|requires) (a |an )?(CUDA|NVIDIA )?\s?(GPU|device)",
     re.IGNORECASE,
 )
-_BUSY_GPU = re.compile(r"busy or unavailable|uncorrectable ECC error|fallen off the bus|cudaErrorDevicesUnavailable")
-_GPU_MEMORY = re.compile(r"CUDA out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED")
-_WRONG_DRIVER = re.compile(
-    r"driver on your system is too old|CUDA driver version is insufficient|no kernel image is available"
-    r"|PTX was compiled with an unsupported toolchain"
-)
 _PORT_TAKEN = re.compile(r"address already in use|EADDRINUSE", re.IGNORECASE)
-_FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded")
 _NO_NETWORK = re.compile(r"Temporary failure in name resolution|Name or service not known|Network is unreachable")
 _NO_LIBRARY = re.compile(r"(lib[\w+-]+\.so[.\d]*): cannot open shared|Could not find (lib\S+\.so[.\d]*)")
 _FILE_ERROR = re.compile(r"(No such file or directory|Read-only file system|Permission denied): ['\"](.+?)['\"]")
@@ -32,37 +26,31 @@ def _error_text(run: Run) -> str:
     return "\n".join(raised.message for raised in run.chain) or run.tail[-500:]
 
 
+def _error_matches(pattern: str) -> Callable[[Run], bool]:
+    return lambda run: bool(re.search(pattern, _error_text(run)))
+
+
+gpu_busy = _error_matches("busy or unavailable|uncorrectable ECC error|fallen off the bus|cudaErrorDevicesUnavailable")
+out_of_gpu_memory = _error_matches("CUDA out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED")
+disk_full = _error_matches("No space left on device|Disk quota exceeded")
+wrong_driver = _error_matches(
+    "driver on your system is too old|CUDA driver version is insufficient|no kernel image is available"
+    "|PTX was compiled with an unsupported toolchain"
+)
+
+
 def lacks_gpu(run: Run) -> bool:
     frames = run.chain[0].frames if run.chain else ()
     failed_own_check = bool(frames) and "cuda.is_available()" in frames[-1].guard
     return failed_own_check or bool(_NO_GPU.search(_error_text(run)))
 
 
-def gpu_busy(run: Run) -> bool:
-    return bool(_BUSY_GPU.search(_error_text(run)))
-
-
-def out_of_gpu_memory(run: Run) -> bool:
-    return bool(_GPU_MEMORY.search(_error_text(run)))
-
-
-def wrong_driver(run: Run) -> bool:
-    return bool(_WRONG_DRIVER.search(_error_text(run)))
-
-
 def port_taken(run: Run) -> bool:
     return not run.clean and bool(_PORT_TAKEN.search(run.tail + _error_text(run)))
 
 
-def disk_full(run: Run) -> bool:
-    return bool(_FULL_DISK.search(_error_text(run)))
-
-
 def missing_module(run: Run) -> str | None:
-    """The top-level module whose absence stopped the run.
-
-    If the run caught the import error and then raised another kind of error, it did not stop for the module.
-    """
+    """The top-level module whose absence stopped the run. An import error that the run caught does not count."""
     errors = [run.session.uncollected] if run.session and not run.clean else []
     for raised in run.chain:
         if raised.implicit and run.chain[0].type not in ("ImportError", "ModuleNotFoundError"):
@@ -100,10 +88,8 @@ def _module_advice(module: str) -> str:
 
 def _file_advice(path: str, exists: bool) -> str:
     if _HOME_FOLDER.match(path):
-        return (
-            f"{quote(path)}, in a home folder that the repro cannot use. "
-            "Write to a relative path, and offer files to read with --data"
-        )
+        advice = "Write to a relative path, and offer files to read with --data"
+        return f"{quote(path)}, in a home folder that the repro cannot use. {advice}"
     if exists:
         return f"the right to use {quote(path)}. A confined repro writes only under its own folders, and reads --data"
     hint = "Offer it with --data" if path.startswith("/") else "Each run starts in a fresh folder: offer it with --data"

@@ -8,10 +8,7 @@ from typing import Literal
 from bisectbot.failures.run import SCRIPT, Frame, Raised, Run
 from bisectbot.text import plain, shorten
 
-Kind = Literal["exception", "exit", "signal", "hang", "memory"]
-
-PLACEHOLDERS = ("PATH", "TMP", "N")
-"""The words that `normalize_message` puts in place of the parts that vary."""
+PLACEHOLDERS = ("PATH", "TMP", "N")  # `normalize_message` puts these in place of the parts that vary.
 _VOLATILE_PARTS = (
     (re.compile(r"(?<![\w.])(?:/[\w.@+=-]+(?: [\w.@+=-]+(?=/))*){2,}/?"), "PATH"),
     # Addresses and hashes.
@@ -30,6 +27,7 @@ _BOILERPLATE = re.compile(
 )
 _ASSERTION_HELPERS = ("torch/testing/", "numpy/testing/", "unittest/", "_pytest/")
 _LOG_NOISE = re.compile(r"(?i:warn)|^\s|^\[?[IW]\d{4}|^\[?INFO|^Skipping ")
+_SITE_PACKAGES = re.compile(r"/[^(\n'\"]*?/(?:site|dist)-packages/")
 _HEAP_CORRUPTION = re.compile(r"free\(\)|malloc|double free|corrupted|munmap_chunk")
 
 
@@ -38,29 +36,20 @@ class Cause:
     """One exception of a chain, in the form in which it is compared."""
 
     type: str
-    message: str
-    """The result of `normalize_message`."""
-    site: Frame | None
-    """The innermost frame outside helpers that only raise on behalf of their caller."""
-    deliberate: bool
-    """A `raise` or an `assert` raised it, as opposed to an accident such as `rows[5]`."""
+    message: str  # The result of `normalize_message`.
+    site: Frame | None  # The innermost frame outside helpers that only raise on behalf of their caller.
+    deliberate: bool  # A `raise` or an `assert` raised it, as opposed to an accident such as `rows[5]`.
 
 
 @dataclass(frozen=True)
 class Signature:
-    kind: Kind
-    summary: str
-    """The line that reports show. `compare.ErrorLine.parse` reads it where nothing else is known of the failure."""
-    code: int = 0
-    """The signal's number or the exit status."""
-    causes: tuple[Cause, ...] = ()
-    """Wrappers come first, and the root cause last."""
-    script_line: int | None = None
-    """The line of the script that called into the library."""
-    wrapper: str | None = None
-    """The type of the outermost exception, if it differs from the root cause's."""
-    last_output: str = ""
-    """For an exit or an abort, the last line that was printed, normalized."""
+    kind: Literal["exception", "exit", "signal", "hang", "memory"]
+    summary: str  # The error line that reports show, and that a sweep stores.
+    code: int = 0  # The signal's number or the exit status.
+    causes: tuple[Cause, ...] = ()  # Wrappers come first, and the root cause last.
+    script_line: int | None = None  # The line of the script that called into the library.
+    wrapper: str | None = None  # The type of the outermost exception, if it differs from the root cause's.
+    last_output: str = ""  # For an exit or an abort, the last line that was printed, normalized.
 
     @property
     def where(self) -> str | None:
@@ -79,9 +68,17 @@ def signature_of(run: Run) -> Signature | None:
     if run.status < 0:
         return _signal_signature(-run.status, run.tail)
     chain = _relevant_chain(run.chain)
+    causes = tuple(map(_cause, chain))
     if not chain or chain[-1].type == "SystemExit":
-        return _exit_signature(run.status, chain, run.tail)
-    return _exception_signature(chain)
+        message = chain[-1].message if chain and chain[-1].message else _last_error_line(run.tail)
+        summary = _summary(f"exit status {run.status}", message)
+        line = _script_line(chain[-1]) if chain else None
+        return Signature("exit", summary, run.status, causes, line, last_output=normalize_message(message))
+    outermost, root = chain[0], chain[-1]
+    first_line = next((line for line in root.message.split("\n") if line.strip()), "")
+    summary = _summary(root.type, _SITE_PACKAGES.sub("", first_line[:1000]))
+    wrapper = outermost.type if outermost.type != root.type else None
+    return Signature("exception", summary, 0, causes, _script_line(outermost), wrapper)
 
 
 def normalize_message(message: str) -> str:
@@ -92,51 +89,21 @@ def normalize_message(message: str) -> str:
     return " ".join(text.split())[:600]
 
 
-def _exception_signature(chain: list[Raised]) -> Signature:
-    outermost, root = chain[0], chain[-1]
-    first_line = next((line for line in root.message.split("\n") if line.strip()), "")
-    summary = f"{root.type}: {_without_site_packages(first_line[:1000])}" if first_line else root.type
-    return Signature(
-        "exception",
-        shorten(summary, 300),
-        causes=tuple(map(_cause, chain)),
-        script_line=_script_line(outermost),
-        wrapper=outermost.type if outermost.type != root.type else None,
-    )
-
-
-def _exit_signature(status: int, chain: list[Raised], output: str) -> Signature:
-    message = chain[-1].message if chain and chain[-1].message else _last_error_line(output)
-    summary = f"exit status {status}: {message}" if message else f"exit status {status}"
-    return Signature(
-        "exit",
-        shorten(summary, 300),
-        code=status,
-        causes=tuple(map(_cause, chain)),
-        script_line=_script_line(chain[-1]) if chain else None,
-        last_output=normalize_message(message),
-    )
+def _summary(kind: str, message: str) -> str:
+    return shorten(f"{kind}: {message}" if message else kind, 300)
 
 
 def _signal_signature(number: int, output: str) -> Signature:
-    try:
-        name = signal.Signals(number).name
-    except ValueError:
-        name = f"signal {number}"
+    name = next((known.name for known in signal.Signals if known == number), f"signal {number}")
     script_lines = []
     if "Fatal Python error:" in output:
         output, _, dump = output.rpartition("Fatal Python error:")
         # faulthandler lists the innermost frame first. In `Run.tail` the script's name has no folder.
         script_lines = re.findall(r'File "[^/"<]+", line (\d+) in <module>', dump)
     message = _last_error_line(output) if number == signal.SIGABRT else ""
-    summary = f"killed by {name}: {message}" if message else f"killed by {name}"
-    return Signature(
-        "signal",
-        shorten(summary, 300),
-        code=number,
-        script_line=int(script_lines[-1]) if script_lines else None,
-        last_output="heap corruption" if _HEAP_CORRUPTION.search(message) else normalize_message(message),
-    )
+    line = int(script_lines[-1]) if script_lines else None
+    last_output = "heap corruption" if _HEAP_CORRUPTION.search(message) else normalize_message(message)
+    return Signature("signal", _summary(f"killed by {name}", message), number, (), line, last_output=last_output)
 
 
 def _last_error_line(output: str) -> str:
@@ -178,7 +145,3 @@ def _script_line(raised: Raised) -> int | None:
         elif line is not None:
             break
     return line
-
-
-def _without_site_packages(text: str) -> str:
-    return re.sub(r"/[^(\n'\"]*?/(?:site|dist)-packages/", "", text)

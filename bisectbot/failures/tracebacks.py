@@ -50,7 +50,8 @@ def raised_chain(reported: list[Raised], output: str, sources: SourceFolders) ->
     if chain and _TRACEBACK_HEADER in chain[-1].message:  # A worker's exception arrives as text inside another.
         chain += _printed_chain(chain[-1].message, max_lines_after=len(output))
     chain = [_with_source(raised, sources) for raised in chain]
-    if chain and _reports_child_failure(chain[-1]):  # The parent knows only a status. The child printed the rest.
+    checks_status = chain and chain[-1].frames and re.search("exitcode|returncode", chain[-1].frames[-1].guard)
+    if checks_status or (chain and chain[-1].type in _CHILD_PROCESS_ERRORS):  # Only the child printed the real error.
         child_output = output.rpartition(_TRACEBACK_HEADER)[0]
         chain += [_with_source(raised, sources) for raised in _printed_chain(child_output)]
     return tuple(chain)
@@ -61,19 +62,12 @@ def _chain_of_child(report: HookReport, output: str) -> list[Raised]:
     chain = next(reversed(report.chains_by_pid.values()), [])
     if not chain:
         return []
-    outermost = chain[0]
-    printed = _printed_chain(output)
+    outermost, printed = chain[0], _printed_chain(output)
     if printed and printed[0].type == outermost.type:
         return chain
-    if outermost.type == "SystemExit" or not outermost.message.strip():
-        return []
     message_end = plain(outermost.message).strip()[-200:]
-    return chain if plain(output).rstrip().endswith(message_end) else []
-
-
-def _reports_child_failure(raised: Raised) -> bool:
-    checks_status = raised.frames and re.search(r"exitcode|returncode", raised.frames[-1].guard)
-    return bool(checks_status) or raised.type in _CHILD_PROCESS_ERRORS
+    ends_output = message_end and plain(output).rstrip().endswith(message_end)
+    return chain if ends_output and outermost.type != "SystemExit" else []
 
 
 def _printed_chain(text: str, max_lines_after: int = _MAX_LINES_AFTER_TRACEBACK) -> list[Raised]:
@@ -111,11 +105,9 @@ def _resolve_frame(frame: Frame, sources: SourceFolders, read_source: bool) -> F
         return replace(frame, file=in_stdlib[1] if in_stdlib else "<generated>")
     relative = path.relative_to(root)
     frame = replace(frame, file=f"{SCRIPT}/{relative}" if root in sources.scripts else str(relative))
-    if not read_source:
-        return frame
-    if path not in sources.parsed and len(sources.parsed) < _MAX_SOURCE_FILES:
+    if read_source and path not in sources.parsed and len(sources.parsed) < _MAX_SOURCE_FILES:
         sources.parsed[path] = _parse(path, root)
-    if tree := sources.parsed.get(path):
+    if read_source and (tree := sources.parsed.get(path)):
         with contextlib.suppress(RecursionError, ValueError):
             return _with_statement(frame, tree)
     return frame
@@ -134,46 +126,33 @@ def _with_statement(frame: Frame, tree: ast.AST) -> Frame:
     """Fill in `code`, `guard` and `relays` from the innermost statement on the frame's line."""
     node, guard, parameters = tree, "", set()
     while inner := _child_on_line(node, frame.line):
-        guard = _condition(node, inner)
+        guard = ""
+        if isinstance(node, ast.If):
+            guard = ("if " if inner in node.body else "unless ") + _unparse(node.test)
+        elif isinstance(node, ast.ExceptHandler) and node.type:
+            guard = f"except {_unparse(node.type)}"
         if isinstance(inner, ast.FunctionDef | ast.AsyncFunctionDef):
             parameters = {argument.arg for argument in ast.walk(inner.args) if isinstance(argument, ast.arg)}
         node = inner
     code = _unparse(node)
+    constants = (part.value for part in ast.walk(node) if isinstance(part, ast.Constant))
+    has_own_message = any(isinstance(constant, str) and re.search(r"\w", constant) for constant in constants)
     if isinstance(node, ast.Assert):
         tests_a_parameter = isinstance(node.test, ast.Name) and node.test.id in parameters
-        relays = tests_a_parameter and not _has_own_message(node)
-        return replace(frame, code=code, guard=_unparse(node.test), relays=relays)
+        return replace(frame, code=code, guard=_unparse(node.test), relays=tests_a_parameter and not has_own_message)
     if isinstance(node, ast.Raise):
-        relays = bool(parameters) and not _has_own_message(node) and _raises_a_value(node)
+        relays = bool(parameters) and not has_own_message and _raises_a_value(node)
         return replace(frame, code=code, guard=guard, relays=relays)
     return replace(frame, code=code.partition("\n")[0])
 
 
 def _child_on_line(node: ast.AST, line: int) -> ast.AST | None:
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case) and _spans(child, line):
+        if isinstance(child, ast.stmt | ast.ExceptHandler) and child.lineno <= line <= (child.end_lineno or 0):
+            return child
+        if isinstance(child, ast.match_case) and _child_on_line(child, line):  # It has no line numbers of its own.
             return child
     return None
-
-
-def _spans(node: ast.stmt | ast.ExceptHandler | ast.match_case, line: int) -> bool:
-    if isinstance(node, ast.match_case):  # It has no line numbers of its own.
-        return any(_spans(child, line) for child in node.body)
-    return node.lineno <= line <= (node.end_lineno or 0)
-
-
-def _condition(parent: ast.AST, child: ast.AST) -> str:
-    """The condition under which `parent` runs `child`."""
-    if isinstance(parent, ast.If):
-        return ("if " if child in parent.body else "unless ") + _unparse(parent.test)
-    if isinstance(parent, ast.ExceptHandler) and parent.type:
-        return f"except {_unparse(parent.type)}"
-    return ""
-
-
-def _has_own_message(statement: ast.AST) -> bool:
-    constants = (node.value for node in ast.walk(statement) if isinstance(node, ast.Constant))
-    return any(isinstance(constant, str) and re.search(r"\w", constant) for constant in constants)
 
 
 def _raises_a_value(node: ast.Raise) -> bool:

@@ -16,19 +16,16 @@ class Spec:
     """How an option is parsed and how `--help` shows it."""
 
     parse: Callable[[object], object]
-    metavar: str
-    """Empty for a flag that takes no value."""
+    metavar: str  # Empty for a flag that takes no value.
     help: str
-    in_header: bool
-    """Whether a script's header may set it."""
+    in_header: bool  # Whether a script's header may set it.
     repeats: bool
 
 
 def _option(
     parse: Callable[[object], object], metavar: str, help: str, default: object = None, header: bool = False
 ) -> Any:
-    spec = Spec(parse, metavar, help, in_header=header, repeats=default == ())
-    return field(default=default, metadata={"spec": spec})
+    return field(default=default, metadata={"spec": Spec(parse, metavar, help, header, repeats=default == ())})
 
 
 def _flag(help: str, header: bool = False) -> Any:
@@ -40,10 +37,7 @@ class Options:
     good: str | None = _option(values.as_point, "POINT", "A build that passes. Default: look for one.", header=True)
     bad: str | None = _option(values.as_point, "POINT", "A build that fails. Default: the newest.", header=True)
     package: str | None = _option(
-        values.as_package,
-        "NAME",
-        "The package whose builds are searched, with any [extras]. Default: from the imports.",
-        header=True,
+        values.as_package, "NAME", "The package to search, with any [extras]. Default: from the imports.", header=True
     )
     with_: tuple[Requirement, ...] = _option(
         values.requirement, "REQ", "Also install this; torch==2.8.0 pins torch.", (), header=True
@@ -60,9 +54,7 @@ class Options:
     envs: Path | None = _option(values.as_folder, "DIR", "A folder of stack files besides the built-in ones.")
     cmd: str | None = _option(values.as_text, "COMMAND", "Run this in place of a script.", header=True)
     dir: Path | None = _option(values.as_folder, "DIR", "The folder that --cmd runs in a copy of. Default: this one.")
-    setup: str | None = _option(
-        values.as_text, "COMMAND", "Run this first, in the same folder and caches.", header=True
-    )
+    setup: str | None = _option(values.as_text, "COMMAND", "Run this first, in the same folder.", header=True)
     env: tuple[tuple[str, str], ...] = _option(
         values.as_assignment, "KEY=VALUE", "A variable for the repro.", (), header=True
     )
@@ -96,16 +88,13 @@ class Options:
     max_time: float | None = _option(values.as_seconds, "SECONDS", "Stop with a range after this long.")
     fresh: bool = _flag("Reuse no earlier run.")
     jobs: int | None = _option(values.as_count(1), "N", "Run this many builds at once, each on its own GPU.")
-    cache_limit: int | None = _option(
-        values.as_size, "SIZE", "The most that the cache may hold. Default: from the free disk."
-    )
+    cache_limit: int | None = _option(values.as_size, "SIZE", "The cache's size. Default: from the free disk.")
     cache_dir: Path | None = _option(values.as_path, "DIR", "Where wheels, venvs and run logs are kept.")
     args: tuple[str, ...] = _option(values.as_argument, "ARG", "The script's own arguments.", (), header=True)
 
 
 SPECS: Mapping[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
-BUG_KINDS = ("fail_on", "any_failure", "metric")
-"""Each defines the bug, so only one may be given."""
+BUG_KINDS = ("fail_on", "any_failure", "metric")  # Each defines the bug, so only one may be given.
 
 
 def dashed(name: str) -> str:
@@ -115,4 +104,4 @@ def dashed(name: str) -> str:
 
 def variable(name: str) -> str:
     """Return an option's environment variable: `fail_on` becomes `BISECTBOT_FAIL_ON`."""
-    return "BISECTBOT_" + name.rstrip("_").upper()
+    return "BISECTBOT_" + dashed(name).replace("-", "_").upper()

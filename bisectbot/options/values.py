@@ -3,19 +3,56 @@
 Each raises a `ValueError` whose message completes a sentence that starts with the value: `'12' must be auto, cpu...`.
 """
 
+import contextlib
 import math
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
+from bisectbot.errors import InputError
 from bisectbot.system.regex import check_pattern
+
+_T = TypeVar("_T")
+
+
+def parse_value(parse: Callable[[object], _T], value: object, where: str) -> _T:
+    """`where` names the value's source in the error message."""
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InputError(f"{where}: {str(value)!r} {error}.") from None
+
+
+def to_json_value(value: object) -> object:
+    """An option's value in a form that JSON can hold and that parses to the same value."""
+    if isinstance(value, Mapping):
+        value = [(key, int(setting) if isinstance(setting, bool) else setting) for key, setting in value.items()]
+    if isinstance(value, list | tuple):
+        return ["=".join(map(str, item)) if isinstance(item, tuple) else str(item) for item in value]
+    if isinstance(value, re.Pattern):
+        return value.pattern
+    return value if isinstance(value, int | float) else str(value)
+
+
+def matching(pattern: str, description: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        if not re.fullmatch(pattern, text := str(value).strip().lower()):
+            raise ValueError(f"must be {description}")
+        return text
+
+    return parse
+
+
+as_cuda = matching(r"auto|cpu|cu\d{3}", "auto, cpu or a variant such as cu128")
+as_sandbox = matching("auto|bwrap|landlock|none", "auto, bwrap, landlock or none")
 
 
 def as_text(value: object) -> str:
@@ -63,18 +100,8 @@ def as_argument(value: object) -> str:
     return str(value)
 
 
-def as_cuda(value: object) -> str:
-    text = str(value).strip().lower()
-    if not re.fullmatch(r"auto|cpu|cu\d{3}", text):
-        raise ValueError("must be auto, cpu or a variant such as cu128")
-    return text
-
-
 def as_switch(value: object) -> bool:
-    text = str(value).strip().lower()
-    if text not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise ValueError("must be true or false")
-    return text in ("1", "true", "yes", "on")
+    return matching("1|true|yes|on|0|false|no|off", "true or false")(value) in ("1", "true", "yes", "on")
 
 
 def as_url(value: object) -> str:
@@ -104,13 +131,10 @@ def as_repository(value: object) -> tuple[str, str]:
 
 
 def as_seconds(value: object) -> float:
-    try:
-        seconds = float(str(value))
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise ValueError("must be a number of seconds above zero")
-    return seconds
+    with contextlib.suppress(ValueError):
+        if 0 < float(str(value)) < math.inf:
+            return float(str(value))
+    raise ValueError("must be a number of seconds above zero")
 
 
 def as_size(value: object) -> int:
@@ -124,8 +148,7 @@ def as_size(value: object) -> int:
 
 def as_pattern(value: object) -> re.Pattern[str]:
     check_pattern(text := as_text(value))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         return re.compile(text, re.MULTILINE)
 
 
@@ -142,12 +165,6 @@ def as_count(minimum: int) -> Callable[[object], int]:
         return int(str(value))
 
     return parse
-
-
-def as_sandbox(value: object) -> str:
-    if (text := str(value).strip().lower()) not in ("auto", "bwrap", "landlock", "none"):
-        raise ValueError("must be auto, bwrap, landlock or none")
-    return text
 
 
 def as_readable_path(value: object) -> Path:

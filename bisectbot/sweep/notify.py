@@ -1,12 +1,9 @@
-"""Comments on each repro's issue, once for each change.
-
-It needs only the state, so the comments can be posted by a job that runs no repro.
-"""
+"""Comments on each repro's issue, once for each change. It needs only the state, and runs no repro."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from pathlib import Path
 
@@ -27,45 +24,15 @@ _MAX_BISECTIONS_IN_COMMENT = 5
 @dataclass(frozen=True)
 class Comment:
     issue: str
-    key: str
-    """It is derived from the build, so a sweep that has lost its record of the comment edits it and adds no other."""
+    key: str  # It is derived from the build, so a sweep that has lost its record of the comment edits that comment.
     body: str
-    subjects: frozenset[str]
-    """The repros and tests that the comment is about, or an event's version."""
-
-
-@dataclass(frozen=True)
-class PostedComment:
-    issue: str
-    url: str
-
-
-def pending_comments(
-    state: SweepState,
-    repros: Sequence[SweepRepro],
-    in_shard: Collection[str],
-    events: Sequence[NightlyEvent],
-    default_issue: str | None,
-    today: str,
-) -> list[Comment]:
-    """The comments that have yet to be posted for the repros named in `in_shard`.
-
-    `default_issue` gets the events, and the changes of repros that have no issue.
-    """
-    issues = {repro.name: repro.issue or default_issue for repro in repros}
-    comments = list(_change_comments(state, issues, in_shard, today))
-    for repro in repros:
-        if repro.watched and repro.name in in_shard and (comment := _cannot_run_comment(state, repro)):
-            comments.append(comment)
-    if default_issue:
-        comments += _event_comments(state, events, default_issue)
-    return comments
+    subjects: Collection[str]  # The repros and tests that the comment is about, or an event's version.
 
 
 def post_comments(
-    state: SweepState, comments: Sequence[Comment], cache: Path | None
-) -> tuple[list[PostedComment], list[str]]:
-    """Returns the posted comments, and the errors that stopped the rest. The next sweep tries those again."""
+    state: SweepState, comments: Iterable[Comment], cache: Path | None
+) -> tuple[list[dict[str, str]], list[str]]:
+    """Returns each posted comment's issue and URL, and the errors that stopped the rest until the next sweep."""
     posted = []
     errors_by_issue: dict[str, str] = {}
     for comment in comments:
@@ -73,46 +40,42 @@ def post_comments(
             continue  # Otherwise a fix could be posted before the regression that it fixes.
         try:
             url = open_issue(comment.issue, cache).post(comment.key, comment.body)
+            posted.append({"issue": comment.issue, "url": url})
         except MachineError as error:
-            errors_by_issue[comment.issue] = str(error)
-            if isinstance(error, CommentNotPosted) and error.cause.status == HTTPStatus.GONE:
-                # The issue was deleted, so there is no point in trying again.
-                state.add_comment(comment.issue, comment.key, comment.subjects, "")
-        else:
-            state.add_comment(comment.issue, comment.key, comment.subjects, url)
-            posted.append(PostedComment(comment.issue, url))
+            errors_by_issue[comment.issue], url = str(error), ""
+            issue_was_deleted = isinstance(error, CommentNotPosted) and error.cause.status == HTTPStatus.GONE
+            if not issue_was_deleted:
+                continue
+        state.add("told", issue=comment.issue, key=comment.key, subjects=sorted(comment.subjects), url=url)
     return posted, list(errors_by_issue.values())
 
 
-def _change_comments(
-    state: SweepState, issues: Mapping[str, str | None], in_shard: Collection[str], today: str
+def change_comments(
+    state: SweepState, issue_by_repro: Mapping[str, str | None], in_shard: Collection[str]
 ) -> Iterator[Comment]:
-    """One comment for each group of changes and each issue. `issues` gives each repro's issue."""
+    """The comments that are due for the repros named in `in_shard`: one for each group of changes and each issue."""
     # GitHub ignores the case of a repository's name, so two repros may spell one issue differently.
-    spelling = {issue.lower(): issue for issue in issues.values() if issue}
-    located = [change for repro in issues for change in state.changes[repro].values() if change.located]
+    spelling = {issue.lower(): issue for issue in issue_by_repro.values() if issue}
+    located = [change for repro in issue_by_repro for change in state.changes[repro].values() if change.located]
     newest_change = {change.subject: change for change in located}
-    cutoff = (date.fromisoformat(today) - _MAX_AGE_IF_SUPERSEDED).isoformat()
+    cutoff = f"{datetime.now(UTC) - _MAX_AGE_IF_SUPERSEDED:%Y-%m-%d}"
 
-    def needs_comment(change: SweepChange, issue: str, key: str) -> bool:
-        if change.repro not in in_shard or change.subject in state.commented_subjects(issue, key):
-            return False
-        return change.date >= cutoff or newest_change[change.subject] is change
+    def is_due(change: SweepChange) -> bool:
+        return change.repro in in_shard and (change.date >= cutoff or newest_change[change.subject] is change)
 
     for group in group_changes(sorted(located, key=lambda change: (change.date, change.after.day))):
         key = f"sweep-{group[0].direction}-{digest(*group[0].group_key)}"
         changes_by_issue: dict[str, dict[str, SweepChange]] = defaultdict(dict)
         for change in group:
-            if issue := issues[change.repro]:
-                changes_by_issue[spelling[issue.lower()]][change.subject] = change
-        for issue, by_subject in changes_by_issue.items():
-            changes = list(by_subject.values())
-            if any(needs_comment(change, issue, key) for change in changes):
-                other_subjects = {change.subject for change in group} - by_subject.keys()
-                yield Comment(issue, key, _change_body(state, changes, other_subjects), frozenset(by_subject))
+            if issue := issue_by_repro[change.repro]:
+                changes_by_issue[issue.lower()][change.subject] = change
+        for issue, changes in changes_by_issue.items():
+            if any(is_due(changes[subject]) for subject in changes.keys() - state.commented[issue, key]):
+                other_subjects = {change.subject for change in group} - changes.keys()
+                yield Comment(spelling[issue], key, _body(state, list(changes.values()), other_subjects), list(changes))
 
 
-def _change_body(state: SweepState, changes: Sequence[SweepChange], other_subjects: Collection[str]) -> str:
+def _body(state: SweepState, changes: Sequence[SweepChange], other_subjects: Collection[str]) -> str:
     blocks = [f"### {prose(headline(changes))}"]
     blocks += [prose(warning) for change in changes if (warning := _other_bug_warning(state, change))]
     if other_subjects:
@@ -128,34 +91,29 @@ def _change_body(state: SweepState, changes: Sequence[SweepChange], other_subjec
 
 def _other_bug_warning(state: SweepState, change: SweepChange) -> str | None:
     """The script of a fixed issue can break again for a reason that has nothing to do with the issue."""
-    if change.direction != "regression" or change.test != WHOLE_REPRO:
-        return None
-    history = state.history(change.repro, change.recipe)
-    original = next((run for build, run in history.items() if run.outcome == "fail" and build < change.after), None)
-    current = history.get(change.after)
-    if original and current and not current.fails_like(original):
-        return f"This may be another bug: {quote(change.subject)} at first showed {quote(original.detail)}."
+    if change.direction == "regression" and change.test == WHOLE_REPRO:
+        history = state.history(change.repro, change.recipe)
+        original = next((run for build, run in history.items() if run.outcome == "fail" and build < change.after), None)
+        if original and change.after in history and not history[change.after].fails_like(original):
+            return f"This may be another bug: {quote(change.subject)} at first showed {quote(original.detail)}."
     return None
 
 
-def _cannot_run_comment(state: SweepState, repro: SweepRepro) -> Comment | None:
+def cannot_run_comments(state: SweepState, repros: Iterable[SweepRepro]) -> Iterator[Comment]:
     """Whoever asked for a watch is waiting for a comment, and must be told if the script can never give a result."""
-    run = state.latest.get(repro.name)
-    if not run or not repro.issue:
-        return None
-    history = state.history(repro.name, run.recipe).values()
-    never_loads = len(history) > 1 and all(past.outcome == "broken" for past in history)
-    key = f"sweep-stuck-{digest(run.recipe, run.outcome)}"
-    if not (run.outcome == "invalid" or never_loads) or state.commented_subjects(repro.issue, key):
-        return None
     advice = "`/bisect watch` takes a new script or other options, and `/bisect unwatch` stops this."
-    body = f"### The sweep cannot run this issue's script\n\n{quote(run.detail, 500)}\n\n{advice}\n"
-    return Comment(repro.issue, key, body, frozenset([repro.name]))
+    for repro in repros:
+        if repro.watched and repro.issue and (run := state.latest.get(repro.name)):
+            history = state.history(repro.name, run.recipe).values()
+            never_loads = len(history) > 1 and all(past.outcome == "broken" for past in history)
+            key = f"sweep-stuck-{digest(run.recipe, run.outcome)}"
+            if (run.outcome == "invalid" or never_loads) and not state.commented[repro.issue.lower(), key]:
+                body = f"### The sweep cannot run this issue's script\n\n{quote(run.detail, 500)}\n\n{advice}\n"
+                yield Comment(repro.issue, key, body, [repro.name])
 
 
-def _event_comments(state: SweepState, events: Sequence[NightlyEvent], issue: str) -> Iterator[Comment]:
+def event_comments(state: SweepState, events: Iterable[NightlyEvent], issue: str | None) -> Iterator[Comment]:
     explanation = "No repro's issue got a comment. The next working build will be compared with the last one."
     for event in events:
-        key = f"sweep-{event.key}"
-        if not state.commented_subjects(issue, key):
-            yield Comment(issue, key, f"{prose(event.text)}\n\n{explanation}\n", frozenset([event.version]))
+        if issue and not state.commented[issue.lower(), f"sweep-{event.key}"]:
+            yield Comment(issue, f"sweep-{event.key}", f"{prose(event.text)}\n\n{explanation}\n", [event.version])

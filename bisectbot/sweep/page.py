@@ -6,11 +6,11 @@ To keep the file small, a row is a string with one sign for each build. `templat
 import base64
 import hashlib
 import os
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import date
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from itertools import groupby
 from pathlib import Path
 
@@ -18,259 +18,152 @@ import jinja2
 from markupsafe import Markup, escape
 
 from bisectbot.sweep.detect import is_flaky
-from bisectbot.sweep.journal import now
 from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
 from bisectbot.sweep.report import OUTCOME_LABELS, count_outcomes
 from bisectbot.sweep.repros import SweepRepro
-from bisectbot.sweep.state import History, SweepState
+from bisectbot.sweep.state import SweepState
 from bisectbot.sweep.summary import current_events, describe, group_changes, headline
 from bisectbot.text import plain
 
-_SIGNS = {
-    "pass": "+",
-    "fail": "x",
-    "flaky": "~",
-    "other": "?",
-    "skip": "s",
-    "broken": "b",
-    "error": "!",
-    "invalid": "!",
-}
+_SIGNS = {"pass": "+", "fail": "x", "flaky": "~", "other": "?", "skip": "s", "broken": "b", "error": "!"}
 _ROW_ORDER = ("invalid", "error", "fail", "flaky", "other", "broken", "skip", "pass")
 _RECENT_BUILDS = 7
 _MAX_COLUMNS = 366
 _MAX_TESTS_IN_MESSAGE = 20
-_MAX_LIST_BYTES = 1_500_000
-"""The size of the list of failures, and of the list of changes. Their oldest entries stay only in the state."""
+_MAX_DETAIL_BYTES = 2_000_000
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-@dataclass
-class _ByteBudget:
-    remaining: int = _MAX_LIST_BYTES
-
-    def spend(self, text: str, markup_bytes: int) -> bool:
-        """Whether `text` and the tags around it fit. Once something has not fitted, nothing does."""
-        if self.remaining >= 0:
-            self.remaining -= markup_bytes + len(escape(text).encode(errors="replace"))
-        return self.remaining >= 0
-
-
-@dataclass(frozen=True)
-class _Column:
-    build: BuildId
-    day: str
-    missing: bool = False
-    """No nightly was published on `day`. `build` is then the one before it."""
-
-
-@dataclass
 class _Row:
-    repro: SweepRepro
-    latest: SweepRun
-    recently_flaky: bool
-    runs: History
-    """The runs of all the repro's recipes."""
-    edited_at: Collection[BuildId]
-    """The builds on which the repro was first run after an edit."""
-    signs: str = ""
-    failure_numbers: list[int] = field(default_factory=list)
-    """For each column, its number in the list of failures, or 0. A negative number stands for a similar failure."""
-    change_ids: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Indexed by column."""
+    def __init__(self, state: SweepState, repro: SweepRepro) -> None:
+        self.repro, self.latest = repro, state.latest[repro.name]
+        histories, current = list(state.histories[repro.name].values()), state.history(repro.name, self.latest.recipe)
+        self.runs = {build: run for history in (*histories, current) for build, run in history.items()}
+        self.edited_at = {next(iter(history)) for history in histories[1:]}  # The first build of each later recipe.
+        self.recently_flaky = is_flaky(current)
+        self.changes = list(state.changes[repro.name].values())
+        recent_builds = list(self.runs)[-_RECENT_BUILDS:]
+        self.changed_recently = any(change.confirmed and change.after in recent_builds for change in self.changes)
+        # These three are indexed by column.
+        self.cells: list[SweepRun | None] = []
+        self.failure_numbers: dict[int, int] = {}
+        self.change_ids: dict[int, list[str]] = defaultdict(list)
 
-    def run_in(self, column: _Column) -> SweepRun | None:
-        return None if column.missing else self.runs.get(column.build)
+    def signs(self) -> str:
+        return "".join(_SIGNS.get(run.outcome, "!") if run else "." for run in self.cells)
 
-    @property
     def encoded_failures(self) -> str:
-        """`failure_numbers` in run-length encoding: 7, 7, 7, 0, -2 becomes "7*3 0 -2"."""
-        lengths = [(number, len(list(repeats))) for number, repeats in groupby(self.failure_numbers)]
+        """The failure numbers in run-length encoding: 7, 7, 7, none, 2 becomes "7*3 0 2"."""
+        numbers = (self.failure_numbers.get(column, 0) for column in range(len(self.cells)))
+        lengths = [(number, len(list(repeats))) for number, repeats in groupby(numbers)]
         return " ".join(f"{number}*{length}" if length > 1 else str(number) for number, length in lengths)
 
 
 @dataclass(frozen=True)
 class _Grid:
     title: str
-    columns: Sequence[_Column]
+    columns: Sequence[tuple[BuildId | None, str]]  # A build and its day, or None and a day that had no nightly.
     rows: Sequence[_Row]
 
-    @cached_property
-    def dated(self) -> bool:
-        """Whether the columns are labelled with dates instead of versions."""
-        return all(column.day and column.build.nightly for column in self.columns)
-
-    @property
     def months(self) -> Iterator[tuple[str, int]]:
-        """The label of each month and its number of columns."""
-        for month, columns in groupby(self.columns, lambda column: column.day[:7]):
-            width = len(list(columns))
-            yield date.fromisoformat(f"{month}-01").strftime("%b %Y" if width > 2 else "%b"), width
+        """Each month's label and its number of columns. There are none unless every build is a dated nightly."""
+        if all(day and (not build or build.nightly) for build, day in self.columns):
+            for month, days in groupby(day[:7] for _, day in self.columns):
+                width = len(list(days))
+                yield date.fromisoformat(f"{month}-01").strftime("%b %Y" if width > 2 else "%b"), width
 
 
-@dataclass(frozen=True)
-class _ListedFailure:
-    message: str
-    output: str
-    similar: int
-    """The number of a similar failure whose output is shown for this one too, or 0."""
+class _Details:
+    """The failures and changes that the cells link to. They are taken from the newest build back, up to a size."""
+
+    def __init__(self, state: SweepState, rows: Sequence[_Row]) -> None:
+        self.changes: list[SweepChange] = []
+        self.failure_numbers: dict[tuple[str, str], int] = {}  # By message and output.
+        self.first_with_output: dict[str, int] = {}  # An output is printed once, with the failure of this number.
+        self._size = 0
+        for age in range(1, _MAX_COLUMNS + 1):
+            for row in rows:
+                column = len(row.cells) - age
+                if column >= 0 and self._size < _MAX_DETAIL_BYTES and (run := row.cells[column]):
+                    self._add_changes(row, column, run)
+                    if message := _cell_message(run, edited=run.build in row.edited_at):
+                        row.failure_numbers[column] = self._add_failure(message, state.output_of(run))
+        self.changes.sort(key=lambda change: (change.date, change.after.day), reverse=True)
+
+    def _add_changes(self, row: _Row, column: int, run: SweepRun) -> None:
+        for change in row.changes:
+            if change.after == run.build and self._size < _MAX_DETAIL_BYTES:
+                self.changes.append(change)
+                self._count_size(describe(change) + (change.text or change.summary))
+                if change.status != "dismissed":
+                    row.change_ids[column].append(change.id)
+
+    def _add_failure(self, message: str, output: str) -> int:
+        if (message, output) not in self.failure_numbers:
+            self._count_size(message if output in self.first_with_output else message + output)
+            self.failure_numbers[message, output] = len(self.failure_numbers) + 1
+            self.first_with_output.setdefault(output, len(self.failure_numbers))
+        return self.failure_numbers[message, output]
+
+    def _count_size(self, text: str) -> None:
+        self._size += len(escape(text).encode(errors="replace")) + 100  # The tags take about 100 bytes.
 
 
 def render_page(state: SweepState, repros: Sequence[SweepRepro], damaged: Sequence[str]) -> str:
-    rows = [_make_row(state, repro) for repro in repros if repro.name in state.latest]
-    rows.sort(key=lambda row: (not _changed_recently(state, row), _ROW_ORDER.index(row.latest.outcome)))
-    latest_runs = [row.latest for row in rows]
-    grids = list(_make_grids(state, rows))
-    changes, omitted_changes = _list_changes(state, rows)
-    _link_changes(grids, changes)
-    groups = [
-        *([change] for change in changes if change.awaits_bisection),
-        *group_changes(change for change in changes if change.located),
-        *([change] for change in changes if change.status == "dismissed"),
-    ]
-    script = _read_template("page.js")
-    jinja = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_sanitize
-    )
-    jinja.filters |= {"code_spans": _code_spans, "issue_url": _issue_url}
-    return jinja.from_string(_read_template("page.html")).render(
-        style=Markup(_read_template("page.css")),
+    rows = [_Row(state, repro) for repro in repros if repro.name in state.latest]
+    rows.sort(key=lambda row: (not row.changed_recently, _ROW_ORDER.index(row.latest.outcome)))
+    grids, latest_runs = list(_make_grids(state, rows)), [row.latest for row in rows]
+    details = _Details(state, rows)
+    groups = [[change] for change in details.changes if change.awaits_bisection]
+    groups += group_changes(details.changes)
+    groups += [[change] for change in details.changes if change.status == "dismissed"]
+    script = (_TEMPLATES / "page.js").read_text("utf-8")
+    jinja = jinja2.Environment(loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, finalize=_sanitize)
+    jinja.trim_blocks = jinja.lstrip_blocks = True
+    jinja.filters |= {"code_spans": _code_spans, "issue_url": _issue_url, "describe": describe, "headline": headline}
+    return jinja.get_template("page.html").render(
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        time=now()[:16].replace("T", " "),
+        now=datetime.now(UTC),
         outcome_counts=count_outcomes(latest_runs),
         events=current_events(state, latest_runs),
+        legend=[(sign, outcome, OUTCOME_LABELS[outcome]) for outcome, sign in _SIGNS.items()],
         damaged=damaged,
-        not_run=[row for row in rows if not row.latest.build],
+        rows=rows,
         grids=grids,
-        failures=_list_failures(state, grids),
+        details=details,
         groups=groups,
-        latest_groups=[group for group in groups if group[0].confirmed][:3],
-        omitted_changes=omitted_changes,
-        legend=[(sign, outcome, OUTCOME_LABELS[outcome]) for outcome, sign in _SIGNS.items() if outcome != "invalid"],
-        describe=describe,
-        headline=headline,
     )
-
-
-def _make_row(state: SweepState, repro: SweepRepro) -> _Row:
-    latest = state.latest[repro.name]
-    histories = list(state.histories[repro.name].values())
-    current = state.history(repro.name, latest.recipe)
-    runs = {build: run for history in (*histories, current) for build, run in history.items()}
-    edited_at = {next(iter(history)) for history in histories[1:]}
-    return _Row(repro, latest, is_flaky(current.values()), runs, edited_at)
-
-
-def _changed_recently(state: SweepState, row: _Row) -> bool:
-    recent = list(row.runs)[-_RECENT_BUILDS:]
-    return any(change.confirmed and change.after in recent for change in state.changes[row.repro.name].values())
 
 
 def _make_grids(state: SweepState, rows: Sequence[_Row]) -> Iterator[_Grid]:
-    """Each package has a grid for its nightlies and a grid for its releases."""
-    rows_by_grid: dict[tuple[str, bool], list[_Row]] = defaultdict(list)
+    """Each package has a grid for its nightlies and a grid for its releases. This fills in the rows' cells."""
+    rows_by_grid = defaultdict(list)
     for row in rows:
-        if build := row.latest.build or next(reversed(row.runs), None):
-            rows_by_grid[build.package, not build.nightly].append(row)
+        if last_build := row.latest.build or next(reversed(row.runs), None):
+            rows_by_grid[last_build.package, not last_build.nightly].append(row)
     for (package, of_releases), grid_rows in sorted(rows_by_grid.items()):
         builds = {build for row in grid_rows for build in row.runs if build.package == package}
-        columns = _make_columns(state, builds)
+        days_with_build = {build.day for build in builds}  # A nightly may have been published after it was missed.
+        columns: list[tuple[BuildId | None, str]] = []
+        for build in sorted(builds):
+            columns.append((build, build.day))
+            columns += [(None, day) for day in sorted(state.missing_days[build] - days_with_build)]
+        columns = columns[-_MAX_COLUMNS:]
         for row in grid_rows:
-            row.signs = "".join(_SIGNS[run.outcome] if run else "." for run in map(row.run_in, columns))
-            row.failure_numbers = [0] * len(columns)
+            row.cells = [row.runs.get(build) if build else None for build, _ in columns]
         yield _Grid(f"{package} releases" if of_releases else package, columns, grid_rows)
 
 
-def _make_columns(state: SweepState, builds: Collection[BuildId]) -> list[_Column]:
-    missing_days_after = defaultdict(set)
-    for missing in state.missing_nightlies:
-        missing_days_after[missing.newest].add(missing.day)
-    days_with_build = {build.day for build in builds}  # A nightly may have been published after it was missed.
-    columns = []
-    for build in sorted(builds):
-        columns.append(_Column(build, build.day))
-        columns += [_Column(build, day, missing=True) for day in sorted(missing_days_after[build] - days_with_build)]
-    return columns[-_MAX_COLUMNS:]
-
-
-def _list_failures(state: SweepState, grids: Sequence[_Grid]) -> list[_ListedFailure]:
-    """List each repro's distinct failures, newest first, and fill in the rows' `failure_numbers`."""
-    failures: list[_ListedFailure] = []
-    number_by_message: dict[tuple[str, str], int] = {}
-    number_by_output: dict[tuple[str, str], int] = {}
-    budget = _ByteBudget()
-    for row, index, run in _cells_newest_first(grids):
-        message = _cell_message(run, edited=run.build in row.edited_at)
-        if not message:
-            continue
-        if number := number_by_message.get((run.repro, message)):
-            row.failure_numbers[index] = number
-            continue
-        similar = number_by_output.get(run.output_key, 0)
-        output = "" if similar else state.output_of(run)
-        if budget.spend(message + output, markup_bytes=50):
-            failures.append(_ListedFailure(message, output, similar))
-            row.failure_numbers[index] = number_by_message[run.repro, message] = len(failures)
-            number_by_output.setdefault(run.output_key, len(failures))
-        else:
-            row.failure_numbers[index] = -similar
-    return failures
-
-
-def _cells_newest_first(grids: Sequence[_Grid]) -> Iterator[tuple[_Row, int, SweepRun]]:
-    """Each cell that has a run, with its row and the index of its column."""
-    for age in range(_MAX_COLUMNS):
-        for grid in grids:
-            index = len(grid.columns) - 1 - age
-            if index < 0:
-                continue
-            for row in grid.rows:
-                if run := row.run_in(grid.columns[index]):
-                    yield row, index, run
-
-
 def _cell_message(run: SweepRun, edited: bool) -> str:
-    lines = []
-    if edited:
-        lines.append("The repro or its options were edited, so this is a new baseline.")
+    lines = ["The repro or its options were edited, so this is a new baseline."] if edited else []
     if run.value is not None:
         lines.append(f"metric {run.value:g}")
-    if run.detail:
-        lines.append(run.detail)
     tests = [f"{outcome}: {test}" for test, outcome in run.tests.items() if outcome != "pass"]
-    lines += tests[:_MAX_TESTS_IN_MESSAGE]
+    lines += [run.detail, *tests[:_MAX_TESTS_IN_MESSAGE]]
     if len(tests) > _MAX_TESTS_IN_MESSAGE:
         lines.append(f"and {len(tests) - _MAX_TESTS_IN_MESSAGE} more")
-    return "\n".join(lines)
-
-
-def _list_changes(state: SweepState, rows: Sequence[_Row]) -> tuple[list[SweepChange], int]:
-    """The changes that fit on the page, newest first, and the number of those that do not."""
-    changes = [change for row in rows for change in state.changes[row.repro.name].values()]
-    changes.sort(key=lambda change: (change.date, change.after.day))
-    budget = _ByteBudget()
-    listed = []
-    for change in reversed(changes):
-        # The description may appear a second time, as a group's heading.
-        if not budget.spend(describe(change) * 2 + (change.text or change.summary), markup_bytes=250):
-            break
-        listed.append(change)
-    return listed, len(changes) - len(listed)
-
-
-def _link_changes(grids: Sequence[_Grid], changes: Sequence[SweepChange]) -> None:
-    """Fill in the rows' `change_ids`, so that a cell links to the changes that were found on its build."""
-    for grid in grids:
-        rows = {row.repro.name: row for row in grid.rows}
-        indexes = {column.build: index for index, column in enumerate(grid.columns) if not column.missing}
-        for change in reversed(changes):
-            if change.repro in rows and change.after in indexes and change.status != "dismissed":
-                rows[change.repro].change_ids[indexes[change.after]].append(change.id)
-
-
-def _read_template(name: str) -> str:
-    return (_TEMPLATES / name).read_text("utf-8")
+    return "\n".join(filter(None, lines))
 
 
 def _sanitize(value: object) -> object:
@@ -279,11 +172,8 @@ def _sanitize(value: object) -> object:
 
 
 def _code_spans(sentence: str) -> Markup:
-    """Turn text between backticks into `<code>` elements, and escape everything."""
-    parts = plain(sentence).split("`")
-    return Markup("").join(
-        Markup("<code>{}</code>").format(part) if index % 2 else part for index, part in enumerate(parts)
-    )
+    """Escape the sentence, and turn text between backticks into `<code>` elements."""
+    return Markup(re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(plain(sentence)))))
 
 
 def _issue_url(issue: str) -> str:

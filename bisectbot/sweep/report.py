@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 from bisectbot.report.markdown import prose, render_table
 from bisectbot.report.result import SCHEMA
 from bisectbot.report.text import bullet, columns
-from bisectbot.sweep.notify import PostedComment
 from bisectbot.sweep.records import WHOLE_REPRO, SweepChange, SweepRun
 from bisectbot.sweep.summary import NightlyEvent, describe, group_changes, headline
 from bisectbot.text import count, plain, shorten
@@ -27,49 +26,38 @@ OUTCOME_LABELS = {
 }
 _JUNIT_TAGS = {"fail": "failure", "error": "error", "invalid": "error"}
 _MAX_DAMAGED_LISTED = 10
-_MAX_MARKDOWN_NOTES = 500
-_MAX_MARKDOWN_ROWS = 1000
+_MAX_MARKDOWN_NOTES, _MAX_MARKDOWN_ROWS = 500, 1000
 _MAX_MARKDOWN_BYTES = 900_000  # GitHub Actions drops a step's summary at 1 MiB.
 
 
 @dataclass(frozen=True)
 class ReproStatus:
     run: SweepRun
-    """The repro's latest run."""
     issue: str | None
     recently_flaky: bool
-    baseline: bool
-    """There is no earlier result to compare the run with."""
+    baseline: bool  # There is no earlier result to compare the run with.
 
-    @property
-    def cells(self) -> tuple[str, str, str]:
-        return self.run.repro, str(self.run.build or "-"), self.run.outcome
-
-    @property
-    def remark(self) -> str:
+    def row(self) -> tuple[str, str, str, str]:
         tags = ["baseline"] if self.baseline else []
         if self.recently_flaky and self.run.outcome != "flaky":
             tags.append("flaky lately")
-        parts = [f"({', '.join(tags)})"] if tags else []
+        remarks = [f"({', '.join(tags)})"] if tags else []
         if self.run.value is not None:
-            parts.append(f"metric {self.run.value:g}")
-        if self.run.detail:
-            parts.append(self.run.detail)
-        return " ".join(parts)
+            remarks.append(f"metric {self.run.value:g}")
+        remark = shorten(" ".join([*remarks, self.run.detail]), 300)
+        return self.run.repro, str(self.run.build or "-"), self.run.outcome, remark
 
 
 @dataclass(frozen=True)
 class SweepReport:
     repros: Sequence[ReproStatus]
     changes: Sequence[SweepChange]
-    new_change_ids: Collection[str]
-    """The changes that no sweep of this state has reported before."""
+    new_change_ids: Collection[str]  # No sweep of this state has reported these before.
     events: Sequence[NightlyEvent]
-    comments: Sequence[PostedComment] = ()
-    faults: Sequence[str] = ()
-    """Errors of the machine and of GitHub, other than those that are a repro's outcome."""
-    damaged: Sequence[str] = ()
-    helpers: Sequence[str] = ()
+    comments: Sequence[Mapping[str, str]]
+    faults: Sequence[str]  # Errors of the machine and of GitHub, other than those that are a repro's outcome.
+    damaged: Sequence[str]
+    helpers: Sequence[str]
 
     @property
     def new_regressions(self) -> list[SweepChange]:
@@ -87,66 +75,37 @@ class SweepReport:
 
     @property
     def title(self) -> str:
-        regressions = len(self.new_regressions)
-        verdict = count(regressions, "new regression") if regressions else "No new regression"
+        verdict = count(len(self.new_regressions), "new regression") if self.new_regressions else "No new regression"
         return f"{verdict}. {count_outcomes([status.run for status in self.repros])}."
 
     def to_text(self) -> str:
-        rows = [(*status.cells, shorten(status.remark, 300)) for status in self.repros]
-        table = [*columns(rows), ""] if rows else []
-        notes = [*self._notes(), *(f"Commented on {comment.issue}: {comment.url}" for comment in self.comments)]
+        table = [*columns([status.row() for status in self.repros]), ""] if self.repros else []
+        notes = [*self._notes(), *(f"Commented on {posted['issue']}: {posted['url']}" for posted in self.comments)]
         return "\n".join([*table, self.title, *map(bullet, notes)])
 
     def to_markdown(self) -> str:
-        notes = [*self._notes(), *(f"Commented on {comment.issue}." for comment in self.comments)]
+        notes = [*self._notes(), *(f"Commented on {posted['issue']}." for posted in self.comments)]
         blocks = [f"### {prose(self.title)}", "\n".join(f"- {prose(note)}" for note in notes[:_MAX_MARKDOWN_NOTES])]
+        passing_last = sorted(self.repros, key=lambda status: status.run.outcome == "pass")
+        rows = [status.row() for status in passing_last[:_MAX_MARKDOWN_ROWS]]
+        sections = {"Every repro": render_table([("repro", "build", "outcome", ""), *rows])} if rows else {}
+        for number, change in enumerate((change for change in self.changes if change.markdown), 1):
+            sections[f"Bisection {number}"] = f"{prose(describe(change))}\n\n{change.markdown}"
         size = len("".join(blocks).encode())
-        for title, body in self._folded_sections():
+        for title, body in sections.items():
             size += len(body.encode(errors="replace"))
-            if size >= _MAX_MARKDOWN_BYTES:
-                break
-            blocks.append(f"<details><summary>{title}</summary>\n\n{body}\n\n</details>")
+            if size < _MAX_MARKDOWN_BYTES:
+                blocks.append(f"<details><summary>{title}</summary>\n\n{body}\n\n</details>")
         return plain("\n\n".join(filter(None, blocks))) + "\n"
 
     def to_json(self) -> str:
-        repros = [
-            {
-                "repro": status.run.repro,
-                "issue": status.issue,
-                "package": status.run.build and status.run.build.package,
-                "version": status.run.build and status.run.build.version,
-                "outcome": status.run.outcome,
-                "detail": status.run.detail,
-                "value": status.run.value,
-                "tests": status.run.tests,
-                "flaky": status.recently_flaky,
-                "baseline": status.baseline,
-            }
-            for status in self.repros
-        ]
-        changes = [
-            {
-                "repro": change.repro,
-                "test": change.test or None,
-                "direction": change.direction,
-                "status": change.status,
-                "new": change.id in self.new_change_ids,
-                "package": change.after.package,
-                "before": change.before.version,
-                "after": change.after.version,
-                "suspects": change.suspects,
-                "summary": describe(change),
-            }
-            for change in self.changes
-        ]
+        events = [{name: value for name, value in asdict(event).items() if name != "key"} for event in self.events]
         document = {
             "schema": SCHEMA,
-            "repros": repros,
-            "changes": changes,
-            "events": [
-                {name: value for name, value in asdict(event).items() if name != "key"} for event in self.events
-            ],
-            "comments": [asdict(comment) for comment in self.comments],
+            "repros": [_repro_json(status) for status in self.repros],
+            "changes": [_change_json(change, change.id in self.new_change_ids) for change in self.changes],
+            "events": events,
+            "comments": self.comments,
             "faults": self.faults,
             "damaged": self.damaged,
             "helpers": self.helpers,
@@ -155,22 +114,19 @@ class SweepReport:
 
     def to_junit(self) -> str:
         regressions = {(change.repro, change.test): change for change in self.new_regressions}
-        suite = ElementTree.Element("testsuite", name="bisectbot sweep")
+        root = ElementTree.Element("testsuites")
+        suite = ElementTree.SubElement(root, "testsuite", name="bisectbot sweep")
         for run in (status.run for status in self.repros):
-            outcomes: Mapping[str, str] = run.tests or {WHOLE_REPRO: run.outcome}
-            for test, outcome in outcomes.items():
+            for test, outcome in (run.tests or {WHOLE_REPRO: run.outcome}).items():
                 suite.append(_junit_case(run, test, outcome, regressions.get((run.repro, test))))
         tags = Counter(result.tag for case in suite for result in case)
         counts = {"tests": len(suite), "failures": tags["failure"], "errors": tags["error"], "skipped": tags["skipped"]}
-        suite.attrib |= {name: str(number) for name, number in counts.items()}
-        root = ElementTree.Element("testsuites", suite.attrib)
-        root.append(suite)
+        root.attrib = suite.attrib = suite.attrib | {name: str(number) for name, number in counts.items()}
         ElementTree.indent(root)
         return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
     def _notes(self) -> Iterator[str]:
-        for group in group_changes(change for change in self.changes if change.located):
-            yield f"{headline(group)}."
+        yield from (f"{headline(group)}." for group in group_changes(self.changes))
         yield from (describe(change) for change in self.changes if not change.located)
         yield from (event.text for event in self.events)
         yield from self.faults
@@ -180,16 +136,6 @@ class SweepReport:
         if self.helpers:
             yield f"Not run, because other scripts use them: {shorten(', '.join(self.helpers), 500)}."
 
-    def _folded_sections(self) -> Iterator[tuple[str, str]]:
-        """The title and the Markdown of each section that starts out collapsed."""
-        if self.repros:
-            passing_last = sorted(self.repros, key=lambda status: status.run.outcome == "pass")
-            rows = [(*status.cells, status.remark) for status in passing_last[:_MAX_MARKDOWN_ROWS]]
-            yield "Every repro", render_table([("repro", "build", "outcome", ""), *rows])
-        bisected = [change for change in self.changes if change.markdown]
-        for number, change in enumerate(bisected, 1):
-            yield f"Bisection {number}", f"{prose(describe(change))}\n\n{change.markdown}"
-
 
 def count_outcomes(runs: Collection[SweepRun]) -> str:
     """For example, "3 repros: 2 passing, 1 flaky"."""
@@ -198,11 +144,40 @@ def count_outcomes(runs: Collection[SweepRun]) -> str:
     return count(len(runs), "repro") + (f": {', '.join(parts)}" if parts else "")
 
 
+def _repro_json(status: ReproStatus) -> dict[str, object]:
+    run, build = status.run, status.run.build
+    return {
+        "repro": run.repro,
+        "issue": status.issue,
+        "package": build and build.package,
+        "version": build and build.version,
+        "outcome": run.outcome,
+        "detail": run.detail,
+        "value": run.value,
+        "tests": run.tests,
+        "flaky": status.recently_flaky,
+        "baseline": status.baseline,
+    }
+
+
+def _change_json(change: SweepChange, is_new: bool) -> dict[str, object]:
+    return {
+        "repro": change.repro,
+        "test": change.test or None,
+        "direction": change.direction,
+        "status": change.status,
+        "new": is_new,
+        "package": change.after.package,
+        "before": change.before.version,
+        "after": change.after.version,
+        "suspects": change.suspects,
+        "summary": describe(change),
+    }
+
+
 def _junit_case(run: SweepRun, test: str, outcome: str, regression: SweepChange | None) -> ElementTree.Element:
-    if test == WHOLE_REPRO:
-        classname, name = run.build.package if run.build else "bisectbot", run.repro
-    else:
-        classname, name = run.repro, test
+    package = run.build.package if run.build else "bisectbot"
+    classname, name = (package, run.repro) if test == WHOLE_REPRO else (run.repro, test)
     case = ElementTree.Element("testcase", classname=_xml_text(classname), name=_xml_text(name))
     if regression:
         result = ElementTree.SubElement(case, "failure", type="regression", message=_xml_text(describe(regression)))
@@ -215,5 +190,4 @@ def _junit_case(run: SweepRun, test: str, outcome: str, regression: SweepChange 
 
 
 def _xml_text(text: str) -> str:
-    """Remove the characters that XML forbids."""
-    return re.sub("[\ufffe\uffff]", "", plain(text))
+    return re.sub("[\ufffe\uffff]", "", plain(text))  # XML forbids these two as well as control characters.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bisectbot.errors import InputError
 from bisectbot.options.table import BUG_KINDS
-from bisectbot.options.values import as_issue, as_seconds
+from bisectbot.options.values import as_issue, as_seconds, parse_value
 from bisectbot.repro.header import read_header
 from bisectbot.repro.imports import imports_of
 from bisectbot.repro.source import read_source
@@ -19,35 +19,20 @@ from bisectbot.sweep.records import digest
 from bisectbot.sweep.watched import Watch
 from bisectbot.text import plain, shorten
 
-_HEADER_START = re.compile(r"^\s*#\s*///\s*script\s*$", re.MULTILINE)
-_SCRIPT_IN_STRING = re.compile(r"""["'/]([\w.-]+\.py)["']""")
-_SCRIPT_IN_COMMAND = re.compile(r"[\w.-]+\.py\b")
-_MODULE_IN_COMMAND = re.compile(r"-m +([\w.]+)")
 # The operator gave these options for their own scripts. They may lead to private files or hold secrets.
-_WITHHELD_FROM_WATCHED = ("data", "env", "setup", "dir", "allow_network")
+_WITHHELD_FROM_WATCHED = ("data", "env", "setup", "dir")
 _MAX_WATCHED_TIMEOUT = 1800.0
+_HEADER_START = re.compile(r"^\s*#\s*///\s*script\s*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class SweepRepro:
-    name: str
-    """The script's path in the folder, the watched issue, or the command."""
+    name: str  # The script's path in the folder, the watched issue, or the command.
     options: Mapping[str, object] = field(compare=False)
     path: Path | None = None
     issue: str | None = None
-    error: str | None = None
-    """Why the repro cannot be run."""
+    error: str | None = None  # Why the repro cannot be run.
     watched: bool = False
-
-
-@dataclass(frozen=True)
-class _ScriptFile:
-    path: Path
-    has_header: bool
-    header_options: Mapping[str, object]
-    references: Collection[str]
-    """The modules that the file imports, and the names of the scripts that it mentions."""
-    error: str | None = None
 
 
 def find_repros(
@@ -57,40 +42,50 @@ def find_repros(
 
     `installed` are the modules that come from the venv, so importing one says nothing about a file of that name.
     """
-    files = [_read_script(path) for path in _script_paths(folder, {path.resolve() for path in excluded})]
-    not_local = {*installed, *sys.stdlib_module_names}
-    users: dict[str, list[Path]] = defaultdict(list)
-    for file in files:
-        for reference in set(file.references) - not_local:
-            users[reference].append(file.path)
+    scripts, without_header = {}, []
+    users: dict[str, set[Path]] = defaultdict(set)
+    for path in _script_paths(folder, {path.resolve() for path in excluded}):
+        name = plain(os.fsencode(path.relative_to(folder)).decode(errors="backslashreplace")).replace("\n", " ")
+        source, header = "", {}
+        try:
+            if path.exists() and not path.is_file():
+                raise InputError(f"{path} is not a plain file.")
+            source = read_source(path)
+            header = dict(read_header(source, str(path)).options)
+            issue = parse_value(as_issue, header["issue"], "'issue' in the header") if "issue" in header else None
+            scripts[path] = SweepRepro(name, options, path, issue)
+        except InputError as error:
+            scripts[path] = SweepRepro(name, options, path, error=str(error))
+        if not _HEADER_START.search(source):
+            without_header.append(path)
+        for reference in _references(source, header).difference(installed, sys.stdlib_module_names):
+            users[reference].add(path)
+    helpers = [scripts.pop(path).name for path in without_header if _is_used(path, users)]
+    return list(scripts.values()), helpers
 
-    repros, helpers = [], []
-    for file in files:
-        name = _printable(file.path.relative_to(folder))
-        if not file.has_header and _is_used(file.path, users):
-            helpers.append(name)
-        else:
-            repros.append(_file_repro(name, file, options))
-    return repros, helpers
 
-
-def watched_repros(watches: Sequence[Watch], options: Mapping[str, object], scratch: Path) -> list[SweepRepro]:
-    """Write each watched script to a folder of its own under `scratch`, because a script can read its neighbours."""
-    repros = []
-    for number, watch in enumerate(watches):
-        path = scratch / str(number) / "repro.py"
-        path.parent.mkdir()
-        path.write_bytes((watch.script or "").encode(errors="replace"))
-        watch_options = _watched_options(watch, _read_script(path).header_options, options)
-        repros.append(SweepRepro(watch.issue.lower(), watch_options, path, watch.issue, watched=True))
-    return repros
+def watched_repro(watch: Watch, sweep_options: Mapping[str, object], scratch: Path) -> SweepRepro:
+    """Write the script to a folder of its own under `scratch`, because a script can read its neighbours."""
+    path = scratch / digest(watch.issue) / "repro.py"
+    path.parent.mkdir()
+    path.write_bytes((watch.script or "").encode(errors="replace"))
+    withheld = set(_WITHHELD_FROM_WATCHED)
+    if any(watch.options.get(kind) for kind in BUG_KINDS):  # The watch has its own definition of the bug.
+        withheld.update(BUG_KINDS)
+    options = {name: value for name, value in sweep_options.items() if name not in withheld}
+    with contextlib.suppress(InputError, ValueError):  # A bad header is reported when the script is run.
+        header = read_header(read_source(path), str(path)).options
+        if "cmd" in header or "cmd" in watch.options:
+            options["dir"] = sweep_options.get("dir")
+        if "timeout" in header and not sweep_options.get("timeout"):
+            options["timeout"] = min(as_seconds(header["timeout"]), _MAX_WATCHED_TIMEOUT)
+    options |= {"allow_network": False, **watch.options, "untrusted": True}
+    return SweepRepro(watch.issue.lower(), options, path, watch.issue, watched=True)
 
 
 def command_repro(command: str, options: Mapping[str, object]) -> SweepRepro:
     name = shorten(command, 120)
-    if name != command:
-        name = f"{name} {digest(command)[:6]}"
-    return SweepRepro(name, {**options, "cmd": command})
+    return SweepRepro(name if name == command else f"{name} {digest(command)[:6]}", {**options, "cmd": command})
 
 
 def repros_of_shard(repros: Sequence[SweepRepro], shard: int, shards: int) -> list[SweepRepro]:
@@ -99,34 +94,14 @@ def repros_of_shard(repros: Sequence[SweepRepro], shard: int, shards: int) -> li
     Each shard gets consecutive files, because those tend to need the same wheels. Watched issues are assigned by a
     hash, because one may be added after one shard has started and before another does.
     """
-
-    def group_of(repro: SweepRepro) -> str:
-        return repro.issue.lower() if repro.issue else repro.name
-
-    files_in_group = Counter(group_of(repro) for repro in repros if not repro.watched)
+    groups = {repro: repro.issue.lower() if repro.issue else repro.name for repro in repros}
+    shard_of_group = {group: 1 + int(digest(group), 16) % shards for group in groups.values()}
+    files_in_group = Counter(group for repro, group in groups.items() if not repro.watched)
     total, assigned = files_in_group.total(), 0
-    shard_of_group = {}
     for group, files in files_in_group.items():
         shard_of_group[group] = 1 + assigned * shards // total
         assigned += files
-    for group in map(group_of, repros):
-        shard_of_group.setdefault(group, 1 + int(digest(group), 16) % shards)
-    return [repro for repro in repros if shard_of_group[group_of(repro)] == shard]
-
-
-def _watched_options(
-    watch: Watch, header_options: Mapping[str, object], sweep_options: Mapping[str, object]
-) -> dict[str, object]:
-    withheld = set(_WITHHELD_FROM_WATCHED)
-    if any(watch.options.get(kind) for kind in BUG_KINDS):  # The watch has its own definition of the bug.
-        withheld.update(BUG_KINDS)
-    options = {name: value for name, value in sweep_options.items() if name not in withheld}
-    if "timeout" in header_options and not sweep_options.get("timeout"):
-        with contextlib.suppress(ValueError):  # A bad value is reported when the script is run.
-            options["timeout"] = min(as_seconds(header_options["timeout"]), _MAX_WATCHED_TIMEOUT)
-    if "cmd" in header_options or "cmd" in watch.options:
-        options["dir"] = sweep_options.get("dir")
-    return options | {"allow_network": False, **watch.options, "untrusted": True}
+    return [repro for repro in repros if shard_of_group[groups[repro]] == shard]
 
 
 def _script_paths(folder: Path, excluded: Collection[Path]) -> Iterator[Path]:
@@ -141,50 +116,22 @@ def _script_paths(folder: Path, excluded: Collection[Path]) -> Iterator[Path]:
                 yield Path(parent, name)
 
 
-def _read_script(path: Path) -> _ScriptFile:
-    source = ""
+def _references(source: str, header: Mapping[str, object]) -> set[str]:
+    """The modules and the scripts that a file imports, names in a string, or runs in its header's commands."""
+    commands = f"{header.get('cmd', '')} {header.get('setup', '')}"
+    names = re.findall(r"""["'/]([\w.-]+\.py)["']""", source)
+    names += re.findall(r"[\w.-]+\.py\b", commands) + re.findall(r"-m +(\w+)", commands)
     try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a plain file.")
-        source = read_source(path)
-        options = read_header(source, str(path)).options
-    except InputError as error:
-        return _ScriptFile(path, bool(_HEADER_START.search(source)), {}, _references(source, ""), str(error))
-    commands = " ".join(str(options.get(name, "")) for name in ("cmd", "setup"))
-    return _ScriptFile(path, bool(_HEADER_START.search(source)), options, _references(source, commands))
-
-
-def _references(source: str, commands: str) -> list[str]:
-    references = [*_SCRIPT_IN_STRING.findall(source), *_SCRIPT_IN_COMMAND.findall(commands)]
-    references += [module.partition(".")[0] for module in _MODULE_IN_COMMAND.findall(commands)]
-    try:
-        references += imports_of(source)
+        return {*names, *imports_of(source)}
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # This is reported when the script is run.
-        references += re.findall(r"^\s*(?:import|from) +(\w+)", source, re.MULTILINE)
-    return references
+        return {*names, *re.findall(r"^\s*(?:import|from) +(\w+)", source, re.MULTILINE)}
 
 
-def _is_used(path: Path, users: Mapping[str, list[Path]]) -> bool:
+def _is_used(path: Path, users: Mapping[str, set[Path]]) -> bool:
     """`users` has, for each module and script name, the files that refer to it."""
     # A script in this folder or above it mentions the file's name.
-    if any(user != path and path.is_relative_to(user.parent) for user in users.get(path.name, ())):
+    if any(path.is_relative_to(user.parent) for user in users[path.name] - {path}):
         return True
     # A script imports this module or a package that contains it, and lies next to what it imports.
-    for module in (path.with_suffix(""), *path.parents):
-        if any(user != path and user.parent == module.parent for user in users.get(module.name, ())):
-            return True
-    return False
-
-
-def _printable(path: Path) -> str:
-    return plain(os.fsencode(path).decode(errors="backslashreplace")).replace("\n", " ")
-
-
-def _file_repro(name: str, file: _ScriptFile, options: Mapping[str, object]) -> SweepRepro:
-    if "issue" not in file.header_options:
-        return SweepRepro(name, options, file.path, error=file.error)
-    issue = file.header_options["issue"]
-    try:
-        return SweepRepro(name, options, file.path, as_issue(issue))
-    except ValueError as error:
-        return SweepRepro(name, options, file.path, error=f"'issue' in the header: {str(issue)!r} {error}.")
+    modules = (path.with_suffix(""), *path.parents)
+    return any(user.parent == module.parent for module in modules for user in users[module.name] - {path})

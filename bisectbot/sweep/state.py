@@ -1,29 +1,77 @@
-"""Holds the runs, changes and comments of all sweeps so far in memory, and stores new ones."""
+"""Reads, extends and merges a state folder, which holds the records of all sweeps so far as JSON lines.
 
+Each process appends only to files that it created, so two states are merged by taking the union of their files.
+"""
+
+import json
+import uuid
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from msgspec import convert
+from msgspec import ValidationError, convert
 
-from bisectbot.sweep.journal import RUNS_FOLDER, Journal, Record, file_sizes, load_records
+from bisectbot.errors import InputError
 from bisectbot.sweep.records import CONCLUSIVE, BuildId, MissingNightly, SweepChange, SweepRun
+from bisectbot.system.files import append_records
 
+FORMAT = 1
+RECORD_FOLDERS = ("nights", "wheels", "watched")
+
+Record = dict[str, Any]
 History = dict[BuildId, SweepRun]
 """The runs of one repro with one recipe. The conclusive ones are in the order in which they became conclusive."""
 
 
-class SweepState:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._journal = Journal(folder, RUNS_FOLDER)
-        self._load()
+class Journal:
+    """The records in one of the `RECORD_FOLDERS`. New ones go to a file of this process's own."""
 
-    def refresh(self) -> None:
-        """Read the state again if another process, such as a shard, has added to it."""
-        if self._sizes_of_other_files() != self._loaded_sizes:
-            self._load()
+    def __init__(self, state: Path, folder: str) -> None:
+        self._state, self._folder = state, folder
+        self.path = state / folder / f"{datetime.now(UTC):%Y-%m/%dT%H%M%S.%f}-{uuid.uuid4().hex[:10]}.jsonl"
+
+    def add(self, *records: Mapping[str, object]) -> None:
+        if records:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            append_records(self.path, ({"format": FORMAT, **record} for record in records))
+
+    def load(self, load_record: Callable[[Record], None]) -> list[str]:
+        """Pass on each record, oldest file first. Returns the file and line of each damaged record."""
+        damaged = []
+        for path in record_files(self._state, [self._folder]):
+            for number, line in enumerate(path.read_bytes().split(b"\n"), 1):
+                if not line.strip():
+                    continue
+                try:
+                    record = json.loads(line)  # msgspec's parser refuses lone surrogates, which a script may hold.
+                    if record["format"] > FORMAT:
+                        raise InputError(f"{path} has format {record['format']}, from a newer bisectbot. Upgrade.")
+                    load_record(record)
+                except (ValidationError, ValueError, LookupError, TypeError, RecursionError):
+                    damaged.append(f"{path.relative_to(self._state)}, line {number}")
+        return damaged
+
+
+class SweepState:
+    """The runs, changes and comments in a state folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._journal = Journal(folder, "nights")
+        self.reload()
+
+    def reload(self) -> None:
+        self.latest: dict[str, SweepRun] = {}  # The last run that was recorded for each repro.
+        self.histories: dict[str, dict[str, History]] = defaultdict(dict)  # By repro, then by recipe.
+        self.changes: dict[str, dict[str, SweepChange]] = defaultdict(dict)  # By repro, then by id.
+        self.first_swept: dict[BuildId, str] = {}  # The date on which each build was first swept.
+        self.missing_days: dict[BuildId, set[str]] = defaultdict(set)  # The days without a nightly after each build.
+        self.reported: set[str] = set()  # The ids of the changes that a completed sweep has reported.
+        self.commented: dict[tuple[str, str], set[str]] = defaultdict(set)  # Subjects, by lower-case issue and key.
+        self._outputs: dict[tuple[str, str], str] = {}
+        self.damaged = self._journal.load(self._load_record)
 
     def history(self, repro: str, recipe: str) -> History:
         return self.histories[repro].get(recipe, {})
@@ -31,68 +79,34 @@ class SweepState:
     def output_of(self, run: SweepRun) -> str:
         return run.output or self._outputs.get(run.output_key, "")
 
-    def commented_subjects(self, issue: str, key: str) -> Collection[str]:
-        """What the issue's comment with this key is about. It is empty if there is no such comment."""
-        return self._comments[issue.lower(), key]
+    def add(self, kind: str, **fields: object) -> None:
+        self._journal.add({"kind": kind, **fields})
+        self._load_record({"kind": kind, **fields})
 
     def add_run(self, run: SweepRun) -> None:
         if run.outcome == "pass" or run.output_key in self._outputs:
             run = replace(run, output="")
-        self._add("night", {name: value for name, value in asdict(run).items() if value or value == 0})
+        self.add("night", **{name: value for name, value in asdict(run).items() if value or value == 0})
 
     def add_change(self, change: SweepChange) -> None:
-        self._add("change", asdict(change))
-
-    def add_missing_nightly(self, missing: MissingNightly) -> None:
-        if missing not in self.missing_nightlies:
-            self._add("missing", asdict(missing))
-
-    def add_comment(self, issue: str, key: str, subjects: Collection[str], url: str) -> None:
-        self._add("told", {"issue": issue, "key": key, "subjects": sorted(subjects), "url": url})
-
-    def add_reported(self, change_ids: Collection[str]) -> None:
-        if change_ids:
-            self._add("reported", {"changes": sorted(change_ids)})
-
-    def _add(self, kind: str, fields: Record) -> None:
-        record = {"kind": kind, **fields}
-        self._journal.add(record)
-        self._load_record(record)
-
-    def _sizes_of_other_files(self) -> dict[Path, int]:
-        sizes = file_sizes(self.folder, RUNS_FOLDER)
-        sizes.pop(self._journal.path, None)
-        return sizes
-
-    def _load(self) -> None:
-        self._loaded_sizes = self._sizes_of_other_files()
-        self.latest: dict[str, SweepRun] = {}
-        """The last run that was recorded for each repro."""
-        self.histories: dict[str, dict[str, History]] = defaultdict(lambda: defaultdict(dict))
-        """Indexed by repro, then by recipe."""
-        self.changes: dict[str, dict[str, SweepChange]] = defaultdict(dict)
-        """Indexed by repro, then by id."""
-        self.first_swept: dict[BuildId, str] = {}
-        """The date on which each build was first swept."""
-        self.missing_nightlies: list[MissingNightly] = []
-        self.reported: set[str] = set()
-        """The ids of the changes that a completed sweep has reported."""
-        self._outputs: dict[tuple[str, str], str] = {}
-        self._comments: dict[tuple[str, str], set[str]] = defaultdict(set)
-        self.damaged = load_records(self.folder, RUNS_FOLDER, self._load_record)
+        self.add("change", **asdict(change))
 
     def _load_record(self, record: Record) -> None:
         match record["kind"]:
-            case "night":
-                # A run is stored without its empty fields.
+            case "night":  # A run is stored without its empty fields.
                 self._load_run(convert({"recipe": "", "build": None, **record}, SweepRun))
             case "change":
-                self._load_change(convert(record, SweepChange))
+                change = convert(record, SweepChange)
+                previous = self.changes[change.repro].get(change.id)
+                # A finished bisection stays, because another shard's file may sort later and hold an earlier status.
+                if not (previous and previous.located):
+                    self.changes[change.repro][change.id] = change
             case "missing":
-                self.missing_nightlies.append(convert(record, MissingNightly))
+                missing = convert(record, MissingNightly)
+                self.missing_days[missing.newest].add(missing.day)
             case "told":
-                issue, key = convert(record["issue"], str), convert(record["key"], str)
-                self._comments[issue.lower(), key] |= convert(record["subjects"], set[str])
+                issue, key = convert((record["issue"], record["key"]), tuple[str, str])
+                self.commented[issue.lower(), key] |= convert(record["subjects"], set[str])
             case "reported":
                 self.reported |= convert(record["changes"], set[str])
             case unknown:
@@ -105,7 +119,7 @@ class SweepState:
         if run.build is None:
             return
         self.first_swept.setdefault(run.build, run.date)
-        history = self.histories[run.repro][run.recipe]
+        history = self.histories[run.repro].setdefault(run.recipe, {})
         previous = history.get(run.build)
         if previous is None or previous.outcome not in CONCLUSIVE:
             history.pop(run.build, None)  # This moves the build to the end.
@@ -113,9 +127,31 @@ class SweepState:
             return  # A machine's failure does not replace a result.
         history[run.build] = run
 
-    def _load_change(self, change: SweepChange) -> None:
-        changes = self.changes[change.repro]
-        previous = changes.get(change.id)
-        # A finished bisection stays, because another shard's file may sort later and hold an earlier status.
-        if not (previous and previous.located):
-            changes[change.id] = change
+
+def record_files(state: Path, folders: Collection[str] = RECORD_FOLDERS) -> Iterator[Path]:
+    """Symlinks are skipped, because one in a shard's folder or a branch could point at any file on this machine."""
+    for folder in folders:
+        for path in sorted((state / folder).glob("*/*.jsonl")):
+            if path.is_file() and not any(part.is_symlink() for part in (path, *path.parents[:2])):
+                yield path
+
+
+def merge_records(source: Path, target: Path, folders: Collection[str] = RECORD_FOLDERS) -> None:
+    """Add to the state `target` the records that only the state `source` has."""
+    for source_file in record_files(source, folders):
+        target_file = target / source_file.relative_to(source)
+        if not target_file.is_symlink():
+            target_file.parent.mkdir(parents=True, exist_ok=True)
+            existing = target_file.read_bytes() if target_file.exists() else b""
+            if addition := _bytes_to_append(existing, source_file.read_bytes()):
+                with target_file.open("ab") as file:
+                    file.write(addition)
+
+
+def _bytes_to_append(existing: bytes, incoming: bytes) -> bytes:
+    # Usually one copy of a file is a prefix of the other, which may end in the middle of a line.
+    if incoming.startswith(existing) or existing.startswith(incoming):
+        return incoming[len(existing) :]
+    existing_lines = set(existing.split(b"\n"))
+    new_lines = b"".join(line + b"\n" for line in incoming.split(b"\n") if line and line not in existing_lines)
+    return b"\n" + new_lines if new_lines and not existing.endswith(b"\n") else new_lines

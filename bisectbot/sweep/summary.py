@@ -22,15 +22,15 @@ class NightlyEvent:
     version: str
     text: str
     repros: tuple[str, ...]
-    key: str
-    """It stays the same from sweep to sweep until the problem ends, so that it gets only one comment."""
+    key: str  # It stays the same until the problem ends, so that the problem gets only one comment.
 
 
 def group_changes(changes: Iterable[SweepChange]) -> list[list[SweepChange]]:
-    """Group the changes that go in the same direction and end at the same build."""
-    groups: dict[tuple[str, str, str], list[SweepChange]] = defaultdict(list)
+    """Group the located changes that go in the same direction and end at the same build."""
+    groups = defaultdict(list)
     for change in changes:
-        groups[change.group_key].append(change)
+        if change.located:
+            groups[change.group_key].append(change)
     return list(groups.values())
 
 
@@ -49,11 +49,17 @@ def headline(group: Collection[SweepChange]) -> str:
         verb = "was fixed" if len(subjects) == 1 else "were fixed"
     else:
         verb = "changed" if all(change.values for change in group) else "broke"
-    return f"{list_names(subjects)} {verb} in {_describe_builds(widest)}"
+    package, suspects = widest.after.package, widest.suspects
+    if len(suspects) == 1:
+        builds = f"{package} {suspects[0]}"
+    elif suspects:
+        builds = f"one of {len(suspects)} builds of {package}, from {suspects[0]} to {suspects[-1]}"
+    else:
+        builds = f"a build of {package} after {widest.before.version}, up to {widest.after.version}"
+    return f"{list_names(subjects)} {verb} in {builds}"
 
 
 def describe(change: SweepChange) -> str:
-    """Describe a change of any status."""
     if change.located:
         return f"{headline([change])}."
     if change.values:
@@ -65,28 +71,16 @@ def describe(change: SweepChange) -> str:
     return f"{difference} {conclusion}"
 
 
-def _describe_builds(change: SweepChange) -> str:
-    package, suspects = change.after.package, change.suspects
-    if len(suspects) == 1:
-        return f"{package} {suspects[0]}"
-    if suspects:
-        return f"one of {len(suspects)} builds of {package}, from {suspects[0]} to {suspects[-1]}"
-    return f"a build of {package} after {change.before.version}, up to {change.after.version}"
-
-
-def current_events(state: SweepState, latest_runs: Iterable[SweepRun]) -> list[NightlyEvent]:
+def current_events(state: SweepState, latest_runs: Collection[SweepRun]) -> list[NightlyEvent]:
     """The problems of the builds on which the repros were last run."""
-    runs_by_build: dict[BuildId, list[SweepRun]] = defaultdict(list)
-    for run in latest_runs:
-        if run.build:
-            runs_by_build[run.build].append(run)
-    events = [event for build, runs in runs_by_build.items() if (event := _broken_event(state, build, runs))]
-
-    by_day = sorted(state.missing_nightlies, key=lambda missing: missing.day)
-    last_missing_day = {missing.newest: missing.day for missing in by_day if missing.newest in runs_by_build}
-    for build, day in last_missing_day.items():
-        text = f"{build.package} has no nightly for {day}. The newest is still {build.version}."
-        events.append(NightlyEvent("missing", build.package, build.version, text, (), f"missing-{digest(str(build))}"))
+    events = []
+    for build in dict.fromkeys(run.build for run in latest_runs if run.build):
+        if event := _broken_event(state, build, [run for run in latest_runs if run.build == build]):
+            events.append(event)
+        if days := state.missing_days[build]:
+            text = f"{build.package} has no nightly for {max(days)}. The newest is still {build.version}."
+            key = f"missing-{digest(str(build))}"
+            events.append(NightlyEvent("missing", build.package, build.version, text, (), key))
     return events
 
 
@@ -94,16 +88,11 @@ def _broken_event(state: SweepState, build: BuildId, runs: Sequence[SweepRun]) -
     broken = [run for run in runs if run.outcome == "broken"]
     if not broken:
         return None
-    working_builds = {
-        older
-        for run in broken
-        for older, older_run in state.history(run.repro, run.recipe).items()
-        if older_run.outcome in _BUILD_WORKED and older < build
-    }
+    past_runs = (item for run in broken for item in state.history(run.repro, run.recipe).items())
+    working_builds = {older for older, run in past_runs if run.outcome in _BUILD_WORKED and older < build}
     if not working_builds and any(run.outcome in _BUILD_WORKED for run in runs):
         return None  # These repros have never loaded and others do load, so the build is not at fault.
-    repros = tuple(run.repro for run in broken)
-    error = quote(broken[0].detail)
+    repros, error = tuple(run.repro for run in broken), quote(broken[0].detail)
     if any(run.outcome in PASS_OR_FAIL for run in runs):
         text = f"{build} works for other repros, but not with what {list_names(repros)} would need: {error}."
     else:

@@ -5,11 +5,10 @@ from datetime import date, timedelta
 
 import pytest
 
-from bisectbot.sweep.journal import Journal
 from bisectbot.sweep.page import render_page
 from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
 from bisectbot.sweep.repros import SweepRepro
-from bisectbot.sweep.state import SweepState
+from bisectbot.sweep.state import Journal, SweepState
 from tests.world.browser import CHROMIUM, open_tab
 
 pytestmark = pytest.mark.slow

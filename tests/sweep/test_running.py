@@ -84,6 +84,14 @@ def test_a_watched_script_gets_neither_the_operators_files_nor_their_variables(s
     assert sweep.run_on_day(2).outcomes == {}
 
 
+def test_the_operators_variables_reach_their_own_repros_but_no_watched_script(sweep, monkeypatch):
+    sweep.publish(1)
+    monkeypatch.setenv("BISECTBOT_ENV", "SECRET=1")
+    sweep.add_repro("a.py", "import os\nassert os.environ['SECRET'] + os.environ['MODE'] == '12'")
+    watch(sweep.state, "owner/repo#3", "import os, lib\nassert 'SECRET' not in os.environ", {}, "maintainer")
+    assert sweep.run("--env", "MODE=2").outcomes == {"a.py": "pass", "owner/repo#3": "pass"}
+
+
 def test_a_metric_is_bisected_when_it_leaves_its_level_and_when_it_returns(sweep):
     sweep.publish(1, 2, 3, 4, 5)
     sweep.add_repro(

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from base64 import b64encode
 from itertools import pairwise
@@ -17,16 +18,14 @@ from bisectbot.errors import InputError, MachineError
 from bisectbot.github.client import connect
 from bisectbot.index.known_urls import KnownUrls
 from bisectbot.options import gather, requirement
-from bisectbot.stacks import load_stacks
 from bisectbot.sweep.branch import synced
-from bisectbot.sweep.detect import next_transition
-from bisectbot.sweep.journal import Journal, merge_records
+from bisectbot.sweep.detect import next_change
 from bisectbot.sweep.known_urls import SweepUrls
-from bisectbot.sweep.notify import pending_comments
-from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
+from bisectbot.sweep.notify import change_comments
+from bisectbot.sweep.records import BuildId, SweepRun
 from bisectbot.sweep.repros import SweepRepro, find_repros, repros_of_shard
 from bisectbot.sweep.runner import recipe_of
-from bisectbot.sweep.state import SweepState
+from bisectbot.sweep.state import Journal, SweepState, merge_records
 from bisectbot.sweep.watched import read_watched, unwatch, watch
 from tests.world.github import TOKEN, use_github_at
 
@@ -102,12 +101,12 @@ def test_a_state_in_format_1_can_be_read(workspace):
     assert (state.damaged, state.reported, state.latest["speed.py"].value) == ([], {change.id}, 12.5)
     # If a comment's key changed, an upgrade would comment on every issue again.
     for number, comments in ((1, 0), (2, 1)):
-        repro = SweepRepro("view.py", {}, issue=f"owner/repo#{number}")
-        assert len(pending_comments(state, [repro], ["view.py"], [], None, "2025-07-05")) == comments
+        assert len(list(change_comments(state, {"view.py": f"owner/repo#{number}"}, ["view.py"]))) == comments
     assert read_watched(SAMPLE)[0][0].options == {"fail_on": "illegal", "env": ["A=1"]}
     mirror = "http://user:secret@127.0.0.1/whl"
-    SweepUrls(SAMPLE, gather({"torch_url": mirror}, {}), load_stacks(None)).copy_to_cache()
-    (wheel,) = KnownUrls(workspace.cache, mirror).wheels("torch")
+    copy = shutil.copytree(SAMPLE, workspace.root / "state")
+    with SweepUrls(copy, gather({"torch_url": mirror}, {})).shared_with_cache():
+        (wheel,) = KnownUrls(workspace.cache, mirror).wheels("torch")
     assert wheel.url.startswith(f"{mirror}/nightly/cpu/torch-2.9.0.dev20250704%2Bcpu")
 
 
@@ -116,7 +115,7 @@ def test_shards_in_one_folder_see_each_others_records(tmp_path):
     for name, state in shards.items():
         state.add_run(SweepRun(name, "", BuildId("lib", "1.0"), "pass", "2025-07-05"))
     for state in shards.values():
-        state.refresh()
+        state.reload()
         assert state.latest.keys() == shards.keys()
 
 
@@ -150,9 +149,9 @@ def test_errors_about_two_operators_are_different_failures_with_their_own_output
         state.add_run(
             SweepRun("a.py", "", BuildId("lib", f"{number}.0"), outcome, "2025-07-05", detail, f"log {number}")
         )
-    runs = state.history("a.py", "").values()
-    assert [state.output_of(run) for run in runs] == ["log 1", "log 1", "log 3", ""]
-    assert next_transition(runs, [], 0.1).origin.version == "2.0"
+    history = state.history("a.py", "")
+    assert [state.output_of(run) for run in history.values()] == ["log 1", "log 1", "log 3", ""]
+    assert next_change(history, [], 0.1).origin == "2.0"
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -184,12 +183,11 @@ def test_the_recipe_of_a_script_matches_the_one_in_stored_runs(workspace):
         unique_by=lambda result: result[0],
     )
 )
-def test_transitions_alternate_and_only_go_forward(swept):
+def test_changes_alternate_and_only_go_forward(swept):
     runs = [SweepRun("a.py", "", BuildId("lib", f"{number}.0"), outcome, "2025-07-05") for number, outcome in swept]
     changes = []
-    while transition := next_transition(runs, changes, 0.1):
-        direction, before, after = transition.direction, transition.before, transition.after
-        changes.append(SweepChange("a.py", "", "", direction, before, after, "0", "found", "2025-07-05"))
+    while change := next_change({run.build: run for run in runs}, changes, 0.1):
+        changes.append(change)
     decided = [(number, outcome) for number, outcome in swept if outcome in ("pass", "fail")]
     forward = [result for index, result in enumerate(decided) if result == max(decided[: index + 1])]
     expected = [(f"{new[0]}.0", new[1] == "pass") for old, new in pairwise(forward) if old[1] != new[1]]

@@ -16,7 +16,7 @@ function changesOf(row) {
   return new Map(pairs.map(([column, ids]) => [Number(column), ids.split(",")]));
 }
 
-// "7*3 0 -2" means failure 7 three times, no failure, and then a failure similar to number 2.
+// "7*3 0 2" means failure 7 three times, no failure, and then failure 2.
 function failureAt(row, column) {
   for (const run of row.dataset.failures.split(" ")) {
     const [number, length = 1] = run.split("*").map(Number);
@@ -56,10 +56,9 @@ function selectCell(row, column) {
     parts.at(-1).append(link);
   }
   const number = failureAt(row, column);
-  if (number < 0) parts.push(element("p", "The same as on a later build, apart from numbers and paths:", "dim"));
   if (number) {
-    const failure = byId(`f${Math.abs(number)}`);
-    const output = byId(`f${failure.dataset.similar}`)?.querySelector("pre");
+    const failure = byId(`f${number}`);
+    const output = byId(`f${failure.dataset.output}`)?.querySelector("pre");
     parts.push(...[...failure.children, ...(output ? [output] : [])].map((part) => part.cloneNode(true)));
   } else if (!"+.".includes(cell.textContent)) {
     parts.push(element("p", "This run's message is only in the state's records.", "dim"));
