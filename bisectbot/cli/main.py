@@ -11,15 +11,8 @@ from pathlib import Path
 import click
 
 from bisectbot.cli import github, search, sweep
-from bisectbot.cli.shared import (
-    CACHE_OPTIONS,
-    WHEEL_SOURCE_OPTIONS,
-    as_json,
-    option_flags,
-    output_option,
-    print_lines,
-    write_output,
-)
+from bisectbot.cli.flags import CACHE_OPTIONS, WHEEL_SOURCE_OPTIONS, option_flags, output_option
+from bisectbot.cli.output import as_json, print_lines, write_output
 from bisectbot.errors import BisectbotError, as_machine_errors
 from bisectbot.options import gather
 from bisectbot.report.text import columns

@@ -7,17 +7,8 @@ from typing import Any
 import click
 
 from bisectbot.api import bisect
-from bisectbot.cli.progress import showing_progress
-from bisectbot.cli.shared import (
-    ENVIRONMENT_OPTIONS,
-    RUN_OPTIONS,
-    as_json,
-    option_flags,
-    output_option,
-    print_lines,
-    require_distinct_paths,
-    write_output,
-)
+from bisectbot.cli.flags import ENVIRONMENT_OPTIONS, RUN_OPTIONS, option_flags, output_option
+from bisectbot.cli.output import as_json, print_lines, require_distinct_paths, showing_progress, write_output
 from bisectbot.errors import InputError
 from bisectbot.options import SPECS, variable
 from bisectbot.report.document import describe_sandbox

@@ -8,21 +8,13 @@ from typing import Any
 
 import click
 
-from bisectbot.cli.progress import showing_progress
-from bisectbot.cli.shared import (
-    ENVIRONMENT_OPTIONS,
-    RUN_OPTIONS,
-    Decorator,
-    option_flags,
-    output_option,
-    print_lines,
-    require_distinct_paths,
-    write_output,
-)
+from bisectbot.cli.flags import ENVIRONMENT_OPTIONS, RUN_OPTIONS, Decorator, option_flags, output_option
+from bisectbot.cli.output import print_lines, require_distinct_paths, showing_progress, write_output
 from bisectbot.errors import InputError
 from bisectbot.options import SPECS, values, variable
 
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_MERGE_HELP = "Add a shard's state, or a folder of them. Repeatable."
 
 
 def _option(name: str, metavar: str, parse: Callable[[object], object], help: str, **settings: Any) -> Decorator:
@@ -62,9 +54,7 @@ def _as_state(value: object) -> Path:
 @_option("issue", "OWNER/REPO#N", values.as_issue, "The issue for broken nightlies and for repros with no issue.")
 @_option("tolerance", "PERCENT", _as_fraction, "Bisect a metric that moves by more. Default: 10.", default="10")
 @_switch("run", None, "With --no-run, only comment and report. Default: run, unless merging.")
-@click.option(
-    "--merge", metavar="DIR", type=_FOLDER, multiple=True, envvar=variable("merge"), help="Add shards' states."
-)
+@click.option("--merge", metavar="DIR", type=_FOLDER, multiple=True, envvar=variable("merge"), help=_MERGE_HELP)
 @_option("state-remote", "URL|NAME", values.as_text, "Keep the state in a branch of this git repository.")
 @_option("state-branch", "NAME", values.as_text, "Default: bisectbot-state.")
 @_switch("push", True, "With --no-push, the branch is only read.")

@@ -1,15 +1,20 @@
-"""Finds the exception that ended a run, in the hook's report or else in the output, and adds its source code."""
+"""Finds the exceptions that ended a run, in the injected hook's report or else in the output, with their source code.
+
+The repro can write to the hook's report too, so every record is checked and cut to a bounded size.
+"""
 
 import ast
 import contextlib
+import json
 import os
 import re
+import stat
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from bisectbot.failures.hook_report import HookReport, read_file
 from bisectbot.failures.run import SCRIPT, Frame, Raised
 from bisectbot.text import plain
 
@@ -20,10 +25,28 @@ _CHAINED_TO_NEXT = re.compile(r"(following exception|another exception occurred)
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 _CHILD_PROCESS_ERRORS = ("CalledProcessError", "ProcessExitedException", "ChildFailedError")
 _MAX_LINES_AFTER_TRACEBACK = 10
-_MAX_PRINTED_CHAIN = 8
-_FRAMES_WITH_SOURCE = 6
-_MAX_SOURCE_FILES = 60
-_MAX_SOURCE_BYTES = 2_000_000
+_MAX_CHAIN_LENGTH, _MAX_FRAMES, _FRAMES_WITH_SOURCE = 9, 40, 6
+_MAX_REPORT_BYTES, _MAX_RECORD_BYTES = 16 << 20, 1 << 20
+_MAX_SOURCE_FILES, _MAX_SOURCE_BYTES = 60, 2_000_000
+# A test is reported once for each of its phases, and the highest outcome stands.
+_OUTCOME_RANK = {"running": 0, "pass": 1, "skip": 2, "fail": 3}
+
+
+@dataclass
+class TestReport:
+    outcome: str = "running"
+    said: str = ""  # The test framework's failure report, or the reason for a skip.
+    links: list[Raised] = field(default_factory=list)  # The chain of exceptions that failed the test.
+
+
+@dataclass
+class HookReport:
+    """Its frames have absolute paths and no source code. `raised_chain` completes them."""
+
+    chains_by_pid: dict[int, list[Raised]] = field(default_factory=dict)  # The process that failed last comes last.
+    tests: dict[str, TestReport] = field(default_factory=dict)
+    uncollected: str = ""  # Why a test file could not be collected.
+    session: int | None = None  # pytest's own exit status.
 
 
 @dataclass(frozen=True)
@@ -33,6 +56,60 @@ class SourceFolders:
     scripts: Sequence[Path]
     libraries: Sequence[Path]
     parsed: dict[Path, ast.AST | None] = field(default_factory=dict)
+
+
+def read_file(path: Path, limit: int) -> bytes:
+    """The last `limit` bytes of a regular file. The repro may have put a link or a pipe in its place."""
+    with contextlib.suppress(OSError), os.fdopen(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            file.seek(max(status.st_size - limit, 0))
+            return file.read(limit)
+    return b""
+
+
+def read_hook_report(path: Path) -> HookReport:
+    report, data = HookReport(), read_file(path, _MAX_REPORT_BYTES)
+    start = 0
+    while (end := data.find(b"}\n", start)) >= 0:  # Splitting at newlines would be slow if there were millions.
+        if end - start < _MAX_RECORD_BYTES:
+            with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, AttributeError, RecursionError):
+                _add_record(report, json.loads(data[start : end + 1]))
+        start = end + 2
+    return report
+
+
+def _add_record(report: HookReport, record: Any) -> None:
+    if "test" in record:
+        test = report.tests.setdefault(_bounded_text(record["test"], 1000), TestReport())
+        if "chain" in record:
+            test.links = test.links or _chain(record["chain"])
+        elif _OUTCOME_RANK[record["outcome"]] > _OUTCOME_RANK[test.outcome]:
+            test.outcome, test.said = record["outcome"], _bounded_text(record.get("said", ""), 4000)
+    elif "session" in record:
+        report.session = int(record["session"])
+    elif "uncollected" in record:
+        report.uncollected = _bounded_text(record["uncollected"], 400)
+    else:
+        pid = int(record["pid"])
+        report.chains_by_pid.pop(pid, None)  # This moves the process to the end.
+        report.chains_by_pid[pid] = _chain(record["chain"])
+
+
+def _chain(exceptions: Any) -> list[Raised]:
+    chain = []
+    for exception in exceptions[:_MAX_CHAIN_LENGTH]:
+        frames = tuple(
+            Frame(_bounded_text(file, 1000), int(line), _bounded_text(function, 200))
+            for file, line, function in exception["frames"][:_MAX_FRAMES]
+        )
+        name, message = _bounded_text(exception["type"], 200), _bounded_text(exception["message"], 25_000)
+        chain.append(Raised(name, message, frames, bool(exception.get("implicit"))))
+    return chain
+
+
+def _bounded_text(value: Any, limit: int) -> str:
+    return str(value[:limit].replace("\0", ""))
 
 
 def ending_chain(report: HookReport, pid: int | None, output: str, sources: SourceFolders) -> tuple[Raised, ...]:
@@ -74,7 +151,7 @@ def _printed_chain(text: str, max_lines_after: int = _MAX_LINES_AFTER_TRACEBACK)
     """The last traceback in `text` with its causes. It is ignored if so much follows that it did not end the run."""
     blocks = _RANK_PREFIX.sub("", plain(text)).split(_TRACEBACK_HEADER)
     chain: list[Raised] = []
-    for index in range(len(blocks) - 1, 0, -1)[:_MAX_PRINTED_CHAIN]:
+    for index in range(len(blocks) - 1, 0, -1)[: _MAX_CHAIN_LENGTH - 1]:
         lines = blocks[index].strip("\n").split("\n")
         error_at = next((number for number, line in enumerate(lines) if not line.startswith(" ")), len(lines) - 1)
         error = _ERROR_LINE.fullmatch(lines[error_at])
@@ -114,11 +191,11 @@ def _resolve_frame(frame: Frame, sources: SourceFolders, read_source: bool) -> F
 
 
 def _parse(path: Path, root: Path) -> ast.AST | None:
-    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         real_path = Path(os.path.realpath(path))
         if real_path.is_relative_to(os.path.realpath(root)):
-            return ast.parse(read_file(real_path, _MAX_SOURCE_BYTES))
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(read_file(real_path, _MAX_SOURCE_BYTES))
     return None
 
 

@@ -9,7 +9,7 @@ from bisectbot.errors import InputError, MissingResource
 from bisectbot.progress import Progress
 from bisectbot.report.redact import without_paths
 from bisectbot.report.result import Result
-from bisectbot.sweep.detect import is_flaky, next_change
+from bisectbot.sweep.changes import is_flaky, next_change
 from bisectbot.sweep.records import CONCLUSIVE, WHOLE_REPRO, BuildId, SweepChange, SweepOutcome, SweepRun
 from bisectbot.sweep.runner import ReproRunner, combine_runs
 from bisectbot.text import quote

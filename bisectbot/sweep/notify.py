@@ -10,10 +10,10 @@ from pathlib import Path
 from bisectbot.errors import MachineError
 from bisectbot.github.comments import CommentNotPosted, open_issue
 from bisectbot.report.markdown import prose
+from bisectbot.sweep.changes import NightlyEvent, describe, group_changes, headline, list_names
 from bisectbot.sweep.records import WHOLE_REPRO, SweepChange, digest
 from bisectbot.sweep.repros import SweepRepro
 from bisectbot.sweep.state import SweepState
-from bisectbot.sweep.summary import NightlyEvent, describe, group_changes, headline, list_names
 from bisectbot.text import quote
 
 # Turning on --comment must not post a year of regressions that have since been fixed.

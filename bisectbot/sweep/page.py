@@ -17,12 +17,11 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup, escape
 
-from bisectbot.sweep.detect import is_flaky
+from bisectbot.sweep.changes import current_events, describe, group_changes, headline, is_flaky
 from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
 from bisectbot.sweep.report import OUTCOME_LABELS, count_outcomes
 from bisectbot.sweep.repros import SweepRepro
 from bisectbot.sweep.state import SweepState
-from bisectbot.sweep.summary import current_events, describe, group_changes, headline
 from bisectbot.text import plain
 
 _SIGNS = {"pass": "+", "fail": "x", "flaky": "~", "other": "?", "skip": "s", "broken": "b", "error": "!"}

@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 from bisectbot.report.markdown import prose, render_table
 from bisectbot.report.result import SCHEMA
 from bisectbot.report.text import bullet, columns
+from bisectbot.sweep.changes import NightlyEvent, describe, group_changes, headline
 from bisectbot.sweep.records import WHOLE_REPRO, SweepChange, SweepRun
-from bisectbot.sweep.summary import NightlyEvent, describe, group_changes, headline
 from bisectbot.text import count, plain, shorten
 
 OUTCOME_LABELS = {

@@ -21,8 +21,8 @@ from bisectbot.progress import Listener
 from bisectbot.stacks import load_stacks
 from bisectbot.sweep import notify
 from bisectbot.sweep.branch import DEFAULT_BRANCH, synced
+from bisectbot.sweep.changes import current_events, fails_everywhere, is_flaky
 from bisectbot.sweep.confirm import ChangeConfirmer
-from bisectbot.sweep.detect import fails_everywhere, is_flaky
 from bisectbot.sweep.known_urls import SweepUrls
 from bisectbot.sweep.page import render_page
 from bisectbot.sweep.records import PASS_OR_FAIL, SweepChange, SweepRun
@@ -30,7 +30,6 @@ from bisectbot.sweep.report import ReproStatus, SweepReport
 from bisectbot.sweep.repros import SweepRepro, command_repro, find_repros, repros_of_shard, watched_repro
 from bisectbot.sweep.runner import Sweep
 from bisectbot.sweep.state import RECORD_FOLDERS, SweepState, merge_records, record_files
-from bisectbot.sweep.summary import current_events
 from bisectbot.sweep.watched import read_watched
 from bisectbot.system.files import write_atomically
 from bisectbot.system.locks import FileLock

@@ -19,7 +19,7 @@ from bisectbot.github.client import connect
 from bisectbot.index.known_urls import KnownUrls
 from bisectbot.options import gather, requirement
 from bisectbot.sweep.branch import synced
-from bisectbot.sweep.detect import next_change
+from bisectbot.sweep.changes import next_change
 from bisectbot.sweep.known_urls import SweepUrls
 from bisectbot.sweep.notify import change_comments
 from bisectbot.sweep.records import BuildId, SweepRun

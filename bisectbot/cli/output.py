@@ -1,12 +1,20 @@
-"""Shows progress on standard error: one live line on a terminal, and plain timestamped lines elsewhere."""
+"""Prints results and progress, and writes output files."""
 
 import contextlib
+import json
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
+import click
+
+from bisectbot.errors import InputError, as_machine_errors
 from bisectbot.github.actions import escape_runner_commands
 from bisectbot.progress import Listener, Progress
+from bisectbot.report.result import SCHEMA
 from bisectbot.text import count, plain
 
 _STEP_DESCRIPTIONS = {
@@ -22,18 +30,41 @@ _STEP_DESCRIPTIONS = {
 }
 
 
+def require_distinct_paths(*files: str | Path | None) -> list[Path]:
+    """Refuse to overwrite the script, or one output with another. Devices such as /dev/stdout may be repeated."""
+    paths = [Path(file).resolve() for file in files if file and not str(file).startswith("/dev/")]
+    if len(set(paths)) < len(paths):
+        raise InputError("The script and the outputs, such as --json and --markdown, must be different files.")
+    return paths
+
+
+def write_output(file: Path | None, text: str, mode: str = "w") -> None:
+    if file:
+        with as_machine_errors(), file.open(mode, encoding="utf-8") as opened:
+            opened.write(text)
+
+
+def as_json(report: Any) -> str:
+    return json.dumps({"schema": SCHEMA, **asdict(report)}, indent=2) + "\n"
+
+
+def print_lines(*lines: str) -> None:
+    """Print lines that may quote a repro, without anything that a terminal or a CI runner would act on."""
+    click.echo(escape_runner_commands(plain("\n".join(lines))))
+
+
 def _describe(event: Progress) -> str:
     if event.step == "note":
         return plain(event.detail)
     activity = " ".join(filter(None, [_STEP_DESCRIPTIONS.get(event.step), event.detail]))
-    estimate = ""
     if event.steps_left and event.step != "outcome":
-        estimate = f"  [about {count(event.steps_left, 'step')} left]"
-    return plain(f"{event.build}: {activity}{estimate}")
+        activity += f"  [about {count(event.steps_left, 'step')} left]"
+    return plain(f"{event.build}: {activity}")
 
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Listener]:
+    """Show progress on standard error: one live line on a terminal, and timestamped lines elsewhere."""
     started = time.monotonic()
 
     def print_line(event: Progress) -> None:

@@ -1,0 +1,174 @@
+"""Finds changes and broken nightlies in the repros' histories, and describes them. It does no I/O."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Literal
+
+from bisectbot.sweep.records import CONCLUSIVE, PASS_OR_FAIL, WHOLE_REPRO, BuildId, SweepChange, SweepRun, digest
+from bisectbot.sweep.state import History, SweepState
+from bisectbot.text import count, listing, quote
+
+_MAX_NAMES = 8
+_BUILD_WORKED = (*CONCLUSIVE, "other")
+_FLAKY_FOR_BUILDS = 14
+_FAILURES_OF_A_BROKEN_BUILD = 10
+
+
+@dataclass(frozen=True)
+class NightlyEvent:
+    """A problem of a nightly, as opposed to a change in a repro."""
+
+    kind: Literal["broken", "missing"]
+    package: str
+    version: str
+    text: str
+    repros: tuple[str, ...]
+    key: str  # It stays the same until the problem ends, so that the problem gets only one comment.
+
+
+def next_change(history: History, known: Collection[SweepChange], tolerance: float) -> SweepChange | None:
+    """The first suspected change after the `known` ones, in the repro itself or in one of its tests."""
+    tests = dict.fromkeys(test for run in history.values() for test in run.tests)
+    for test in (WHOLE_REPRO, *tests):
+        results: list[tuple[BuildId, SweepRun]] = []
+        for build, run in history.items():
+            # A replay of a build that is older than one with a result is left out.
+            if run.outcome_of(test) in PASS_OR_FAIL and (not results or results[-1][0] < build):
+                results.append((build, run))
+        first_value = next((run.value for _, run in results if run.value is not None), None)
+        if last_change := max((change.after for change in known if change.test == test), default=None):
+            results = [(build, run) for build, run in results if not build < last_change]
+        if results and (change := _first_change(results, test, first_value, tolerance)):
+            return change
+    return None
+
+
+def _first_change(
+    results: Sequence[tuple[BuildId, SweepRun]], test: str, first_value: float | None, tolerance: float
+) -> SweepChange | None:
+    """`results` start at the last change. `first_value` is the first value that the metric ever had."""
+    before, start = results[0]
+    origin, previous = before, start
+    level = start.value if test == WHOLE_REPRO and start.outcome == "pass" else None
+    for build, run in results[1:]:
+        outcome = run.outcome_of(test)
+        change = SweepChange(run.repro, run.recipe, test, "fix", before, build, origin.version, "suspected", run.date)
+        if outcome != start.outcome_of(test):
+            return replace(change, direction="fix" if outcome == "pass" else "regression")
+        # A metric is compared with its level at the start, not with the previous run, so that a slow drift adds up.
+        if level is not None and run.value is not None and abs(run.value - level) > tolerance * abs(level):
+            recovered = first_value is not None and abs(run.value - first_value) <= tolerance * abs(first_value)
+            values = (level if previous.value is None else previous.value, run.value)
+            return replace(change, direction="fix" if recovered else "regression", values=values)
+        # While another failure hides the original one, the original may be fixed at any time. So `origin` stays put.
+        if outcome == "pass" or test != WHOLE_REPRO or run.fails_like(start):
+            origin = build
+        before, previous = build, run
+    return None
+
+
+def is_flaky(history: History) -> bool:
+    """Whether the repro both passed and failed on one of its recent builds."""
+    recent = islice(reversed(history.values()), _FLAKY_FOR_BUILDS)
+    return any(run.outcome == "flaky" or "flaky" in run.tests.values() for run in recent)
+
+
+def fails_everywhere(histories: Iterable[History], build: BuildId) -> list[SweepRun]:
+    """If nothing passes on the build, the runs that fail like many repros that passed before."""
+    histories = [history for history in histories if build in history]
+    runs = [history[build] for history in histories]
+    if any(run.outcome == "pass" or "pass" in run.tests.values() for run in runs):
+        return []
+    new_failures = [history[build] for history in histories if _starts_failing(history, build)]
+    # The asserts of two scripts look alike without being the same failure.
+    new_failures = [run for run in new_failures if "AssertionError" not in run.detail]
+
+    def is_widespread(run: SweepRun) -> bool:
+        alike = islice(filter(run.fails_like, new_failures), _FAILURES_OF_A_BROKEN_BUILD)
+        return len(list(alike)) == _FAILURES_OF_A_BROKEN_BUILD
+
+    return [run for run in runs if run.outcome == "fail" and is_widespread(run)]
+
+
+def _starts_failing(history: History, build: BuildId) -> bool:
+    earlier = [run.outcome for older, run in history.items() if run.outcome in PASS_OR_FAIL and older < build]
+    return history[build].outcome == "fail" and earlier[-1:] == ["pass"]
+
+
+def current_events(state: SweepState, latest_runs: Collection[SweepRun]) -> list[NightlyEvent]:
+    """The problems of the builds on which the repros were last run."""
+    events = []
+    for build in dict.fromkeys(run.build for run in latest_runs if run.build):
+        if event := _broken_event(state, build, [run for run in latest_runs if run.build == build]):
+            events.append(event)
+        if days := state.missing_days[build]:
+            text = f"{build.package} has no nightly for {max(days)}. The newest is still {build.version}."
+            key = f"missing-{digest(str(build))}"
+            events.append(NightlyEvent("missing", build.package, build.version, text, (), key))
+    return events
+
+
+def _broken_event(state: SweepState, build: BuildId, runs: Sequence[SweepRun]) -> NightlyEvent | None:
+    broken = [run for run in runs if run.outcome == "broken"]
+    if not broken:
+        return None
+    past_runs = (item for run in broken for item in state.history(run.repro, run.recipe).items())
+    working_builds = {older for older, run in past_runs if run.outcome in _BUILD_WORKED and older < build}
+    if not working_builds and any(run.outcome in _BUILD_WORKED for run in runs):
+        return None  # These repros have never loaded and others do load, so the build is not at fault.
+    repros, error = tuple(run.repro for run in broken), quote(broken[0].detail)
+    if any(run.outcome in PASS_OR_FAIL for run in runs):
+        text = f"{build} works for other repros, but not with what {list_names(repros)} would need: {error}."
+    else:
+        text = f"{build} is broken, and {count(len(broken), 'repro')} could not be judged: {error}."
+    last_working_version = max(working_builds).version if working_builds else None
+    key = f"broken-{digest(build.package, last_working_version)}"
+    return NightlyEvent("broken", build.package, build.version, text, repros, key)
+
+
+def group_changes(changes: Iterable[SweepChange]) -> list[list[SweepChange]]:
+    """Group the located changes that go in the same direction and end at the same build."""
+    groups = defaultdict(list)
+    for change in changes:
+        if change.located:
+            groups[change.group_key].append(change)
+    return list(groups.values())
+
+
+def list_names(names: Collection[str]) -> str:
+    items = [quote(name, 120) for name in sorted(names)[:_MAX_NAMES]]
+    if len(names) > _MAX_NAMES:
+        items.append(f"{len(names) - _MAX_NAMES} more")
+    return listing(items)
+
+
+def headline(group: Collection[SweepChange]) -> str:
+    """Describe a group of changes, such as "`a.py` broke in torch 2.8.0". It gives the widest of their ranges."""
+    widest = max(group, key=lambda change: (not change.suspects, len(change.suspects)))
+    subjects = {change.subject for change in group}
+    if widest.direction == "fix":
+        verb = "was fixed" if len(subjects) == 1 else "were fixed"
+    else:
+        verb = "changed" if all(change.values for change in group) else "broke"
+    package, suspects = widest.after.package, widest.suspects
+    if len(suspects) == 1:
+        builds = f"{package} {suspects[0]}"
+    elif suspects:
+        builds = f"one of {len(suspects)} builds of {package}, from {suspects[0]} to {suspects[-1]}"
+    else:
+        builds = f"a build of {package} after {widest.before.version}, up to {widest.after.version}"
+    return f"{list_names(subjects)} {verb} in {builds}"
+
+
+def describe(change: SweepChange) -> str:
+    if change.located:
+        return f"{headline([change])}."
+    if change.values:
+        old, new = f"measured {change.values[0]:g}", f"measures {change.values[-1]:g}"
+    else:
+        old, new = ("failed", "passes") if change.direction == "fix" else ("passed", "fails")
+    difference = f"{quote(change.subject, 120)} {old} on {change.before} and {new} on {change.after.version}."
+    conclusion = "Its bisection is left for the next sweep." if change.awaits_bisection else change.summary
+    return f"{difference} {conclusion}"
