@@ -1,15 +1,20 @@
-"""Finds the exception that ended a run, in the hook's report or else in the output, and adds its source code."""
+"""Finds the exceptions that ended a run, in the injected hook's report or else in the output, with their source code.
+
+The repro can write to the hook's report too, so every record is checked and cut to a bounded size.
+"""
 
 import ast
 import contextlib
+import json
 import os
 import re
+import stat
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from bisectbot.failures.hook_report import HookReport, read_file
 from bisectbot.failures.run import SCRIPT, Frame, Raised
 from bisectbot.text import plain
 
@@ -20,10 +25,28 @@ _CHAINED_TO_NEXT = re.compile(r"(following exception|another exception occurred)
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 _CHILD_PROCESS_ERRORS = ("CalledProcessError", "ProcessExitedException", "ChildFailedError")
 _MAX_LINES_AFTER_TRACEBACK = 10
-_MAX_PRINTED_CHAIN = 8
-_FRAMES_WITH_SOURCE = 6
-_MAX_SOURCE_FILES = 60
-_MAX_SOURCE_BYTES = 2_000_000
+_MAX_CHAIN_LENGTH, _MAX_FRAMES, _FRAMES_WITH_SOURCE = 9, 40, 6
+_MAX_REPORT_BYTES, _MAX_RECORD_BYTES = 16 << 20, 1 << 20
+_MAX_SOURCE_FILES, _MAX_SOURCE_BYTES = 60, 2_000_000
+# A test is reported once for each of its phases, and the highest outcome stands.
+_OUTCOME_RANK = {"running": 0, "pass": 1, "skip": 2, "fail": 3}
+
+
+@dataclass
+class TestReport:
+    outcome: str = "running"
+    said: str = ""  # The test framework's failure report, or the reason for a skip.
+    links: list[Raised] = field(default_factory=list)  # The chain of exceptions that failed the test.
+
+
+@dataclass
+class HookReport:
+    """Its frames have absolute paths and no source code. `raised_chain` completes them."""
+
+    chains_by_pid: dict[int, list[Raised]] = field(default_factory=dict)  # The process that failed last comes last.
+    tests: dict[str, TestReport] = field(default_factory=dict)
+    uncollected: str = ""  # Why a test file could not be collected.
+    session: int | None = None  # pytest's own exit status.
 
 
 @dataclass(frozen=True)
@@ -33,6 +56,60 @@ class SourceFolders:
     scripts: Sequence[Path]
     libraries: Sequence[Path]
     parsed: dict[Path, ast.AST | None] = field(default_factory=dict)
+
+
+def read_file(path: Path, limit: int) -> bytes:
+    """The last `limit` bytes of a regular file. The repro may have put a link or a pipe in its place."""
+    with contextlib.suppress(OSError), os.fdopen(os.open(path, os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        status = os.fstat(file.fileno())
+        if stat.S_ISREG(status.st_mode):
+            file.seek(max(status.st_size - limit, 0))
+            return file.read(limit)
+    return b""
+
+
+def read_hook_report(path: Path) -> HookReport:
+    report, data = HookReport(), read_file(path, _MAX_REPORT_BYTES)
+    start = 0
+    while (end := data.find(b"}\n", start)) >= 0:  # Splitting at newlines would be slow if there were millions.
+        if end - start < _MAX_RECORD_BYTES:
+            with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError, AttributeError, RecursionError):
+                _add_record(report, json.loads(data[start : end + 1]))
+        start = end + 2
+    return report
+
+
+def _add_record(report: HookReport, record: Any) -> None:
+    if "test" in record:
+        test = report.tests.setdefault(_bounded_text(record["test"], 1000), TestReport())
+        if "chain" in record:
+            test.links = test.links or _chain(record["chain"])
+        elif _OUTCOME_RANK[record["outcome"]] > _OUTCOME_RANK[test.outcome]:
+            test.outcome, test.said = record["outcome"], _bounded_text(record.get("said", ""), 4000)
+    elif "session" in record:
+        report.session = int(record["session"])
+    elif "uncollected" in record:
+        report.uncollected = _bounded_text(record["uncollected"], 400)
+    else:
+        pid = int(record["pid"])
+        report.chains_by_pid.pop(pid, None)  # This moves the process to the end.
+        report.chains_by_pid[pid] = _chain(record["chain"])
+
+
+def _chain(exceptions: Any) -> list[Raised]:
+    chain = []
+    for exception in exceptions[:_MAX_CHAIN_LENGTH]:
+        frames = tuple(
+            Frame(_bounded_text(file, 1000), int(line), _bounded_text(function, 200))
+            for file, line, function in exception["frames"][:_MAX_FRAMES]
+        )
+        name, message = _bounded_text(exception["type"], 200), _bounded_text(exception["message"], 25_000)
+        chain.append(Raised(name, message, frames, bool(exception.get("implicit"))))
+    return chain
+
+
+def _bounded_text(value: Any, limit: int) -> str:
+    return str(value[:limit].replace("\0", ""))
 
 
 def ending_chain(report: HookReport, pid: int | None, output: str, sources: SourceFolders) -> tuple[Raised, ...]:
@@ -50,7 +127,8 @@ def raised_chain(reported: list[Raised], output: str, sources: SourceFolders) ->
     if chain and _TRACEBACK_HEADER in chain[-1].message:  # A worker's exception arrives as text inside another.
         chain += _printed_chain(chain[-1].message, max_lines_after=len(output))
     chain = [_with_source(raised, sources) for raised in chain]
-    if chain and _reports_child_failure(chain[-1]):  # The parent knows only a status. The child printed the rest.
+    checks_status = chain and chain[-1].frames and re.search("exitcode|returncode", chain[-1].frames[-1].guard)
+    if checks_status or (chain and chain[-1].type in _CHILD_PROCESS_ERRORS):  # Only the child printed the real error.
         child_output = output.rpartition(_TRACEBACK_HEADER)[0]
         chain += [_with_source(raised, sources) for raised in _printed_chain(child_output)]
     return tuple(chain)
@@ -61,26 +139,19 @@ def _chain_of_child(report: HookReport, output: str) -> list[Raised]:
     chain = next(reversed(report.chains_by_pid.values()), [])
     if not chain:
         return []
-    outermost = chain[0]
-    printed = _printed_chain(output)
+    outermost, printed = chain[0], _printed_chain(output)
     if printed and printed[0].type == outermost.type:
         return chain
-    if outermost.type == "SystemExit" or not outermost.message.strip():
-        return []
     message_end = plain(outermost.message).strip()[-200:]
-    return chain if plain(output).rstrip().endswith(message_end) else []
-
-
-def _reports_child_failure(raised: Raised) -> bool:
-    checks_status = raised.frames and re.search(r"exitcode|returncode", raised.frames[-1].guard)
-    return bool(checks_status) or raised.type in _CHILD_PROCESS_ERRORS
+    ends_output = message_end and plain(output).rstrip().endswith(message_end)
+    return chain if ends_output and outermost.type != "SystemExit" else []
 
 
 def _printed_chain(text: str, max_lines_after: int = _MAX_LINES_AFTER_TRACEBACK) -> list[Raised]:
     """The last traceback in `text` with its causes. It is ignored if so much follows that it did not end the run."""
     blocks = _RANK_PREFIX.sub("", plain(text)).split(_TRACEBACK_HEADER)
     chain: list[Raised] = []
-    for index in range(len(blocks) - 1, 0, -1)[:_MAX_PRINTED_CHAIN]:
+    for index in range(len(blocks) - 1, 0, -1)[: _MAX_CHAIN_LENGTH - 1]:
         lines = blocks[index].strip("\n").split("\n")
         error_at = next((number for number, line in enumerate(lines) if not line.startswith(" ")), len(lines) - 1)
         error = _ERROR_LINE.fullmatch(lines[error_at])
@@ -111,22 +182,20 @@ def _resolve_frame(frame: Frame, sources: SourceFolders, read_source: bool) -> F
         return replace(frame, file=in_stdlib[1] if in_stdlib else "<generated>")
     relative = path.relative_to(root)
     frame = replace(frame, file=f"{SCRIPT}/{relative}" if root in sources.scripts else str(relative))
-    if not read_source:
-        return frame
-    if path not in sources.parsed and len(sources.parsed) < _MAX_SOURCE_FILES:
+    if read_source and path not in sources.parsed and len(sources.parsed) < _MAX_SOURCE_FILES:
         sources.parsed[path] = _parse(path, root)
-    if tree := sources.parsed.get(path):
+    if read_source and (tree := sources.parsed.get(path)):
         with contextlib.suppress(RecursionError, ValueError):
             return _with_statement(frame, tree)
     return frame
 
 
 def _parse(path: Path, root: Path) -> ast.AST | None:
-    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with contextlib.suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         real_path = Path(os.path.realpath(path))
         if real_path.is_relative_to(os.path.realpath(root)):
-            return ast.parse(read_file(real_path, _MAX_SOURCE_BYTES))
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(read_file(real_path, _MAX_SOURCE_BYTES))
     return None
 
 
@@ -134,46 +203,33 @@ def _with_statement(frame: Frame, tree: ast.AST) -> Frame:
     """Fill in `code`, `guard` and `relays` from the innermost statement on the frame's line."""
     node, guard, parameters = tree, "", set()
     while inner := _child_on_line(node, frame.line):
-        guard = _condition(node, inner)
+        guard = ""
+        if isinstance(node, ast.If):
+            guard = ("if " if inner in node.body else "unless ") + _unparse(node.test)
+        elif isinstance(node, ast.ExceptHandler) and node.type:
+            guard = f"except {_unparse(node.type)}"
         if isinstance(inner, ast.FunctionDef | ast.AsyncFunctionDef):
             parameters = {argument.arg for argument in ast.walk(inner.args) if isinstance(argument, ast.arg)}
         node = inner
     code = _unparse(node)
+    constants = (part.value for part in ast.walk(node) if isinstance(part, ast.Constant))
+    has_own_message = any(isinstance(constant, str) and re.search(r"\w", constant) for constant in constants)
     if isinstance(node, ast.Assert):
         tests_a_parameter = isinstance(node.test, ast.Name) and node.test.id in parameters
-        relays = tests_a_parameter and not _has_own_message(node)
-        return replace(frame, code=code, guard=_unparse(node.test), relays=relays)
+        return replace(frame, code=code, guard=_unparse(node.test), relays=tests_a_parameter and not has_own_message)
     if isinstance(node, ast.Raise):
-        relays = bool(parameters) and not _has_own_message(node) and _raises_a_value(node)
+        relays = bool(parameters) and not has_own_message and _raises_a_value(node)
         return replace(frame, code=code, guard=guard, relays=relays)
     return replace(frame, code=code.partition("\n")[0])
 
 
 def _child_on_line(node: ast.AST, line: int) -> ast.AST | None:
     for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case) and _spans(child, line):
+        if isinstance(child, ast.stmt | ast.ExceptHandler) and child.lineno <= line <= (child.end_lineno or 0):
+            return child
+        if isinstance(child, ast.match_case) and _child_on_line(child, line):  # It has no line numbers of its own.
             return child
     return None
-
-
-def _spans(node: ast.stmt | ast.ExceptHandler | ast.match_case, line: int) -> bool:
-    if isinstance(node, ast.match_case):  # It has no line numbers of its own.
-        return any(_spans(child, line) for child in node.body)
-    return node.lineno <= line <= (node.end_lineno or 0)
-
-
-def _condition(parent: ast.AST, child: ast.AST) -> str:
-    """The condition under which `parent` runs `child`."""
-    if isinstance(parent, ast.If):
-        return ("if " if child in parent.body else "unless ") + _unparse(parent.test)
-    if isinstance(parent, ast.ExceptHandler) and parent.type:
-        return f"except {_unparse(parent.type)}"
-    return ""
-
-
-def _has_own_message(statement: ast.AST) -> bool:
-    constants = (node.value for node in ast.walk(statement) if isinstance(node, ast.Constant))
-    return any(isinstance(constant, str) and re.search(r"\w", constant) for constant in constants)
 
 
 def _raises_a_value(node: ast.Raise) -> bool:
