@@ -1,7 +1,7 @@
-"""Lists the modules that a piece of Python source imports.
+"""Finds the third-party modules that a repro needs, by following its imports through its own modules.
 
-This file also runs as a program that reads the source from stdin, so that a newer Python than bisectbot's can parse
-newer syntax. It therefore uses only the standard library.
+This file also runs as a program that reads source from stdin, so that a newer Python than bisectbot's can parse newer
+syntax. It therefore uses only the standard library.
 """
 
 from __future__ import annotations
@@ -10,9 +10,57 @@ import ast
 import json
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 _IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError"}
+
+
+@dataclass
+class ImportFollower:
+    """`installed` modules come from the venv even if a local file has their name."""
+
+    installed: Collection[str]
+    find_files: Callable[[str, Sequence[Path]], list[Path]]
+    """Takes a top-level module and a search path, and returns the module's local files, if it has any."""
+    read: Callable[[Path], str]
+    called_in_modules: Collection[str] | None
+    """What `imports_of` gets as `called` for each imported file."""
+    third_party: dict[str, bool] = field(default_factory=dict)
+    """The result: each third-party module, and whether it is required."""
+    _visited: set[tuple[Path, bool]] = field(default_factory=set)
+
+    def follow(self, start: Mapping[str, bool], start_path: Sequence[Path]) -> None:
+        """All the imports of a file that is reached only through an optional import are optional."""
+        pending = [(module, required, start_path) for module, required in start.items()]
+        while pending:
+            module, required, search_path = pending.pop(0)
+            if module in sys.stdlib_module_names or module == "__main__":
+                continue
+            files = [] if module in self.installed else self.find_files(module, search_path)
+            if not files:
+                self.third_party[module] = self.third_party.get(module, False) or required
+            for file in files:
+                for name, file_requires in self._visit(file, required, self.called_in_modules).items():
+                    pending.append((name, required and file_requires, [file.parent, *search_path]))
+
+    def follow_file(self, file: Path, search_path: Sequence[Path], called: Collection[str] | None) -> None:
+        self.follow(self._visit(file, True, called), search_path)
+
+    def _visit(self, file: Path, required: bool, called: Collection[str] | None) -> dict[str, bool]:
+        """Return the file's imports. It is visited again only if it was optional, and turns out to be required."""
+        if self._visited & {(file, True), (file, required)}:
+            return {}
+        self._visited.add((file, required))
+        return imports_if_valid(self.read(file), called)
+
+
+def imports_if_valid(source: str, called: Collection[str] | None = None) -> dict[str, bool]:
+    try:
+        return imports_of(source.removeprefix("\ufeff"), called)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return {}  # If the repro does load this code, the run shows the error.
 
 
 def imports_of(source: str, called: Collection[str] | None = None) -> dict[str, bool]:
@@ -34,11 +82,8 @@ def imports_of(source: str, called: Collection[str] | None = None) -> dict[str, 
         for module in _imported_modules(node):
             top_level = module.partition(".")[0]
             imports[top_level] = imports.get(top_level, False) or required
-        optional_ids = _optional_children(node)
-        if called is not None:
-            required = required and (not isinstance(node, ast.FunctionDef) or node.name in called)
-            optional_ids |= _conditional_children(node)
-        pending += [(child, required and id(child) not in optional_ids) for child in ast.iter_child_nodes(node)]
+        optional = set(_optional_children(node, called))
+        pending += [(child, required and child not in optional) for child in ast.iter_child_nodes(node)]
     return imports
 
 
@@ -54,22 +99,18 @@ def _imported_modules(node: ast.AST) -> list[str]:
     return []
 
 
-def _optional_children(node: ast.AST) -> set[int]:
-    """Return the ids of the children of `node` whose imports are always optional."""
+def _optional_children(node: ast.AST, called: Collection[str] | None) -> Iterable[ast.AST]:
+    if isinstance(node, ast.If):
+        is_for_types = not isinstance(node.test, ast.UnaryOp) and "TYPE_CHECKING" in _names(node.test)
+        return node.body if is_for_types or (called is not None and "__name__" not in ast.dump(node.test)) else []
     if isinstance(node, ast.Try):
-        optional = any(handler.type and _names(handler.type) & _IMPORT_ERRORS for handler in node.handlers)
-    elif isinstance(node, ast.If):
-        optional = not isinstance(node.test, ast.UnaryOp) and "TYPE_CHECKING" in _names(node.test)
-    else:
-        return set()
-    return {id(child) for child in node.body} if optional else set()
-
-
-def _conditional_children(node: ast.AST) -> set[int]:
-    """Return the ids of the children of `node` that may not run. A `__name__` check does not count."""
-    if isinstance(node, ast.Try) or (isinstance(node, ast.If) and "__name__" not in ast.dump(node.test)):
-        return {id(child) for child in (*node.body, *getattr(node, "handlers", ()))}
-    return set()
+        if called is not None:
+            return [*node.body, *node.handlers]
+        if any(handler.type and _names(handler.type) & _IMPORT_ERRORS for handler in node.handlers):
+            return node.body
+    if isinstance(node, ast.FunctionDef) and called is not None and node.name not in called:
+        return ast.iter_child_nodes(node)
+    return []
 
 
 def _names(node: ast.AST) -> set[str]:

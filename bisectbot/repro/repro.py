@@ -6,14 +6,12 @@ import shlex
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from bisectbot.errors import InputError
 from bisectbot.options import Options
-from bisectbot.repro.command import CommandScanner, check_shell_syntax, check_test_files, is_test_file
-from bisectbot.repro.folder import Folder, read_folder
-from bisectbot.repro.script import Script, load_script
+from bisectbot.repro.command import CommandScanner, Folder, check_shell_syntax, check_test_files
+from bisectbot.repro.script import Script, is_test_file, load_script
 from bisectbot.system.files import cache_root
 
 _SEVERAL_GPUS = re.compile(r"cuda:[1-9]|device_count|set_device|torchrun|distributed|DataParallel|device_map|nproc")
@@ -31,7 +29,7 @@ class StagedRepro:
     """Paths outside the run's folder that the sandbox must let it read."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Repro:
     script: Script | None
     command: str | None
@@ -61,7 +59,7 @@ class Repro:
         """Whether `word` appears in quotes, as the name of a variable that the repro reads does."""
         return any(f'"{word}"' in text or f"'{word}'" in text for text in self.texts)
 
-    @cached_property
+    @property
     def may_use_several_gpus(self) -> bool:
         return any(map(_SEVERAL_GPUS.search, self.texts))
 
@@ -125,12 +123,10 @@ def load_repro(
     if command and not options.setup:  # A setup step may create the test file.
         check_test_files(command, cwd)
 
-    script = None
-    imports = scanner.imports
+    script, imports = None, scanner.imports
     texts = [*commands, *scanner.sources.values(), source]
     if path and not (command and folder):
-        sources = {} if folder else {str(file.relative_to(cwd)): text for file, text in scanner.sources.items()}
-        script = load_script(path, source, installed, python, commands, sources)
+        script = load_script(path, source, installed, python, commands, {} if folder else scanner.sources)
         for module, required in script.imports.items():
             imports[module] = imports.get(module, False) or required
         texts += script.siblings.values()
@@ -144,7 +140,7 @@ def _working_folder(script: Path | None, options: Options) -> Folder | None:
     if not options.dir and Path.home().is_relative_to(Path.cwd()):
         raise InputError(f"--cmd would run in a copy of all of {Path.cwd()}. Name the folder that it needs with --dir.")
     excluded = [path.resolve() for path in (cache_root(options.cache_dir), *options.data)]
-    return read_folder(options.dir or Path.cwd(), excluded)
+    return Folder(options.dir or Path.cwd(), excluded)
 
 
 def _fingerprint(path: Path) -> list[int]:

@@ -1,11 +1,13 @@
 """A repro script, and the modules and files next to it that each run gets."""
 
+import ast
 import hashlib
 import json
 import os
 import re
 import shutil
 import subprocess
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -13,7 +15,6 @@ from pathlib import Path
 
 from bisectbot.errors import InputError
 from bisectbot.repro import imports
-from bisectbot.repro.follower import ImportFollower
 from bisectbot.text import quote
 
 _MAX_FILES = 2000
@@ -31,7 +32,7 @@ class Script:
     """The third-party modules that it or its siblings import, and whether each is required."""
     siblings: Mapping[str, str]
     """The source of each local module that it imports, by path relative to the script's folder."""
-    commands: Sequence[str] = ()
+    commands: Sequence[str]
     """The shell commands, from `--setup` and `--cmd`, that run in its folder."""
 
     @property
@@ -77,14 +78,8 @@ class Script:
                     _copy_into_sandbox(entry, target)
             elif entry.is_dir() and entry in used and _list_files(entry) is not None:
                 # Only the files are linked, so that new files which a run saves there are gone before the next run.
-                shutil.copytree(
-                    entry,
-                    target,
-                    symlinks=False,
-                    copy_function=os.symlink,
-                    ignore_dangling_symlinks=True,
-                    ignore=shutil.ignore_patterns("__pycache__"),
-                )
+                bytecode = shutil.ignore_patterns("__pycache__")
+                shutil.copytree(entry, target, ignore=bytecode, copy_function=os.symlink, ignore_dangling_symlinks=True)
             else:
                 target.symlink_to(entry)
         return copy
@@ -119,42 +114,30 @@ def _list_files(entry: Path) -> list[Path] | None:
 
 
 def load_script(
-    path: Path,
-    source: str,
-    installed: Collection[str],
-    python: Path | None,
-    commands: Sequence[str],
-    command_sources: Mapping[str, str],
+    path: Path, source: str, installed: Collection[str], python: Path | None, commands: list[str], used: dict[Path, str]
 ) -> Script:
-    """Check `source` and follow its local imports.
-
-    `python` is the interpreter that the user chose. `command_sources` is the code next to the script that `commands`
-    use.
-    """
+    """Check `source` with the user's `python`, and follow its imports. `used` has the code that `commands` reach."""
     if path.suffix == ".ipynb":
         raise InputError(f"{path} is a notebook. Export it as a script first.")
     if not commands and not any(line.strip() and not line.lstrip().startswith("#") for line in source.split("\n")):
         raise InputError(f"{path} is empty: it holds no code.")
     script_imports = _checked_imports(source, path, python)
     folder = path.resolve().parent
-    siblings = dict(command_sources)
+    siblings = {str(file.relative_to(folder)): text for file, text in used.items()}
 
     def read_sibling(file: Path) -> str:
         text = file.read_text("utf-8", "surrogateescape")
         siblings[str(file.relative_to(folder))] = text
         return text
 
-    follower = ImportFollower(installed, _find_next_to_script, read_sibling, called_in_modules=None)
-    follower.follow_imports(script_imports, [folder])
+    follower = imports.ImportFollower(installed, _find_next_to_script, read_sibling, called_in_modules=None)
+    follower.follow(script_imports, [folder])
     return Script(path.resolve(), source, follower.third_party, siblings, commands)
 
 
 def _find_next_to_script(module: str, search_path: Sequence[Path]) -> list[Path]:
     """Look only in the script's own folder, as Python does. Every file of a package is returned, to be copied."""
-    if module == "__main__":  # That is the script itself.
-        return []
-    script_folder = search_path[-1]
-    file, package = script_folder / f"{module}.py", script_folder / module
+    file, package = search_path[-1] / f"{module}.py", search_path[-1] / module
     if os.access(file, os.R_OK) and file.is_file():
         return [file]
     return sorted(path for path in package.rglob("*.py") if path.is_file()) if package.is_dir() else []
@@ -183,3 +166,21 @@ def _syntax_message(error: SyntaxError, source: str, path: Path) -> str:
     if line.lstrip().startswith(("!", "%", "$ ", ">>>", "```", "pip ")):
         return f"{message} That line belongs to a shell, a notebook or Markdown: remove it."
     return message
+
+
+def is_test_file(name: str, source: str) -> bool:
+    """Whether a file is named and written for pytest. If it calls one of its tests with arguments, it is a script."""
+    if not re.fullmatch(r"test_.*\.py|.*_test\.py", name):
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            statements = ast.parse(source).body
+    except SyntaxError:
+        return False
+    methods = [node for statement in statements if isinstance(statement, ast.ClassDef) for node in statement.body]
+    functions = [node.name for node in statements + methods if isinstance(node, ast.FunctionDef)]
+    tests = {function for function in functions if function.startswith("test")}
+    top_level = [statement for statement in statements if not isinstance(statement, ast.FunctionDef | ast.ClassDef)]
+    calls = [node for statement in top_level for node in ast.walk(statement) if isinstance(node, ast.Call)]
+    called_with_arguments = {getattr(call.func, "id", None) for call in calls if call.args or call.keywords}
+    return bool(tests) and not tests & called_with_arguments

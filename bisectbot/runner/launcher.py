@@ -1,36 +1,35 @@
 """Starts one run of a repro: in a venv, in the sandbox, and in fresh folders that no other run has used."""
 
 import contextlib
+import os
 import re
+import shlex
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.metadata import distributions
+from importlib.metadata import EntryPoint, distributions
 from pathlib import Path
 
 from bisectbot.environments.venv import Venv
 from bisectbot.errors import InputError
-from bisectbot.failures.hook_report import read_file
+from bisectbot.failures.hook_report import read_file, read_hook_report
 from bisectbot.failures.run import Run
 from bisectbot.failures.tracebacks import SourceFolders
 from bisectbot.repro.repro import Repro, StagedRepro
 from bisectbot.runner.injected import hook
-from bisectbot.runner.output import OutputBuffer
-from bisectbot.runner.read_run import read_run
-from bisectbot.runner.run_directory import RunDirectory
-from bisectbot.sandbox import host_paths
+from bisectbot.runner.output import OutputBuffer, read_run
+from bisectbot.runner.variables import select_gpus, user_name
 from bisectbot.sandbox.detect import Sandbox
-from bisectbot.sandbox.policy import Policy
+from bisectbot.sandbox.policy import Policy, is_safe_to_expose, python_paths
 from bisectbot.system.files import remove_tree
-from bisectbot.system.process import Setup, run_tree
+from bisectbot.system.process import run_tree
 from bisectbot.system.pythons import Inherited
-from bisectbot.system.regex import BadPattern, pattern_searcher
+from bisectbot.system.regex import BadPattern, searching
 from bisectbot.text import quote
 
-_IMPORT_SECONDS = 600
-_PLUGIN = "_bisectbot_pytest"
+_WRITABLE = ("cwd", "src", "home", "tmp", "out")
 
 
 def site_files() -> dict[str, str]:
@@ -39,32 +38,23 @@ def site_files() -> dict[str, str]:
         "_bisectbot_hook.py": Path(hook.__file__).read_text(),
         "_bisectbot_hook.pth": "import _bisectbot_hook; _bisectbot_hook.install()\n",
         "_bisectbot_unittest.py": Path(hook.__file__).with_name("unittest_results.py").read_text(),
-        f"{_PLUGIN}.py": Path(hook.__file__).with_name("pytest_plugin.py").read_text(),
+        "_bisectbot_pytest.py": Path(hook.__file__).with_name("pytest_plugin.py").read_text(),
     }
 
 
 @dataclass(frozen=True)
-class LaunchSettings:
-    """The resources that one run may use, its own variables, and where its output goes."""
+class Launch:
+    """What to start, and the resources that it may use."""
 
+    program: Repro | Sequence[str]
+    """The repro, or else modules to import, which shows whether the build works at all."""
+    venv: Venv
+    variables: Mapping[str, str]
     timeout: float
     memory: float
     gpus: Sequence[str] | None
     stop: threading.Event
-    variables: Mapping[str, str]
     save_output: Callable[[bytes], str]
-    """Returns the name of the file."""
-
-
-@dataclass(frozen=True)
-class Launched:
-    """A finished run, and what it imported."""
-
-    run: Run
-    modules: frozenset[str]
-    """The stack's modules that it imported successfully."""
-    files: tuple[str, ...]
-    """Every file that it imported from the venv, relative to site-packages."""
 
 
 @dataclass(frozen=True)
@@ -79,93 +69,95 @@ class Launcher:
     downloads: Path | None
     """The folder for downloads from model hubs. It is set if and only if the network is allowed."""
     host_variables: Mapping[str, str]
-    """The variables that the repro inherits from bisectbot's environment."""
     scratch: Path
 
-    def run(self, repro: Repro, venv: Venv, settings: LaunchSettings) -> Launched:
+    def run(self, launch: Launch) -> tuple[Run, list[str]]:
+        """Return the run, and what it imported: the stack's modules, and files relative to site-packages."""
+        # The name is short because the path of a Unix socket under the run's TMPDIR must fit in 108 bytes.
+        root = Path(tempfile.mkdtemp(prefix="", dir=self.scratch)).resolve()
         try:
-            with self._run_directory() as directory, contextlib.ExitStack() as cleanup:
-                search = cleanup.enter_context(pattern_searcher(self.pattern.pattern)) if self.pattern else None
-                staged = repro.stage(directory.root, venv.python, self.installed, self.sandbox.confines)
-                return self._launch(venv, directory, staged, settings, OutputBuffer(search))
+            self._create_folders(root)
+            if isinstance(launch.program, Repro):
+                staged = launch.program.stage(root, launch.venv.python, self.installed, self.sandbox.confines)
+                run = self._run_staged(launch, root, staged, self.pattern and self.pattern.pattern)
+            else:
+                code = "\n".join(f"import {module}" for module in launch.program)
+                run = self._run_staged(launch, root, StagedRepro([str(launch.venv.python), "-c", code], root / "cwd"))
+            imported = read_file(root / "out" / f"report{hook.IMPORTED_SUFFIX}", hook.IMPORTED_BYTES)
+            return run, list(dict.fromkeys(imported.decode(errors="replace").split("\n")))
         except BadPattern as error:
             raise InputError(f"The pattern {quote(self.pattern.pattern if self.pattern else '')} {error}.") from None
-
-    def import_modules(self, venv: Venv, modules: Sequence[str], settings: LaunchSettings) -> Launched:
-        """Only import `modules`, to check that the build works at all."""
-        command = [str(venv.python), "-c", "\n".join(f"import {module}" for module in modules)]
-        with self._run_directory() as directory:
-            staged = StagedRepro(command, directory.root / "cwd")
-            return self._launch(venv, directory, staged, replace(settings, timeout=_IMPORT_SECONDS), OutputBuffer(None))
-
-    @contextlib.contextmanager
-    def _run_directory(self) -> Iterator[RunDirectory]:
-        # The name is short because the path of a Unix socket under the run's TMPDIR must fit in 108 bytes.
-        directory = RunDirectory(Path(tempfile.mkdtemp(prefix="", dir=self.scratch)).resolve())
-        try:
-            directory.create_folders(self.downloads)
-            yield directory
         finally:
-            remove_tree(directory.root)
+            remove_tree(root)
 
-    def _launch(
-        self, venv: Venv, directory: RunDirectory, staged: StagedRepro, settings: LaunchSettings, output: OutputBuffer
-    ) -> Launched:
-        env = directory.variables(venv, self.host_variables, settings.variables, settings.gpus)
+    def _create_folders(self, root: Path) -> None:
+        for name in _WRITABLE:
+            (root / name).mkdir()
+        if self.downloads:
+            cache = root / "home" / ".cache"
+            (cache / "torch").mkdir(parents=True)
+            (cache / "torch" / "hub").symlink_to(self.downloads / "hub")
+            (cache / "huggingface").symlink_to(self.downloads / "huggingface")
+
+    def _run_staged(self, launch: Launch, root: Path, staged: StagedRepro, pattern: str | None = None) -> Run:
+        env, policy = self._variables(launch, root), self._policy(launch, root, staged)
+        output, setup_log = OutputBuffer(), root / "out" / "setup"
+        matches: list[tuple[str, str]] = []
+        with (
+            searching(pattern, matches) if pattern else contextlib.nullcontext() as search,
+            setup_log.open("wb") as setup_output,
+            self.sandbox.confine(policy) as confinement,
+        ):
+
+            def on_output(chunk: bytes) -> None:
+                output.write(chunk)
+                if search:
+                    search(chunk)
+
+            setup = (staged.setup, setup_output.fileno()) if staged.setup else None
+            limits = (launch.timeout, launch.memory, launch.stop)
+            ended = run_tree(staged.command, staged.cwd, env, on_output, *limits, confinement, setup)
+        log = read_file(setup_log, 1 << 20) if ended.in_setup else output.contents()
+        sites = [launch.venv.site, *map(Path, self.inherited.sites if self.inherited else ())]
+        sources = SourceFolders([root / "src", root / "cwd"], sites)
+        run = read_run(ended, log, read_hook_report(root / "out" / "report"), sources, staged.by_shell)
+        return replace(run, matches=tuple(matches), log=launch.save_output(log))
+
+    def _variables(self, launch: Launch, root: Path) -> dict[str, str]:
+        per_run = {"HOME": str(root / "home"), "TMPDIR": str(root / "tmp"), "PYTHONUNBUFFERED": "1"}
+        env = {"PYTHONFAULTHANDLER": "1", "USER": user_name(), **self.host_variables, **per_run, **launch.variables}
+        env["PATH"] = os.pathsep.join([str(launch.venv.root / "bin"), str(root / "bin"), *os.get_exec_path(env)])
+        env["VIRTUAL_ENV"] = str(launch.venv.root)
+        env["PYTEST_PLUGINS"] = ",".join(filter(None, [env.get("PYTEST_PLUGINS"), "_bisectbot_pytest"]))
+        env[hook.REPORT_VARIABLE] = str(root / "out" / "report")
         env[hook.MODULES_VARIABLE] = ",".join(sorted(self.installed))
-        env["PYTEST_PLUGINS"] = ",".join(filter(None, [env.get("PYTEST_PLUGINS"), _PLUGIN]))
-        readable = [venv.root, *host_paths.python_paths(venv.interpreter), *staged.readable, *self._inherited_paths]
+        if launch.gpus is not None:
+            requested = launch.variables.get("CUDA_VISIBLE_DEVICES")
+            env["CUDA_VISIBLE_DEVICES"] = ",".join(select_gpus(launch.gpus, requested))
+        return env
+
+    def _policy(self, launch: Launch, root: Path, staged: StagedRepro) -> Policy:
+        readable = [launch.venv.root, *python_paths(launch.venv.interpreter), *staged.readable]
+        if self.inherited and self.inherited.python.path:
+            inherited_paths = [*map(Path, self.inherited.paths), *python_paths(self.inherited.python.path)]
+            readable += filter(is_safe_to_expose, inherited_paths)
         if self.inherited and (staged.by_shell or staged.setup):
-            readable.append(directory.write_console_scripts(venv, self._inherited_console_scripts))
-        policy = Policy(
-            readable=readable,
-            writable=[*directory.writable, self.downloads] if self.downloads else directory.writable,
-            network=bool(self.downloads),
-            memory=int(settings.memory),
-            max_tasks=self.tasks,
-            private_dir=directory.root,
-        )
-        with directory.setup_log.open("wb") as setup_log, self.sandbox.command(policy) as sandbox:
-            setup = Setup(staged.setup, setup_log.fileno()) if staged.setup else None
-            process_exit = run_tree(
-                staged.command,
-                staged.cwd,
-                env,
-                output.write,
-                settings.timeout,
-                settings.memory,
-                settings.stop,
-                sandbox,
-                setup,
-            )
+            readable.append(self._write_inherited_programs(root / "bin", launch.venv))
+        writable = [root / name for name in _WRITABLE] + ([self.downloads] if self.downloads else [])
+        return Policy(readable, writable, bool(self.downloads), int(launch.memory), self.tasks, private_dir=root)
 
-        log = read_file(directory.setup_log, 1 << 20) if process_exit.in_setup else output.contents()
-        sites = [venv.site, *map(Path, self._inherited_sites)]
-        sources = SourceFolders([directory.root / "src", directory.root / "cwd"], sites)
-        run = read_run(
-            process_exit, log, directory.report, sources, staged.by_shell, output.matches(), settings.save_output(log)
-        )
-        imported = read_file(directory.imported, hook.IMPORTED_BYTES).decode(errors="replace").split("\n")
-        files = tuple(dict.fromkeys(name for name in imported if name.endswith(".py")))
-        return Launched(run, frozenset(imported).difference(files), files)
-
-    @property
-    def _inherited_sites(self) -> list[str]:
-        return list(self.inherited.sites) if self.inherited else []
+    def _write_inherited_programs(self, folder: Path, venv: Venv) -> Path:
+        """Write wrappers that run inherited programs, such as `torchrun`, with the venv's Python instead of theirs."""
+        folder.mkdir()
+        for program in self._inherited_programs:
+            code = f"import sys; del sys.path[0]; sys.argv[0] = {program.name!r}; import pkgutil; "
+            code += f"sys.exit(pkgutil.resolve_name({program.value.partition('[')[0].strip()!r})())"
+            (folder / program.name).write_text(f'#!/bin/sh\nexec {shlex.join([str(venv.python), "-c", code])} "$@"\n')
+            (folder / program.name).chmod(0o755)
+        return folder
 
     @cached_property
-    def _inherited_paths(self) -> list[Path]:
-        if not self.inherited or not self.inherited.python.path:
-            return []
-        paths = [*map(Path, self.inherited.paths), *host_paths.python_paths(self.inherited.python.path)]
-        return list(filter(host_paths.is_safe_to_expose, paths))
-
-    @cached_property
-    def _inherited_console_scripts(self) -> dict[str, str]:
-        """Map each inherited program, such as `torchrun`, to its `module:function`."""
-        return {
-            entry_point.name: entry_point.value.partition("[")[0].strip()
-            for distribution in distributions(path=self._inherited_sites)
-            for entry_point in distribution.entry_points.select(group="console_scripts")
-            if "/" not in entry_point.name
-        }
+    def _inherited_programs(self) -> list[EntryPoint]:
+        installed = distributions(path=list(self.inherited.sites) if self.inherited else [])
+        points = (point for package in installed for point in package.entry_points)
+        return [point for point in points if point.group == "console_scripts" and "/" not in point.name]

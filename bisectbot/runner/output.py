@@ -1,46 +1,72 @@
-"""Collects a run's output in bounded memory, however much there is."""
+"""Collects a process's output in bounded memory, and builds a `Run` from that, its exit and the hook's report."""
 
-from bisectbot.system.regex import Search
-from bisectbot.system.regex_worker import MAX_MATCHES
+import re
 
-_HEAD_BYTES = 256 * 1024
-_TAIL_BYTES = 768 * 1024
-_LONGEST_LINE = 64 * 1024
+from bisectbot.failures.hook_report import HookReport
+from bisectbot.failures.run import Raised, Run, TestRun, TestSession
+from bisectbot.failures.tracebacks import SourceFolders, ending_chain, raised_chain
+from bisectbot.system.process import ProcessExit
+from bisectbot.text import plain
+
+_HEAD_BYTES, _TAIL_BYTES = 256 * 1024, 768 * 1024
+_MAX_FAILED_TESTS = 200
+# When a signal kills a command, bash exits with 128 plus the signal's number, and prints a line such as
+# `bash: line 1: 4242 Segmentation fault python repro.py`.
+_SHELL_SIGNAL_STATUSES = range(129, 160)
+_SHELL_SIGNAL_MESSAGE = re.compile(r"(?m)^\S+: line \d+: +\d+ \w.*\n?\Z")
 
 
 class OutputBuffer:
-    """Keeps the start and the end of the output, and searches all of it as it arrives."""
+    """Keeps the start and the end of the output."""
 
-    def __init__(self, search: Search | None) -> None:
-        self._search = search
-        self._head = bytearray()
-        self._tail = bytearray()
-        self._total = 0
-        self._unsearched = b""
-        self._matches: list[tuple[str, str]] = []
+    def __init__(self) -> None:
+        self._kept = bytearray()
+        self._dropped = 0
 
     def write(self, chunk: bytes) -> None:
-        self._total += len(chunk)
-        head_space = _HEAD_BYTES - len(self._head)
-        self._head += chunk[:head_space]
-        self._tail += chunk[head_space:]
-        if len(self._tail) > 4 * _TAIL_BYTES:
-            del self._tail[:-_TAIL_BYTES]
-        if self._search and len(self._matches) < MAX_MATCHES:
-            self._unsearched += chunk
-            # Search in batches, because a pattern may span lines and one search per line is slow.
-            if len(self._unsearched) > _HEAD_BYTES + _TAIL_BYTES:
-                end = self._unsearched.rfind(b"\n", -_LONGEST_LINE) + 1 or len(self._unsearched) - 1024
-                self._matches += self._search(self._unsearched[:end])
-                self._unsearched = self._unsearched[end:]
-
-    def matches(self) -> tuple[tuple[str, str], ...]:
-        self._matches += self._search(self._unsearched) if self._search else []
-        self._unsearched = b""
-        return tuple(self._matches[:MAX_MATCHES])
+        self._kept += chunk
+        if len(self._kept) > 4 * _TAIL_BYTES:
+            self._drop_middle()
 
     def contents(self) -> bytes:
-        tail = self._tail[-_TAIL_BYTES:]
-        dropped = self._total - len(self._head) - len(tail)
-        gap = f"\n[bisectbot left out {dropped:,} bytes here]\n".encode() if dropped else b""
-        return bytes(self._head + gap + tail)
+        self._drop_middle()
+        gap = f"\n[bisectbot left out {self._dropped:,} bytes here]\n".encode() if self._dropped else b""
+        return bytes(self._kept[:_HEAD_BYTES] + gap + self._kept[_HEAD_BYTES:])
+
+    def _drop_middle(self) -> None:
+        self._dropped += max(len(self._kept) - _HEAD_BYTES - _TAIL_BYTES, 0)
+        del self._kept[_HEAD_BYTES:-_TAIL_BYTES]
+
+
+def read_run(ended: ProcessExit, output: bytes, report: HookReport, sources: SourceFolders, by_shell: bool) -> Run:
+    """The caller fills in `matches` and `log`."""
+    text = output[-200_000:].decode(errors="replace")
+    tail = _clean(text[-6000:], sources)
+    failed_tests = [name for name, test in report.tests.items() if test.outcome == "fail"][:_MAX_FAILED_TESTS]
+    test_chains = {name: raised_chain(report.tests[name].links, "", sources) for name in failed_tests}
+
+    status = ended.status
+    if by_shell and status and status in _SHELL_SIGNAL_STATUSES and _SHELL_SIGNAL_MESSAGE.search(tail):
+        status, tail = 128 - status, _SHELL_SIGNAL_MESSAGE.sub("", tail)
+    if by_shell and failed_tests and status == 0:  # The shell hid the failure, as in `pytest | tee log`.
+        status = 1
+
+    session = None
+    if (report.tests or report.uncollected or report.session is not None) and not ended.in_setup:
+        tests = {
+            name: TestRun(test.outcome, test_chains.get(name, ()), _clean(test.said, sources))
+            for name, test in report.tests.items()
+        }
+        session = TestSession(report.session, report.uncollected, tests)
+    chain: tuple[Raised, ...] = ()
+    if status is not None and status > 0:
+        chain = next(iter(test_chains.values()), ()) or ending_chain(report, ended.pid, text, sources)
+    return Run(status, ended.stopped, round(ended.seconds, 3), chain, tail, (), "", ended.in_setup, session)
+
+
+def _clean(text: str, sources: SourceFolders) -> str:
+    """Return the end of `text`, without control characters or the folders that differ from run to run."""
+    text = plain(text)
+    for folder in (*sources.scripts, sources.libraries[0]):
+        text = text.replace(f"{folder}/", "")
+    return text[-4000:]

@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -91,25 +91,21 @@ class RunLog:
             self.earlier_labels[record["version"]] = None
 
 
+@dataclass(frozen=True)
 class RunLogs:
     """One job's logs. Each repro, with each set of variables, has its own."""
 
-    def __init__(
-        self, root: Path, conditions: Mapping[str, object], host_variables: Mapping[str, str], fresh: bool
-    ) -> None:
-        """`conditions` are the job's options and the facts about the machine that could change a verdict."""
-        self._root, self._conditions, self._host_variables, self._fresh = root, conditions, host_variables, fresh
-        # A repro is not hashable. Keeping it beside its log stops its id from being reused.
-        self._logs: Memo[Hashable, tuple[Repro, RunLog]] = Memo()
+    root: Path
+    conditions: Mapping[str, object]
+    """The job's options and the facts about the machine that could change a verdict."""
+    host_variables: Mapping[str, str]
+    fresh: bool
+    _logs: Memo[Hashable, RunLog] = field(default_factory=Memo)
 
     def open(self, repro: Repro, variables: Mapping[str, str]) -> RunLog:
-        def read() -> tuple[Repro, RunLog]:
-            conditions = {
-                **repro.identity,
-                **self._conditions,
-                "variables": relevant_variables(self._host_variables, repro.mentions),
-                **({"env": sorted(variables.items())} if variables else {}),
-            }
-            return repro, RunLog(self._root, conditions, self._fresh)
+        return self._logs.get((repro, frozenset(variables.items())), lambda: self._read(repro, variables))
 
-        return self._logs.get((id(repro), frozenset(variables.items())), read)[1]
+    def _read(self, repro: Repro, variables: Mapping[str, str]) -> RunLog:
+        inherited = relevant_variables(self.host_variables, repro.mentions)
+        given = {"env": sorted(variables.items())} if variables else {}
+        return RunLog(self.root, {**repro.identity, **self.conditions, "variables": inherited, **given}, self.fresh)

@@ -1,11 +1,11 @@
 """The runner: it runs a trial in a sandboxed venv, or replays it from the run log."""
 
+import itertools
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import tenacity
 
@@ -19,8 +19,7 @@ from bisectbot.failures.signature import signature_of
 from bisectbot.failures.tests import failing_tests, run_of_test
 from bisectbot.progress import OnProgress
 from bisectbot.repro.repro import Repro
-from bisectbot.runner.gpu_leases import GpuLeases
-from bisectbot.runner.launcher import Launched, Launcher, LaunchSettings
+from bisectbot.runner.launcher import Launch, Launcher
 from bisectbot.runner.run_log import ImportCheck, RunLog, RunLogs
 from bisectbot.system import gpu
 from bisectbot.system.locks import machine_lock
@@ -29,7 +28,7 @@ from bisectbot.text import quote
 
 # Running out of GPU memory is the machine's fault if other processes hold more than this share of it.
 _GPU_MEMORY_OF_OTHERS = 0.25
-_POLLS_BEFORE_SAYING = 20
+_IMPORT_SECONDS = 600
 _IMPORT_SUCCEEDED = Run(0, None, 0.0, (), "", (), "")
 
 LogCursor = Counter[str]
@@ -71,7 +70,7 @@ class Runner:
     venvs: VenvPool
     launcher: Launcher
     logs: RunLogs
-    gpus: GpuLeases
+    gpus: gpu.GpuLeases
     memory_limit: float
     memory_limit_is_per_run: bool
     """Otherwise concurrent runs divide it."""
@@ -92,17 +91,17 @@ class Runner:
             started = time.monotonic()
             with self.venvs.acquire(environment, settings.on_progress, self.launcher.sandbox.seals) as venv:
                 install_seconds = time.monotonic() - started
-                first = None if self.warms_up else self._run_repro(trial, venv, settings)
-                imported = first and first.modules >= set(environment.modules)
-                run = _IMPORT_SUCCEEDED if imported else self._run_imports(trial, venv, settings)
+                first, imported = (None, []) if self.warms_up else self._run_repro(trial, venv, settings)
+                has_imported = first and set(environment.modules) <= set(imported)
+                run = _IMPORT_SUCCEEDED if has_imported else self._run_imports(trial, venv, settings)
             check = ImportCheck(run, round(install_seconds + run.seconds, 3), venv.requires, venv.origins)
             log.add_load(environment.key, {name: pin.version for name, pin in environment.pins.items()}, check)
             if first:
-                log.add_run(environment.key, settings.label, first.run)
+                log.add_run(environment.key, settings.label, first)
         return log.loads[environment.key]
 
     def run(self, trial: Trial, settings: RunSettings, cursor: LogCursor) -> Run:
-        """The next logged run that `cursor` has not passed, or else a new one. This is how a job resumes."""
+        """Return the next logged run that `cursor` has not passed, or else a new one. This is how a job resumes."""
         while not (unread := self.unread_runs(trial, settings.timeout, cursor)):
             self.add_run(trial, settings)
         cursor[trial.environment.key] = unread[0] + 1
@@ -114,35 +113,35 @@ class Runner:
         with self.venvs.acquire(environment, settings.on_progress, self.launcher.sandbox.seals) as venv:
             if self.warms_up and environment.key not in self._warm:
                 self._run_imports(trial, venv, settings)
-            self._log(trial).add_run(environment.key, settings.label, self._run_repro(trial, venv, settings).run)
+            run, _ = self._run_repro(trial, venv, settings)
+            self._log(trial).add_run(environment.key, settings.label, run)
 
     def logged_runs(self, trial: Trial) -> list[Run]:
         return self._log(trial).runs[trial.environment.key]
 
     def unread_runs(self, trial: Trial, timeout: float, cursor: LogCursor) -> list[int]:
-        """Indexes into `logged_runs`. A run that was stopped by a shorter timeout than this one does not count."""
+        """Return indexes into `logged_runs`. A run that was stopped by a shorter timeout does not count."""
         logged = list(enumerate(self.logged_runs(trial)))[cursor[trial.environment.key] :]
         return [index for index, run in logged if run.stopped != "time" or run.seconds >= timeout - 0.01]
 
     def _log(self, trial: Trial) -> RunLog:
         return self.logs.open(trial.repro, trial.variables)
 
-    def _run_repro(self, trial: Trial, venv: Venv, settings: RunSettings) -> Launched:
+    def _run_repro(self, trial: Trial, venv: Venv, settings: RunSettings) -> tuple[Run, list[str]]:
         settings.on_progress("run", "")
-        launched = self._launch(partial(self.launcher.run, trial.repro, venv), trial, settings, self.runs_alone)
+        run, imported = self._launch(trial, venv, settings, imports_only=False)
         if settings.check_run:
-            settings.check_run(launched.run)
-        self.venvs.compile(venv, launched.files)
-        return launched
+            settings.check_run(run)
+        self.venvs.compile(venv, [name for name in imported if name.endswith(".py")])
+        return run, imported
 
     def _run_imports(self, trial: Trial, venv: Venv, settings: RunSettings) -> Run:
-        modules = trial.environment.modules
         self._warm.add(trial.environment.key)
-        settings.on_progress("load", ", ".join(modules))
-        settings = replace(settings, label="the import check")
-        launched = self._launch(partial(self.launcher.import_modules, venv, modules), trial, settings, alone=False)
-        self.venvs.compile(venv, launched.files, wait=self.warms_up)
-        return launched.run
+        settings.on_progress("load", ", ".join(trial.environment.modules))
+        settings = replace(settings, label="the import check", timeout=_IMPORT_SECONDS)
+        run, imported = self._launch(trial, venv, settings, imports_only=True)
+        self.venvs.compile(venv, [name for name in imported if name.endswith(".py")], wait=self.warms_up)
+        return run
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(MachineError),
@@ -150,27 +149,26 @@ class Runner:
         wait=tenacity.wait_exponential(1),
         reraise=True,
     )
-    def _launch(
-        self, launch: Callable[[LaunchSettings], Launched], trial: Trial, settings: RunSettings, alone: bool
-    ) -> Launched:
+    def _launch(self, trial: Trial, venv: Venv, settings: RunSettings, imports_only: bool) -> tuple[Run, list[str]]:
         """Start a process with its GPUs and limits. A run that the machine spoiled is retried, and never returned."""
+        pauses = itertools.count(1)
 
-        def while_waiting(polls: int) -> None:
-            if self.cancelled.is_set():
+        def pause() -> None:
+            if self.cancelled.wait(0.05):
                 raise Cancelled
-            if polls == _POLLS_BEFORE_SAYING:
+            if next(pauses) == 20:
                 settings.on_progress("wait", "a GPU that another run has")
 
+        program = trial.environment.modules if imports_only else trial.repro
         memory = self.memory_limit if self.memory_limit_is_per_run else self.memory_limit / settings.concurrent_runs
         save_output = self._log(trial).save_output
-        with self.gpus.lease(while_waiting) as gpus, machine_lock(alone):
-            launched = launch(
-                LaunchSettings(settings.timeout, memory, gpus, self.cancelled, trial.variables, save_output)
-            )
-            if settings.concurrent_runs > 1 and self._may_have_collided(launched.run, settings):
+        with self.gpus.lease(pause) as gpus, machine_lock(alone=self.runs_alone and not imports_only):
+            launch = Launch(program, venv, trial.variables, settings.timeout, memory, gpus, self.cancelled, save_output)
+            run, imported = self.launcher.run(launch)
+            if settings.concurrent_runs > 1 and self._may_have_collided(run, settings):
                 raise MustRunAlone
-            _raise_machine_fault(launched.run, gpus, settings.label)
-        return launched
+            _raise_machine_fault(run, gpus, settings.label)
+        return run, imported
 
     def _may_have_collided(self, run: Run, settings: RunSettings) -> bool:
         if run.stopped == "memory" and not self.memory_limit_is_per_run:

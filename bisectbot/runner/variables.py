@@ -3,24 +3,17 @@
 import getpass
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from bisectbot.system import certificates
 
-# When unset, each of these defaults to a folder under the run's own home or temporary folder.
-_COMPILE_CACHES = (
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "TRITON_HOME",
-    "TORCH_EXTENSIONS_DIR",
-    "PYTORCH_KERNEL_CACHE_PATH",
-    "CUDA_CACHE_PATH",
-    "XDG_CACHE_HOME",
-)
-_SET_PER_RUN = ("HOME", "TMPDIR", "TMP", "TEMP", "PWD", "OLDPWD", "VIRTUAL_ENV", "CONDA_PREFIX")
-# These would change what is imported or which tests run, or switch asserts off.
-_ALTERS_PYTHON = re.compile(
-    r"PYTHON(PATH|HOME|STARTUP|INSPECT|OPTIMIZE|SAFEPATH|USERBASE|DONTWRITEBYTECODE|PYCACHEPREFIX)"
+_NEVER_INHERITED = re.compile(
+    r"BISECTBOT_.*|HOME|TMPDIR|TMP|TEMP|PWD|OLDPWD|VIRTUAL_ENV|CONDA_PREFIX"
+    # When unset, each compile cache defaults to a folder under the run's own home or temporary folder.
+    r"|TORCHINDUCTOR_CACHE_DIR|TRITON_CACHE_DIR|TRITON_HOME|TORCH_EXTENSIONS_DIR|PYTORCH_KERNEL_CACHE_PATH"
+    r"|CUDA_CACHE_PATH|XDG_CACHE_HOME"
+    # These would change what is imported or which tests run, or switch asserts off.
+    r"|PYTHON(PATH|HOME|STARTUP|INSPECT|OPTIMIZE|SAFEPATH|USERBASE|DONTWRITEBYTECODE|PYCACHEPREFIX)"
     r"|PYTEST_(XDIST_\w+|CURRENT_TEST|VERSION|PLUGINS)"
 )
 _AFFECTS_RESULTS = re.compile(
@@ -34,15 +27,10 @@ _MODEL_CACHES = ("TORCH_HOME", "HF_HUB_CACHE")
 
 
 def inherited_variables(confined: bool, network: bool) -> dict[str, str]:
-    variables = {
+    return {
         name: value
         for name, value in os.environ.items()
-        if name not in (*_COMPILE_CACHES, *_SET_PER_RUN)
-        and not _ALTERS_PYTHON.fullmatch(name)
-        and not name.startswith("BISECTBOT_")
-    }
-    return {
-        name: value for name, value in variables.items() if not confined or _allowed_in_sandbox(name, value, network)
+        if not _NEVER_INHERITED.fullmatch(name) and (not confined or _allowed_in_sandbox(name, value, network))
     }
 
 
@@ -68,3 +56,12 @@ def user_name() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name, and Inductor needs one.
         return "repro"
+
+
+def select_gpus(leased: Sequence[str], requested: str | None) -> Sequence[str]:
+    """A repro's own `CUDA_VISIBLE_DEVICES` indexes the leased GPUs: with GPUs 4 and 5, `1` means GPU 5."""
+    if requested is None:
+        return leased
+    if requested in ("", "-1"):
+        return []
+    return [gpu for index, gpu in enumerate(leased) if str(index) in requested.split(",")] or leased

@@ -1,26 +1,22 @@
 """The bubblewrap sandbox. It creates new namespaces in which only the policy's paths exist."""
 
-import contextlib
 import functools
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 
 from bisectbot.errors import MachineError
-from bisectbot.sandbox import host_paths
-from bisectbot.sandbox.policy import Policy
+from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, python_paths, system_paths
 from bisectbot.sandbox.seccomp import syscall_filter
-from bisectbot.system.process import PYTHON, SUPERVISOR, Restrictions, SandboxCommand
+from bisectbot.system.process import PYTHON, SUPERVISOR, Confinement
 
 # As process 1, the supervisor cannot be killed from inside, and can tell SIGSEGV from an exit status of 139.
 _ISOLATION = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--new-session")
 _CAPABILITIES_TO_SWITCH_USER = ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_DAC_READ_SEARCH")
 
 
-@contextlib.contextmanager
-def bwrap_command(policy: Policy, user: int | None) -> Iterator[SandboxCommand]:
+def bwrap_command(policy: Policy, user: int | None) -> Confinement:
     """With `user`, bwrap starts as root and the supervisor switches to that user."""
     if not (program := shutil.which("bwrap")):
         raise MachineError("bwrap is not installed (the package is called bubblewrap)")
@@ -36,21 +32,22 @@ def bwrap_command(policy: Policy, user: int | None) -> Iterator[SandboxCommand]:
     size = ["--size", str(policy.memory // 2)] if _supports_tmpfs_size(program) else []
     for folder in ("/dev/shm", "/tmp"):
         args += [*size, "--perms", "1777", "--tmpfs", folder]
-    args += _mount_args(policy)
-    args += _account_args(policy.private_dir, user)
+    args += [*_mount_args(policy), *_account_args(policy.private_dir, user)]
     args += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--"]
-    yield SandboxCommand("bwrap", args, Restrictions(user, host_paths.gpu_groups(), policy.max_tasks, syscall_filter()))
+    return Confinement("bwrap", args, user, gpu_groups(), policy.max_tasks, syscall_filter())
 
 
 def _mount_args(policy: Policy) -> list[str]:
-    system = [*host_paths.system_paths(policy.network), *host_paths.python_paths(PYTHON), SUPERVISOR]
-    mounts = dict.fromkeys(host_paths.outermost([*system, *policy.readable]), "--ro-bind")
+    mounts: dict[Path, str] = {}
+    for path in sorted({*system_paths(policy.network), *python_paths(PYTHON), SUPERVISOR, *policy.readable}):
+        if mounts.keys().isdisjoint(path.parents) and os.access(path, os.F_OK):
+            mounts[path] = "--ro-bind"
     mounts |= dict.fromkeys(policy.writable, "--bind")
-    mounts |= dict.fromkeys(host_paths.gpu_devices(), "--dev-bind")
+    mounts |= dict.fromkeys(gpu_devices(), "--dev-bind")
     args = []
     # If bwrap created a mount's parent folders implicitly, only their owner could enter them.
     for folder in sorted({parent for path in mounts for parent in path.parents[:-1]} - mounts.keys()):
-        if not any(parent in mounts for parent in folder.parents):
+        if mounts.keys().isdisjoint(folder.parents):
             args += ["--dir", str(folder)]
     for path in sorted(mounts, key=lambda path: len(path.parts)):
         if len(path.parts) == 2 and path.is_symlink() and path.resolve() in mounts:  # For example, /lib -> /usr/lib.

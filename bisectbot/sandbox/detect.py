@@ -5,23 +5,35 @@ import os
 import pwd
 import random
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from bisectbot.errors import MachineError
-from bisectbot.sandbox import cuda_check, host_paths
 from bisectbot.sandbox.bwrap import bwrap_command
 from bisectbot.sandbox.landlock import landlock_command
-from bisectbot.sandbox.policy import Policy
+from bisectbot.sandbox.policy import Policy, gpu_devices, python_paths
 from bisectbot.system.files import temporary_folder
-from bisectbot.system.process import PYTHON, SandboxCommand, bare_environment, run_tree
+from bisectbot.system.process import PYTHON, Confinement, bare_environment, run_tree
 from bisectbot.text import quote
 
-_BACKENDS = {"bwrap": bwrap_command, "landlock": landlock_command}
 _UNPRIVILEGED_UIDS = range(61184, 65520)
-_CHECK_SECONDS = 120
 _CACHE_UNREACHABLE = "an unprivileged user cannot reach the cache; choose a --cache-dir outside /root"
+# nvidia-smi can work even where this fails.
+_LAUNCH_KERNEL = """
+import ctypes
+def call(name, *arguments):
+    if error := getattr(ctypes.CDLL("libcuda.so.1"), name)(*arguments):
+        raise SystemExit(f"{name} gave CUDA error {error}")
+ptx = b".version 6.0\\n.target sm_50\\n.address_size 64\\n.visible .entry nothing() { ret; }\\n"
+context, module, kernel = (ctypes.c_void_p() for _ in range(3))
+call("cuInit", 0)
+call("cuDevicePrimaryCtxRetain", ctypes.byref(context), 0)
+call("cuCtxSetCurrent", context)
+call("cuModuleLoadData", ctypes.byref(module), ptx)
+call("cuModuleGetFunction", ctypes.byref(kernel), module, b"nothing")
+call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None)
+call("cuCtxSynchronize")
+"""
 
 
 @dataclass(frozen=True)
@@ -45,15 +57,12 @@ class Sandbox:
         """Whether a run is unable to change anything about the venv, even its files' timestamps."""
         return self.name == "bwrap" or self.user is not None
 
-    @contextlib.contextmanager
-    def command(self, policy: Policy) -> Iterator[SandboxCommand | None]:
-        if not self.confines:
-            yield None
-            return
+    def confine(self, policy: Policy) -> contextlib.AbstractContextManager[Confinement | None]:
         if self.user is not None:
             _chown_writable_folders(policy, self.user)
-        with _BACKENDS[self.name](policy, self.user) as command:
-            yield command
+        if self.name == "landlock":
+            return landlock_command(policy, self.user)
+        return contextlib.nullcontext(bwrap_command(policy, self.user) if self.confines else None)
 
 
 def _chown_writable_folders(policy: Policy, user: int) -> None:
@@ -71,7 +80,7 @@ def choose_sandbox(requested: str, required: bool, cache: Path) -> Sandbox:
         return Sandbox("none")
     cache.mkdir(parents=True, exist_ok=True)
     reasons: dict[str, str] = {}
-    for name in _BACKENDS if requested == "auto" else [requested]:
+    for name in ["bwrap", "landlock"] if requested == "auto" else [requested]:
         for user in _users_to_try(name):
             sandbox = Sandbox(name, user)
             if not (reason := _why_unusable(sandbox, cache)):
@@ -100,16 +109,14 @@ def _why_unusable(sandbox: Sandbox, cache: Path) -> str | None:
     """Check that a program in the sandbox can reach the cache and, if there is a GPU, launch a CUDA kernel."""
     inside_cache = f"{cache}/."
     reach_cache = f"import os\nif not os.access({inside_cache!a}, os.F_OK): raise SystemExit({_CACHE_UNREACHABLE!r})\n"
-    if not host_paths.gpu_devices():
+    if not gpu_devices():
         return _error_running(sandbox, reach_cache, cache)
-    launch_kernel = Path(cuda_check.__file__).read_text()
-    if not _error_running(sandbox, reach_cache + launch_kernel, cache):
+    if not _error_running(sandbox, reach_cache + _LAUNCH_KERNEL, cache):
         return None
-    if _error_running(Sandbox("none"), launch_kernel, cache):
-        # CUDA fails outside the sandbox too, so the sandbox is not the cause.
+    if _error_running(Sandbox("none"), _LAUNCH_KERNEL, cache):  # The sandbox is not the cause.
         return _error_running(sandbox, reach_cache, cache)
     # The run outside may have loaded the driver's kernel modules, which a sandboxed run cannot do.
-    return _error_running(sandbox, reach_cache + launch_kernel, cache)
+    return _error_running(sandbox, reach_cache + _LAUNCH_KERNEL, cache)
 
 
 def _error_running(sandbox: Sandbox, code: str, cache: Path) -> str | None:
@@ -119,12 +126,12 @@ def _error_running(sandbox: Sandbox, code: str, cache: Path) -> str | None:
     with temporary_folder(Path(tempfile.gettempdir())) as scratch:
         cwd = scratch.resolve() / "trial" / "cwd"
         cwd.mkdir(parents=True)
-        readable = [*host_paths.python_paths(PYTHON), cache]
+        readable = [*python_paths(PYTHON), cache]
         policy = Policy(readable, [cwd], network=False, memory=1 << 30, max_tasks=256, private_dir=cwd.parent)
         command = [str(PYTHON), "-I", "-S", "-c", code]
         try:
-            with sandbox.command(policy) as sandbox_command:
-                result = run_tree(command, cwd, env, output.extend, _CHECK_SECONDS, sandbox=sandbox_command)
+            with sandbox.confine(policy) as confinement:
+                result = run_tree(command, cwd, env, output.extend, timeout=120, sandbox=confinement)
         except (MachineError, OSError) as error:
             return str(error)
     return None if result.status == 0 else f"under {sandbox.name}, {quote(output.decode(errors='replace'))}"

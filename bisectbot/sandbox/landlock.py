@@ -13,11 +13,10 @@ from pathlib import Path
 import psutil
 
 from bisectbot.errors import MachineError
-from bisectbot.sandbox import host_paths
-from bisectbot.sandbox.policy import Policy
+from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, system_paths
 from bisectbot.sandbox.seccomp import syscall_filter
 from bisectbot.system.files import remove_tree
-from bisectbot.system.process import Restrictions, SandboxCommand
+from bisectbot.system.process import Confinement
 
 _CREATE_RULESET, _GET_VERSION = 444, 1
 _ADD_RULE, _PATH_BENEATH = 445, 1
@@ -36,7 +35,7 @@ _active_runs: Counter[int | None] = Counter()
 
 
 @contextlib.contextmanager
-def landlock_command(policy: Policy, user: int | None) -> Iterator[SandboxCommand]:
+def landlock_command(policy: Policy, user: int | None) -> Iterator[Confinement]:
     version = _syscall(_CREATE_RULESET, None, 0, _GET_VERSION)
     # Version 2 cannot stop truncation, but file permissions do if the repro runs as another user.
     needed = 3 if user is None else 2
@@ -47,9 +46,9 @@ def landlock_command(policy: Policy, user: int | None) -> Iterator[SandboxComman
     attributes = struct.pack("QQQ", all_rights, 0, _ABSTRACT_SOCKETS_AND_SIGNALS if version >= _SCOPED_SINCE else 0)
     ruleset = _syscall(_CREATE_RULESET, attributes, len(attributes), 0)
     try:
-        readable = [*host_paths.system_paths(policy.network), Path("/etc/passwd"), Path("/etc/group"), *policy.readable]
+        readable = [*system_paths(policy.network), Path("/etc/passwd"), Path("/etc/group"), *policy.readable]
         # CUDA names its threads by writing under /proc.
-        devices = [*(Path("/dev", name) for name in _DEVICES), *host_paths.gpu_devices(), Path("/proc")]
+        devices = [*(Path("/dev", name) for name in _DEVICES), *gpu_devices(), Path("/proc")]
         writable = [*policy.writable, Path("/dev/shm")]
         for paths, rights in ((readable, _READ), (devices, _DEVICE), (writable, all_rights)):
             for path in paths:
@@ -58,17 +57,14 @@ def landlock_command(policy: Policy, user: int | None) -> Iterator[SandboxComman
         tasks = policy.max_tasks + (_count_user_tasks() if user is None else 0)
         seccomp = syscall_filter(no_sockets=not policy.network, ignore_chmod=user is None)
         with _cleaning_shared_memory(user):
-            yield SandboxCommand("Landlock", (), Restrictions(user, host_paths.gpu_groups(), tasks, seccomp, ruleset))
+            yield Confinement("Landlock", (), user, gpu_groups(), tasks, seccomp, ruleset)
     finally:
         os.close(ruleset)
 
 
 @contextlib.contextmanager
 def _cleaning_shared_memory(user: int | None) -> Iterator[None]:
-    """Delete a user's files in /dev/shm when its last run ends.
-
-    Files of bisectbot's own user are left alone, because they may belong to another program.
-    """
+    """Delete a user's files in /dev/shm when its last run ends. Our own user's may belong to another program."""
     with _active_runs_lock:
         _active_runs[user] += 1
     try:
@@ -83,13 +79,9 @@ def _cleaning_shared_memory(user: int | None) -> Iterator[None]:
 def _delete_shared_memory(user: int) -> None:
     for entry in Path("/dev/shm").glob("*"):
         with contextlib.suppress(OSError):
-            status = entry.lstat()
-            if status.st_uid != user:
-                continue
-            if stat.S_ISDIR(status.st_mode):
-                remove_tree(entry)
-            else:
-                entry.unlink()
+            if (status := entry.lstat()).st_uid == user:
+                remove = remove_tree if stat.S_ISDIR(status.st_mode) else Path.unlink
+                remove(entry)
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:

@@ -1,10 +1,9 @@
-"""Files and folders that stay sound when a job is killed or the disk fills up."""
+"""Writes and removes files so that a killed job or a full disk leaves nothing half done."""
 
 import contextlib
 import json
 import os
 import shutil
-import stat
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -13,7 +12,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from bisectbot.system.locks import locked, locked_if_free
+from bisectbot.system.locks import IF_FREE, locked
 
 TRASH = ".bisectbot-trash-"
 
@@ -24,12 +23,12 @@ def cache_root(chosen: Path | None) -> Path:
 
 @contextlib.contextmanager
 def temporary_folder(parent: Path) -> Iterator[Path]:
-    """A new folder in `parent`, which is removed afterwards. Folders that killed jobs left there are removed first."""
+    """Yield a new folder in `parent`, and remove it afterwards. What killed jobs left there is removed first."""
     parent.mkdir(parents=True, exist_ok=True)
     prefix = f"bisectbot{os.getuid()}-"
     with locked(parent / f".{prefix}folders"):
         for old in (folder for folder in parent.glob(f"{prefix}*") if not folder.is_symlink()):
-            with contextlib.suppress(OSError), locked_if_free(old / ".owner"):
+            with contextlib.suppress(OSError), locked(old / ".owner", IF_FREE):
                 remove_tree(old)
         folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
         folder.chmod(0o711)  # A sandboxed run may belong to another user.
@@ -58,7 +57,7 @@ def remove_tree(folder: Path) -> None:
             for inner in (Path(parent, name) for name in names):
                 with contextlib.suppress(OSError):
                     if not inner.is_symlink():
-                        inner.chmod(stat.S_IRWXU)
+                        inner.chmod(0o700)
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -92,12 +91,9 @@ def append_records(path: Path, records: Iterable[Mapping[str, object]]) -> None:
 
 
 def read_records(path: Path) -> Iterator[dict[str, Any]]:
-    """The whole records, if there is such a file."""
+    """Yield the records that are whole. A missing file has none."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
         for line in file:
-            try:
-                record = json.loads(line)
-            except ValueError:
-                continue
-            if isinstance(record, dict):
-                yield record
+            with contextlib.suppress(ValueError):
+                if isinstance(record := json.loads(line), dict):
+                    yield record

@@ -1,8 +1,9 @@
-"""Computing each value once, however many threads ask for it, and computing several at a time."""
+"""Computes each value once, however many threads ask for it, and computes several at a time."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Generic, TypeVar, TypeVarTuple
 
 _K = TypeVar("_K")
@@ -28,15 +29,14 @@ class Memo(Generic[_K, _V]):
         return self._values[key]
 
     def __call__(self, key: _K) -> _V:
-        compute = self._compute
-        assert compute
-        return self.get(key, lambda: compute(key))
+        assert self._compute
+        return self.get(key, partial(self._compute, key))
 
     def assume(self, key: _K, value: _V) -> None:
         self._values.setdefault(key, value)
 
     def each(self, keys: Iterable[_K]) -> list[_V]:
-        """The values in order. The unknown ones are computed in parallel."""
+        """Return the values in order. The unknown ones are computed in parallel."""
         keys = list(keys)
         in_parallel(self, [key for key in keys if key not in self._values])
         return list(map(self, keys))

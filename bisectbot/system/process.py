@@ -19,16 +19,14 @@ from typing import Literal
 import psutil
 
 from bisectbot.errors import MachineError
-from bisectbot.system import supervisor
 from bisectbot.text import quote
 
 Limit = Literal["time", "memory"]
 PYTHON = Path(sys.executable).resolve()
-"""The interpreter for bisectbot's helper programs, which need only the standard library."""
-SUPERVISOR = Path(supervisor.__file__).resolve()
+SUPERVISOR = Path(__file__).with_name("supervisor.py").resolve()
+_Sink = Callable[[bytes], object]
 _STDOUT = 1
-_POLL_SECONDS = 0.2
-_GRACE_SECONDS = 10
+_SECONDS_BETWEEN_CHECKS = 0.2
 _DISK_RESERVE = 256 << 20
 
 
@@ -37,35 +35,16 @@ class Cancelled(Exception):
 
 
 @dataclass(frozen=True)
-class Restrictions:
-    """The restrictions that the supervisor applies to a command just before it starts."""
-
-    user: int | None
-    groups: tuple[int, ...]
-    max_tasks: int
-    """The limit on processes and threads."""
-    seccomp: bytes
-    ruleset: int | None = None
-    """The file descriptor of a Landlock ruleset."""
-
-
-@dataclass(frozen=True)
-class SandboxCommand:
-    """How to start a command in a sandbox."""
+class Confinement:
+    """The command that wraps the supervisor, such as `bwrap ... --`, and the restrictions that it then applies."""
 
     name: str
     wrapper: Sequence[str]
-    """The arguments that go before the supervisor's, such as `bwrap ... --`."""
-    restrictions: Restrictions
-
-
-@dataclass(frozen=True)
-class Setup:
-    """A command that must succeed before the main one starts."""
-
-    command: Sequence[str]
-    output: int
-    """The file descriptor that gets its output."""
+    user: int | None
+    groups: tuple[int, ...]
+    max_tasks: int
+    seccomp: bytes
+    landlock_fd: int | None = None
 
 
 @dataclass(frozen=True)
@@ -75,166 +54,95 @@ class ProcessExit:
     stopped: Limit | None
     seconds: float
     pid: int | None
-    in_setup: bool = False
+    in_setup: bool
 
 
 def run_tree(
     command: Sequence[str],
     cwd: Path,
     env: Mapping[str, str],
-    sink: Callable[[bytes], None],
+    sink: _Sink,
     timeout: float = math.inf,
     memory: float = math.inf,
     stop: threading.Event | None = None,
-    sandbox: SandboxCommand | None = None,
-    setup: Setup | None = None,
+    sandbox: Confinement | None = None,
+    setup: tuple[Sequence[str], int] | None = None,
 ) -> ProcessExit:
-    """Run `command`, passing its stdout and stderr to `sink`. No descendant outlives the call."""
-    steps = [(list(setup.command), setup.output)] if setup else []
-    steps.append((list(command), _STDOUT))
-    first_output = bytearray()
+    """Run `command`, passing its stdout and stderr to `sink`. No descendant outlives the call.
 
-    def on_output(chunk: bytes) -> None:
-        first_output.extend(chunk[: 500 - len(first_output)])
-        sink(chunk)
-
-    status_reader, status_writer = os.pipe()
-    with os.fdopen(status_reader, "rb", buffering=0) as statuses:
-        try:
-            process = _start_supervisor(steps, cwd, env, status_writer, sandbox)
-        finally:
-            os.close(status_writer)
-        started = time.monotonic()
-        monitor = _Monitor(process, started + timeout, memory, stop, cwd if sandbox else None)
-        try:
-            stopped = monitor.wait(on_output)
+    `setup` is a command that must succeed first, and the file descriptor for its output.
+    """
+    steps = [setup, (command, _STDOUT)] if setup else [(command, _STDOUT)]
+    with os.fdopen(os.memfd_create("config"), "r+b") as config_file:
+        fds = [config_file.fileno(), *(output for _, output in steps[:-1])]
+        if sandbox and sandbox.landlock_fd:
+            fds.append(sandbox.landlock_fd)
+        config = {"steps": steps, "cwd": str(cwd), "env": dict(env), "fds": fds, "sandbox": sandbox and asdict(sandbox)}
+        config_size = config_file.write(marshal.dumps(config))
+        config_file.seek(0)
+        with contextlib.closing(_Supervisor(sandbox.wrapper if sandbox else (), fds)) as supervisor:
+            started = time.monotonic()
+            # The disk is measured at the parent folder, because the repro may delete its working directory.
+            stopped = supervisor.wait(sink, started + timeout, memory, stop, cwd.parent if sandbox else None)
             seconds = time.monotonic() - started
-        finally:
-            monitor.kill_tree()
-        os.set_blocking(status_reader, False)
-        finished_steps = (statuses.read() or b"").splitlines()
+        config_file.seek(config_size)
+        finished_steps = config_file.read().splitlines()
 
     if finished_steps:
         pid, status = map(int, finished_steps[-1].split())
         in_setup = len(finished_steps) < len(steps)
         if status != 0 or not in_setup:
             return ProcessExit(status, None, seconds, pid, in_setup)
-    if stopped is None:
-        problem = f"The {sandbox.name} sandbox did not start" if sandbox else f"Could not start {command[0]}"
-        raise MachineError(f"{problem}, or something killed it: {quote(first_output.decode(errors='replace'))}.")
-    return ProcessExit(None, stopped, seconds, None, in_setup=setup is not None and not finished_steps)
+    if stopped:
+        return ProcessExit(None, stopped, seconds, None, in_setup=bool(setup) and not finished_steps)
+    problem = f"The {sandbox.name} sandbox did not start" if sandbox else f"Could not start {command[0]}"
+    raise MachineError(f"{problem}, or something killed it: {quote(supervisor.first_output.decode(errors='replace'))}.")
 
 
-def _start_supervisor(
-    steps: list[tuple[list[str], int]],
-    cwd: Path,
-    env: Mapping[str, str],
-    status_fd: int,
-    sandbox: SandboxCommand | None,
-) -> subprocess.Popen[bytes]:
-    """Each step is a command and the file descriptor for its output."""
-    private_fds = [status_fd, *(output for _, output in steps if output != _STDOUT)]
-    if sandbox and sandbox.restrictions.ruleset:
-        private_fds.append(sandbox.restrictions.ruleset)
-    config = {
-        "steps": steps,
-        "cwd": str(cwd),
-        "env": dict(env),
-        "private_fds": private_fds,
-        "restrictions": asdict(sandbox.restrictions) if sandbox else None,
-    }
-    wrapper = sandbox.wrapper if sandbox else ()
-    with os.fdopen(os.memfd_create("config"), "w+b") as config_file:
-        config_file.write(marshal.dumps(config))
-        config_file.seek(0)
-        return subprocess.Popen(
-            [*wrapper, PYTHON, "-I", "-S", SUPERVISOR, str(config_file.fileno()), str(status_fd)],
+class _Supervisor:
+    def __init__(self, wrapper: Sequence[str], fds: Sequence[int]) -> None:
+        self._process = subprocess.Popen(
+            [*wrapper, PYTHON, "-I", "-S", SUPERVISOR, str(fds[0])],
             cwd="/",
             env=bare_environment(),  # The repro could read the supervisor's environment under /proc.
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=[config_file.fileno(), *private_fds],
+            pass_fds=fds,
             start_new_session=True,
         )
-
-
-def bare_environment() -> dict[str, str]:
-    """Return only the variables that `PYTHON` needs to start."""
-    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-
-
-class _Monitor:
-    """Reads a supervisor's output, and checks its process tree against the limits."""
-
-    def __init__(
-        self,
-        process: subprocess.Popen[bytes],
-        deadline: float,
-        memory_limit: float,
-        stop: threading.Event | None,
-        cwd: Path | None,
-    ) -> None:
-        """With `cwd`, the free space on that folder's disk is checked too."""
-        self._process = process
-        self._deadline = deadline
-        self._memory_limit = memory_limit
-        self._stop = stop
-        self._run_folder = cwd.parent if cwd else None  # The repro may delete its working directory.
-        self._min_free_disk = min(_DISK_RESERVE, shutil.disk_usage(cwd).free // 2) if cwd else 0
+        self.first_output = b""
         self._descendants: list[psutil.Process] = []
 
-    def wait(self, sink: Callable[[bytes], None]) -> Limit | None:
+    def wait(
+        self, sink: _Sink, deadline: float, memory: float, stop: threading.Event | None, disk: Path | None
+    ) -> Limit | None:
         """Pass output to `sink` until the supervisor exits, or return the limit that was exceeded first."""
         assert self._process.stdout
-        output = self._process.stdout.fileno()
         readable = select.poll()  # select() fails on a descriptor above 1023, and each locked wheel takes one.
-        readable.register(output, select.POLLIN)
-        next_check = time.monotonic() + _POLL_SECONDS
+        readable.register(self._process.stdout, select.POLLIN)
+        disk_reserve = min(_DISK_RESERVE, shutil.disk_usage(disk).free // 2) if disk else 0
+        next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
         while True:
             # Poll before reading. In the other order, output written just before the exit would be lost.
             exited = self._process.poll() is not None
             if readable.poll(0 if exited else 50):
-                if not (chunk := os.read(output, 1 << 20)):
+                if not (chunk := os.read(self._process.stdout.fileno(), 1 << 20)):
                     return None
+                self.first_output += chunk[: 500 - len(self.first_output)]
                 sink(chunk)
             elif exited:
                 return None
-            if self._stop and self._stop.is_set():
+            if stop and stop.is_set():
                 raise Cancelled
-            if (now := time.monotonic()) >= self._deadline:
+            if time.monotonic() >= deadline:
                 return "time"
-            if now >= next_check and self._memory_limit < math.inf:
-                if self._resident_bytes() > self._memory_limit:
+            if time.monotonic() >= next_check and memory < math.inf:
+                if self._resident_bytes() > memory:
                     return "memory"
-                self._check_disk()
-                next_check = time.monotonic() + _POLL_SECONDS
-
-    def kill_tree(self) -> None:
-        """Close the supervisor's stdin, which tells it to kill its descendants, and wait for it."""
-        for pipe in (self._process.stdin, self._process.stdout):
-            if pipe:
-                pipe.close()
-        deadline = time.monotonic() + _GRACE_SECONDS
-        while self._process.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.002)
-        if self._process.poll() != 0:  # The supervisor was killed or is frozen, so it could not clean up.
-            for process in self._find_descendants():
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
-            self._process.kill()
-        self._process.wait()
-
-    def _check_disk(self) -> None:
-        if self._run_folder and shutil.disk_usage(self._run_folder).free < self._min_free_disk:
-            raise MachineError(f"The disk under {self._run_folder.parent} filled up during a run, which was stopped.")
-
-    def _find_descendants(self) -> list[psutil.Process]:
-        """Once the supervisor is dead, return the descendants that were last seen."""
-        with contextlib.suppress(psutil.Error):
-            if self._process.returncode is None:
-                self._descendants = psutil.Process(self._process.pid).children(recursive=True) or self._descendants
-        return self._descendants
+                if disk and shutil.disk_usage(disk).free < disk_reserve:
+                    raise MachineError(f"The disk under {disk.parent} filled up during a run, which was stopped.")
+                next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
     def _resident_bytes(self) -> int:
         """Measure the tree's memory. Mapped libraries are left out, and shared memory is counted once."""
@@ -245,6 +153,32 @@ class _Monitor:
                 private_kb += int(sizes.get(b"RssAnon") or sizes[b"VmRSS"])
                 shared_kb = max(shared_kb, int(sizes.get(b"RssShmem", 0)))
         return 1024 * (private_kb + shared_kb)
+
+    def close(self) -> None:
+        """Close the supervisor's stdin, which tells it to kill its descendants, and wait for it."""
+        assert self._process.stdin and self._process.stdout
+        self._process.stdin.close()
+        self._process.stdout.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(10)
+        if self._process.returncode != 0:  # The supervisor was killed or is frozen, so it could not clean up.
+            for process in self._find_descendants():
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+            self._process.kill()
+            self._process.wait()
+
+    def _find_descendants(self) -> list[psutil.Process]:
+        """Once the supervisor is dead, return the descendants that were last seen."""
+        with contextlib.suppress(psutil.Error):
+            if self._process.returncode is None:
+                self._descendants = psutil.Process(self._process.pid).children(recursive=True) or self._descendants
+        return self._descendants
+
+
+def bare_environment() -> dict[str, str]:
+    """Return only the variables that `PYTHON` needs to start."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
 
 
 def free_memory() -> int:

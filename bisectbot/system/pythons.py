@@ -11,14 +11,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from packaging import markers, tags
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from bisectbot.errors import InputError, MachineError
-from bisectbot.system import python_survey
 
 # Python 3.11 fills this table in on first use, and a second thread can see it half full.
 sysconfig.get_config_vars()
@@ -86,8 +84,7 @@ def available_pythons(offline: bool) -> list[Python]:
 def find_python(request: str, offline: bool) -> Python:
     """Resolve `--python`, which is a version or a path."""
     if not PYTHON_VERSION.fullmatch(request):
-        path = _find_executable(request, "--python")
-        return _parse_python(path, _describe(path, ()))
+        return _survey(request, (), "--python").python
     wanted = tuple(map(int, request.split(".")))
     if wanted < (3, 8):
         raise InputError(f"--python {request}: the oldest Python that a repro can run on is 3.8.")
@@ -102,38 +99,24 @@ def find_python(request: str, offline: bool) -> Python:
 
 
 def inherit_from(request: str, modules: Collection[str] = ()) -> Inherited:
-    path = _find_executable(request, "--inherit")
-    description = _describe(path, modules)
-    packages = {str(canonicalize_name(name)): version for name, version in description["packages"].items()}
-    return Inherited(
-        _parse_python(path, description),
-        tuple(description["sites"]),
-        packages,
-        frozenset(description["modules"]),
-        tuple(description["paths"]),
-    )
+    return _survey(request, modules, "--inherit")
 
 
-def _parse_python(path: Path, description: Mapping[str, Any]) -> Python:
-    return Python(tuple(description["version"]), path, description["abi"])
-
-
-def _find_executable(request: str, flag: str) -> Path:
+def _survey(request: str, modules: Collection[str], flag: str) -> Inherited:
+    """Ask the interpreter or venv at `request` what it has installed, and which of `modules` it can import."""
     in_venv = Path(request) / "bin" / "python"
-    found = shutil.which(in_venv if in_venv.exists() else request)
-    if not found:
+    if not (found := shutil.which(in_venv if in_venv.exists() else request)):
         raise InputError(f"{flag}: there is no Python interpreter at {request!r}.")
-    return Path(found).absolute()  # Resolving a venv's python would lead out of the venv.
-
-
-def _describe(path: Path, modules: Collection[str]) -> dict[str, Any]:
+    path = Path(found).absolute()  # Resolving a venv's python would lead out of the venv.
+    # With -c and / as the working directory, neither bisectbot's folder nor the user's is on sys.path.
+    command = [str(path), "-E", "-c", Path(__file__).with_name("python_survey.py").read_text(), *modules]
     try:
-        # With -c and / as the working directory, neither bisectbot's folder nor the user's is on sys.path.
-        command = [str(path), "-E", "-c", Path(python_survey.__file__).read_text(), *modules]
         output = subprocess.run(command, capture_output=True, timeout=120, check=True, cwd="/").stdout
-        return dict(json.loads(output.splitlines()[-1]))
+        version, abi, sites, packages, importable, paths = json.loads(output.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError):
         raise InputError(f"{path} is not a working Python interpreter, version 3.8 or later.") from None
+    packages = {str(canonicalize_name(name)): installed for name, installed in packages.items()}
+    return Inherited(Python(tuple(version), path, abi), tuple(sites), packages, frozenset(importable), tuple(paths))
 
 
 def _installed_pythons() -> list[Python]:
@@ -141,9 +124,7 @@ def _installed_pythons() -> list[Python]:
     command = [find_uv_bin(), "python", "list", "--only-installed", "--no-config", "--output-format=json"]
     # pyenv's shims are slow, and most refuse to run. Its interpreters are listed directly below.
     path = os.pathsep.join(entry for entry in os.get_exec_path() if not entry.endswith("/shims"))
-    listed = subprocess.run(
-        [*command, "--no-cache"], capture_output=True, text=True, check=False, env={**os.environ, "PATH": path}
-    )
+    listed = subprocess.run([*command, "--no-cache"], capture_output=True, text=True, env=os.environ | {"PATH": path})
     if listed.returncode:
         raise MachineError(f"uv cannot list this machine's Pythons: {listed.stderr.strip()}")
     for entry in json.loads(listed.stdout):

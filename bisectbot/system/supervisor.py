@@ -1,7 +1,7 @@
 """A program that runs commands one after another, and then kills all of their descendants.
 
-Usage: supervisor.py CONFIG_FD STATUS_FD. `process.py` writes the marshalled config, and reads a line `PID STATUS` for
-each command that exits.
+Its argument is a file descriptor. `process.py` has written the marshalled config there, and this program appends a line
+`PID STATUS` for each command that exits.
 
 Closing the supervisor's stdin stops the commands. That also happens when bisectbot is killed, so nothing is left
 holding the GPU. The commands' environment is part of the config, so it takes effect only after they are confined.
@@ -19,14 +19,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:  # This program starts before every run, and typing is slow to import.
     from typing import Any
 
-_PR_SET_DUMPABLE = 4
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 36, 38
 _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER = 22, 2
 _PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 28, 4
-_PR_SET_CHILD_SUBREAPER = 36
-_PR_SET_NO_NEW_PRIVS = 38
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE = 47, 2
-_CAP_DAC_READ_SEARCH = 2
-_CAPABILITY_VERSION = 0x20080522
+_CAPABILITY_VERSION, _CAP_DAC_READ_SEARCH = 0x20080522, 2
 _LANDLOCK_RESTRICT_SELF = 446
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -45,39 +42,37 @@ def _keep_capabilities(mask: int) -> int:
     return int(_libc.capset((ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), sets))
 
 
-def _switch_user(user: int, groups: "list[int]") -> None:
-    """Stop being root, but keep the capability to read any file if possible.
-
-    Python and the cache are often under /root, and the sandbox already limits which files are reachable.
-    """
-    _prctl(_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP)
-    os.setgroups(groups)
-    os.setresgid(user, user, user)
-    os.setresuid(user, user, user)
-    failed = _keep_capabilities(1 << _CAP_DAC_READ_SEARCH)
-    if failed or _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _CAP_DAC_READ_SEARCH):
-        _check(_keep_capabilities(0), "capset")
-
-
-def _confine(restrictions: "dict[str, Any]") -> None:
-    """Apply the fields of a `process.Restrictions` to this process."""
+def _try_setting(name: str, value: int) -> None:
     try:
-        with open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")
+        with open(f"/proc/self/{name}", "w") as setting:
+            setting.write(str(value))
     except OSError:
         pass
-    if restrictions["user"] is None:
+
+
+def _confine(sandbox: "dict[str, Any]") -> None:
+    """Apply the fields of a `process.Confinement` to this process."""
+    os.umask(0o022)
+    _try_setting("oom_score_adj", 1000)
+    may_read_all = False
+    if (user := sandbox["user"]) is not None:
+        _prctl(_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP)
+        os.setgroups(sandbox["groups"])
+        os.setresgid(user, user, user)
+        os.setresuid(user, user, user)
+        # Python and the cache are often under /root, and the sandbox already limits which files are reachable.
+        if _keep_capabilities(1 << _CAP_DAC_READ_SEARCH) == 0:
+            may_read_all = _prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _CAP_DAC_READ_SEARCH) == 0
+    if not may_read_all:
         _check(_keep_capabilities(0), "capset")
-    else:
-        _switch_user(restrictions["user"], restrictions["groups"])
     hard_limit = resource.getrlimit(resource.RLIMIT_NPROC)[1]
-    tasks = restrictions["max_tasks"] if hard_limit < 0 else min(restrictions["max_tasks"], hard_limit)
+    tasks = sandbox["max_tasks"] if hard_limit < 0 else min(sandbox["max_tasks"], hard_limit)
     resource.setrlimit(resource.RLIMIT_NPROC, (tasks, tasks))
     _check(_prctl(_PR_SET_NO_NEW_PRIVS, 1), "no_new_privs")
-    if restrictions["ruleset"] is not None:
-        _check(_libc.syscall(*map(ctypes.c_long, (_LANDLOCK_RESTRICT_SELF, restrictions["ruleset"], 0))), "Landlock")
-    code = ctypes.create_string_buffer(restrictions["seccomp"])
-    program = (ctypes.c_ulong * 2)(len(restrictions["seccomp"]) // 8, ctypes.addressof(code))
+    if sandbox["landlock_fd"] is not None:
+        _check(_libc.syscall(*map(ctypes.c_long, (_LANDLOCK_RESTRICT_SELF, sandbox["landlock_fd"], 0))), "Landlock")
+    code = ctypes.create_string_buffer(sandbox["seccomp"])
+    program = (ctypes.c_ulong * 2)(len(sandbox["seccomp"]) // 8, ctypes.addressof(code))
     _check(_prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(program)), "seccomp")
 
 
@@ -96,11 +91,10 @@ def _start(command: "list[str]", output: int, config: "dict[str, Any]") -> int:
         os.dup2(output, 2)
         for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT):
             signal.signal(number, signal.SIG_DFL)
-        if config["restrictions"]:
+        if config["sandbox"]:
             if output == 1:
                 os.fchmod(1, 0o666)  # Otherwise another user could not open /dev/stdout.
-            os.umask(0o022)
-            _confine(config["restrictions"])
+            _confine(config["sandbox"])
         os.chdir(config["cwd"])
         os.execve(command[0], command, config["env"])
     except Exception as error:
@@ -149,24 +143,17 @@ def _kill_descendants(groups: "list[int]") -> None:
         targets = _children()
 
 
-def _apply_niceness_to_session() -> None:
-    """Linux divides CPU time among sessions first, so in a new session a process's niceness alone does nothing."""
-    try:
-        if os.nice(0) > 0:
-            with open("/proc/self/autogroup", "w") as group:
-                group.write(str(os.nice(0)))
-    except OSError:
-        pass
-
-
-def _supervise(config: "dict[str, Any]", status_fd: int) -> None:
+def _supervise(config_fd: int) -> None:
+    with open(config_fd, "rb", closefd=False) as config_file:
+        config = marshal.loads(config_file.read())
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    _apply_niceness_to_session()
-    if config["restrictions"] and config["restrictions"]["ruleset"] is None:
+    if os.nice(0) > 0:  # Linux divides CPU time among sessions first, so a new session needs the niceness too.
+        _try_setting("autogroup", os.nice(0))
+    if config["sandbox"] and config["sandbox"]["landlock_fd"] is None:
         # Under bwrap the repro is in the same sandbox, and must not reach these descriptors through /proc.
         _prctl(_PR_SET_DUMPABLE, 0)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    for descriptor in config["private_fds"]:
+    for descriptor in config["fds"]:
         os.set_inheritable(descriptor, False)
     wakeup_reader, wakeup_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(wakeup_writer)
@@ -177,7 +164,7 @@ def _supervise(config: "dict[str, Any]", status_fd: int) -> None:
         for command, output in config["steps"]:
             started.append(_start(command, output, config))
             if (status := _wait(started[-1], wakeup_reader)) is not None:
-                os.write(status_fd, f"{started[-1]} {status}\n".encode())
+                os.write(config_fd, f"{started[-1]} {status}\n".encode())
             if status != 0:
                 return
     finally:
@@ -186,6 +173,4 @@ def _supervise(config: "dict[str, Any]", status_fd: int) -> None:
 
 
 if __name__ == "__main__":
-    with open(int(sys.argv[1]), "rb") as file:
-        configuration = marshal.load(file)
-    _supervise(configuration, int(sys.argv[2]))
+    _supervise(int(sys.argv[1]))
