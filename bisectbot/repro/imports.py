@@ -25,7 +25,7 @@ class ImportFollower:
     find_files: Callable[[str, Sequence[Path]], list[Path]]
     """Takes a top-level module and a search path, and returns the module's local files, if it has any."""
     read: Callable[[Path], str]
-    called_in_modules: Collection[str] | None
+    called_in_modules: Collection[str] | None = None
     """What `imports_of` gets as `called` for each imported file."""
     third_party: dict[str, bool] = field(default_factory=dict)
     """The result: each third-party module, and whether it is required."""

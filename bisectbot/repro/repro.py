@@ -11,7 +11,8 @@ from pathlib import Path
 from bisectbot.errors import InputError
 from bisectbot.options import Options
 from bisectbot.repro.command import CommandScanner, Folder, check_shell_syntax, check_test_files
-from bisectbot.repro.script import Script, is_test_file, load_script
+from bisectbot.repro.imports import ImportFollower
+from bisectbot.repro.script import Script, checked_imports, find_next_to_script, is_test_file
 from bisectbot.system.files import cache_root
 
 _SEVERAL_GPUS = re.compile(r"cuda:[1-9]|device_count|set_device|torchrun|distributed|DataParallel|device_map|nproc")
@@ -123,14 +124,16 @@ def load_repro(
     if command and not options.setup:  # A setup step may create the test file.
         check_test_files(command, cwd)
 
-    script, imports = None, scanner.imports
+    script = None
     texts = [*commands, *scanner.sources.values(), source]
     if path and not (command and folder):
-        script = load_script(path, source, installed, python, commands, {} if folder else scanner.sources)
-        for module, required in script.imports.items():
-            imports[module] = imports.get(module, False) or required
+        if not commands and all(not line.strip() or line.lstrip().startswith("#") for line in source.split("\n")):
+            raise InputError(f"{path} is empty: it holds no code.")
+        script = Script(path, source, commands, {} if folder else scanner.sources)
+        follower = ImportFollower(installed, find_next_to_script, script.read_sibling, third_party=scanner.imports)
+        follower.follow(checked_imports(source, path, python), [script_folder])
         texts += script.siblings.values()
-    return Repro(script, command, options.args, options.setup, folder, options.data, imports, tuple(texts))
+    return Repro(script, command, options.args, options.setup, folder, options.data, scanner.imports, tuple(texts))
 
 
 def _working_folder(script: Path | None, options: Options) -> Folder | None:

@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -24,16 +23,16 @@ _FILE_NAME = re.compile(r"""(?:["']|["']\./|}/)([\w.-]+)(?=["'/])|/([\w.-]+\.(?:
 _FILE_NAME_IN_COMMAND = re.compile(r"(?<![\w/.-])(?:\./)?([\w.-]+)")
 
 
-@dataclass(frozen=True)
 class Script:
-    path: Path
-    source: str
-    imports: Mapping[str, bool]
-    """The third-party modules that it or its siblings import, and whether each is required."""
-    siblings: Mapping[str, str]
-    """The source of each local module that it imports, by path relative to the script's folder."""
-    commands: Sequence[str]
-    """The shell commands, from `--setup` and `--cmd`, that run in its folder."""
+    def __init__(self, path: Path, source: str, commands: Sequence[str], used: Mapping[Path, str]) -> None:
+        """`commands` are from `--setup` and `--cmd`, and `used` has the code next to the script that they reach."""
+        self.path, self.source, self._commands = path.resolve(), source, commands
+        self.siblings = {str(file.relative_to(self.path.parent)): text for file, text in used.items()}
+        """The source of each local module that it imports, by path relative to the script's folder."""
+
+    def read_sibling(self, file: Path) -> str:
+        text = self.siblings[str(file.relative_to(self.path.parent))] = file.read_text("utf-8", "surrogateescape")
+        return text
 
     @property
     def digest(self) -> str:
@@ -51,7 +50,7 @@ class Script:
         """
         sources = (self.source, *self.siblings.values())
         names = {match[match.lastindex or 1] for source in sources for match in _FILE_NAME.finditer(source)}
-        names |= {name for command in self.commands for name in _FILE_NAME_IN_COMMAND.findall(command)}
+        names |= {name for command in self._commands for name in _FILE_NAME_IN_COMMAND.findall(command)}
         entries = (self.path.parent / name for name in names - {".", "..", self.path.name})
         return sorted(filter(os.path.lexists, entries))
 
@@ -113,29 +112,7 @@ def _list_files(entry: Path) -> list[Path] | None:
     return files if len(paths) < _MAX_FILES else None
 
 
-def load_script(
-    path: Path, source: str, installed: Collection[str], python: Path | None, commands: list[str], used: dict[Path, str]
-) -> Script:
-    """Check `source` with the user's `python`, and follow its imports. `used` has the code that `commands` reach."""
-    if path.suffix == ".ipynb":
-        raise InputError(f"{path} is a notebook. Export it as a script first.")
-    if not commands and not any(line.strip() and not line.lstrip().startswith("#") for line in source.split("\n")):
-        raise InputError(f"{path} is empty: it holds no code.")
-    script_imports = _checked_imports(source, path, python)
-    folder = path.resolve().parent
-    siblings = {str(file.relative_to(folder)): text for file, text in used.items()}
-
-    def read_sibling(file: Path) -> str:
-        text = file.read_text("utf-8", "surrogateescape")
-        siblings[str(file.relative_to(folder))] = text
-        return text
-
-    follower = imports.ImportFollower(installed, _find_next_to_script, read_sibling, called_in_modules=None)
-    follower.follow(script_imports, [folder])
-    return Script(path.resolve(), source, follower.third_party, siblings, commands)
-
-
-def _find_next_to_script(module: str, search_path: Sequence[Path]) -> list[Path]:
+def find_next_to_script(module: str, search_path: Sequence[Path]) -> list[Path]:
     """Look only in the script's own folder, as Python does. Every file of a package is returned, to be copied."""
     file, package = search_path[-1] / f"{module}.py", search_path[-1] / module
     if os.access(file, os.R_OK) and file.is_file():
@@ -143,13 +120,16 @@ def _find_next_to_script(module: str, search_path: Sequence[Path]) -> list[Path]
     return sorted(path for path in package.rglob("*.py") if path.is_file()) if package.is_dir() else []
 
 
-def _checked_imports(source: str, path: Path, python: Path | None) -> dict[str, bool]:
+def checked_imports(source: str, path: Path, python: Path | None) -> dict[str, bool]:
+    """Return the script's own imports. Raises `InputError` if neither this Python nor the user's can parse it."""
+    if path.suffix == ".ipynb":
+        raise InputError(f"{path} is a notebook. Export it as a script first.")
     try:
         return imports.imports_of(source)
     except (RecursionError, MemoryError):
         raise InputError(f"{path} is nested too deeply for Python to read.") from None
     except SyntaxError as error:
-        if python:  # The user's interpreter may accept newer syntax than bisectbot's.
+        if python:
             command = [str(python), "-I", imports.__file__]
             result = subprocess.run(command, input=source.encode(), capture_output=True, check=False)
             if result.returncode == 0:

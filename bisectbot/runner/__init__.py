@@ -1,1 +1,1 @@
-"""Running one trial in a sandbox, or replaying it from the run log."""
+"""Runs a trial in a sandbox, or replays it from the run log."""

@@ -15,7 +15,7 @@ _NOTHING_TO_RUN = re.compile(r"(?m)python[\d.]*: (can't open file '[^']*'|No mod
 
 
 def check_command(repro: Repro, untrusted: bool, version: str, run: Run) -> None:
-    """Raises `InputError` if the run failed because of how the repro was given."""
+    """Raise `InputError` if the run failed because of how the repro was given."""
     if untrusted and run.status == 2 and not run.matches and (usage := _MISSING_ARGUMENTS.search(run.tail)):
         raise InputError(f"The script wants arguments: {quote(usage[0])}. Give them after `--`.")
     flag, command = ("--setup", repro.setup) if run.in_setup else ("--cmd", repro.command)
@@ -26,10 +26,8 @@ def check_command(repro: Repro, untrusted: bool, version: str, run: Run) -> None
         error = errors[0] if errors else run.tail.strip().rpartition("\n")[2]
         raise InputError(f"{quote(command)} runs no test on {version}: {quote(error)}.")
     if run.status == 127 and (match := _NOT_FOUND.search(run.tail)):
-        raise InputError(
-            f"{flag}: the command {quote(match[1])} was not found. --with installs a project that provides it; "
-            "a file must be in --dir or --data."
-        )
+        advice = "--with installs a project that provides it; a file must be in --dir or --data."
+        raise InputError(f"{flag}: the command {quote(match[1])} was not found. {advice}")
     if run.status == 126 and (match := _NOT_EXECUTABLE.search(run.tail)):
         raise InputError(f"{flag}: {quote(match[1])} cannot be executed.")
     # `python -m package.module` is left alone: the module may have been removed, and that is a bug to bisect.

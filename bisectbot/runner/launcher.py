@@ -59,15 +59,12 @@ class Launch:
 
 @dataclass(frozen=True)
 class Launcher:
-    installed: Collection[str]
-    """Modules that must come from the venv."""
+    installed: Collection[str]  # Modules that must come from the venv.
     inherited: Inherited | None
     pattern: re.Pattern[str] | None
     sandbox: Sandbox
-    tasks: int
-    """The limit on processes and threads."""
-    downloads: Path | None
-    """The folder for downloads from model hubs. It is set if and only if the network is allowed."""
+    tasks: int  # The limit on processes and threads.
+    downloads: Path | None  # The folder for model hubs' downloads. It is set if and only if the network is allowed.
     host_variables: Mapping[str, str]
     scratch: Path
 

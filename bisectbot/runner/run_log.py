@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from bisectbot.environments.installed import Origin
 from bisectbot.errors import InputError
 from bisectbot.failures.run import Run
@@ -49,7 +51,7 @@ class RunLog:
             self._append({"kind": "fresh"})
         else:
             for record in read_records(self._file):
-                with contextlib.suppress(KeyError, TypeError, AttributeError):  # A damaged run is made again.
+                with contextlib.suppress(KeyError, TypeError, UnicodeError, msgspec.ValidationError):  # It is damaged.
                     self._read(record)
         self._earlier_outputs = {run.log for runs in self.runs.values() for run in runs}
 
@@ -83,9 +85,7 @@ class RunLog:
             self.runs.clear()
             self.earlier_labels.clear()
         elif record["kind"] == "load":
-            origins = {name: Origin(**origin) for name, origin in record["origins"].items()}
-            run = Run.from_json(record["run"])
-            self.loads[record["environment"]] = ImportCheck(run, record["seconds"], record["requires"], origins)
+            self.loads[record["environment"]] = msgspec.convert(record, ImportCheck)
         elif record["kind"] == "run":
             self.runs[record["environment"]].append(Run.from_json(record["run"]))
             self.earlier_labels[record["version"]] = None

@@ -22,7 +22,7 @@ from bisectbot.repro.repro import Repro
 from bisectbot.runner.launcher import Launch, Launcher
 from bisectbot.runner.run_log import ImportCheck, RunLog, RunLogs
 from bisectbot.system import gpu
-from bisectbot.system.locks import machine_lock
+from bisectbot.system.files import machine_lock
 from bisectbot.system.process import Cancelled
 from bisectbot.text import quote
 
@@ -41,12 +41,11 @@ class MustRunAlone(Exception):
 
 @dataclass(frozen=True)
 class Trial:
-    """Everything that decides what a run does."""
+    """Everything that decides what a run does. `variables` are set in the repro's environment."""
 
     environment: Environment
     repro: Repro
     variables: Mapping[str, str]
-    """Environment variables that are set for the repro."""
 
 
 @dataclass(frozen=True)
@@ -65,15 +64,14 @@ class RunSettings:
 
 @dataclass
 class Runner:
-    """It may be called from several threads."""
+    """Several threads may use one runner."""
 
     venvs: VenvPool
     launcher: Launcher
     logs: RunLogs
     gpus: gpu.GpuLeases
     memory_limit: float
-    memory_limit_is_per_run: bool
-    """Otherwise concurrent runs divide it."""
+    memory_limit_is_per_run: bool  # Otherwise concurrent runs divide it.
     runs_alone: bool
     """A run's time is measured, so nothing else may use the machine meanwhile."""
     warms_up: bool
@@ -165,33 +163,25 @@ class Runner:
         with self.gpus.lease(pause) as gpus, machine_lock(alone=self.runs_alone and not imports_only):
             launch = Launch(program, venv, trial.variables, settings.timeout, memory, gpus, self.cancelled, save_output)
             run, imported = self.launcher.run(launch)
-            if settings.concurrent_runs > 1 and self._may_have_collided(run, settings):
+            hit_its_share = run.stopped == "memory" and not self.memory_limit_is_per_run
+            timed_out = run.stopped == "time" and not settings.timeout_is_provisional
+            if settings.concurrent_runs > 1 and (hit_its_share or timed_out or machine_faults.port_taken(run)):
                 raise MustRunAlone
             _raise_machine_fault(run, gpus, settings.label)
         return run, imported
 
-    def _may_have_collided(self, run: Run, settings: RunSettings) -> bool:
-        if run.stopped == "memory" and not self.memory_limit_is_per_run:
-            return True
-        return (run.stopped == "time" and not settings.timeout_is_provisional) or machine_faults.port_taken(run)
-
 
 def _raise_machine_fault(whole_run: Run, gpus: list[str] | None, label: str) -> None:
     for run in (whole_run, *(run_of_test(whole_run, test) for test in failing_tests(whole_run))):
-        if fault := _machine_fault(run, gpus):
-            signature = signature_of(run)
-            raise MachineError(
-                f"{fault} while running {label}: {quote(signature.summary if signature else '')}. "
-                "Nothing was recorded about that build; run the command again to go on."
-            )
-
-
-def _machine_fault(run: Run, gpus: list[str] | None) -> str | None:
-    if machine_faults.disk_full(run):
-        return "The disk filled up"
-    crowded_out = machine_faults.out_of_gpu_memory(run) and gpu.memory_taken(gpus) > _GPU_MEMORY_OF_OTHERS
-    if crowded_out or machine_faults.gpu_busy(run):
-        return "The GPU was busy"
-    if gpus and machine_faults.lacks_gpu(run) and not machine_faults.wrong_driver(run):
-        return "The GPU could not be used"
-    return None
+        crowded_out = machine_faults.out_of_gpu_memory(run) and gpu.memory_taken(gpus) > _GPU_MEMORY_OF_OTHERS
+        if machine_faults.disk_full(run):
+            fault = "The disk filled up"
+        elif crowded_out or machine_faults.gpu_busy(run):
+            fault = "The GPU was busy"
+        elif gpus and machine_faults.lacks_gpu(run) and not machine_faults.wrong_driver(run):
+            fault = "The GPU could not be used"
+        else:
+            continue
+        signature = signature_of(run)
+        advice = "Nothing was recorded about that build; run the command again to go on."
+        raise MachineError(f"{fault} while running {label}: {quote(signature.summary if signature else '')}. {advice}")

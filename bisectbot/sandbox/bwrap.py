@@ -7,13 +7,12 @@ import subprocess
 from pathlib import Path
 
 from bisectbot.errors import MachineError
-from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, python_paths, system_paths
-from bisectbot.sandbox.seccomp import syscall_filter
+from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, python_paths, syscall_filter, system_paths
 from bisectbot.system.process import PYTHON, SUPERVISOR, Confinement
 
 # As process 1, the supervisor cannot be killed from inside, and can tell SIGSEGV from an exit status of 139.
 _ISOLATION = ("--unshare-pid", "--as-pid-1", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try", "--new-session")
-_CAPABILITIES_TO_SWITCH_USER = ("CAP_SETUID", "CAP_SETGID", "CAP_SETPCAP", "CAP_DAC_READ_SEARCH")
+_MAY_SWITCH_USER = "--cap-add CAP_SETUID --cap-add CAP_SETGID --cap-add CAP_SETPCAP --cap-add CAP_DAC_READ_SEARCH"
 
 
 def bwrap_command(policy: Policy, user: int | None) -> Confinement:
@@ -21,11 +20,7 @@ def bwrap_command(policy: Policy, user: int | None) -> Confinement:
     if not (program := shutil.which("bwrap")):
         raise MachineError("bwrap is not installed (the package is called bubblewrap)")
     args = [program, *_ISOLATION, "--die-with-parent", "--hostname", "localhost", "--cap-drop", "ALL"]
-    if user is None:
-        args.append("--unshare-user")
-    else:
-        for capability in _CAPABILITIES_TO_SWITCH_USER:
-            args += ["--cap-add", capability]
+    args += ["--unshare-user"] if user is None else _MAY_SWITCH_USER.split()
     if not policy.network:
         args.append("--unshare-net")
     args += ["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev"]

@@ -39,10 +39,8 @@ call("cuCtxSynchronize")
 @dataclass(frozen=True)
 class Sandbox:
     name: str
-    user: int | None = None
-    """The user id that a repro runs as, if bisectbot is root."""
-    why_none: str = ""
-    """Why `auto` found no sandbox that works."""
+    user: int | None = None  # The user id that a repro runs as, if bisectbot is root.
+    why_none: str = ""  # Why `auto` found no sandbox that works.
 
     @property
     def confines(self) -> bool:
@@ -88,10 +86,8 @@ def choose_sandbox(requested: str, required: bool, cache: Path) -> Sandbox:
             reasons.setdefault(name, reason.rstrip("."))
     why = "; ".join(reasons.values())
     if requested != "auto" or required:
-        raise MachineError(
-            f"No sandbox can be used, so nothing was run: {why}. "
-            "--sandbox none runs without one, which suits only a disposable machine that holds no secrets."
-        )
+        advice = "--sandbox none runs without one, which suits only a disposable machine that holds no secrets."
+        raise MachineError(f"No sandbox can be used, so nothing was run: {why}. {advice}")
     return Sandbox("none", why_none=why)
 
 

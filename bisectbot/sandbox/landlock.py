@@ -13,8 +13,7 @@ from pathlib import Path
 import psutil
 
 from bisectbot.errors import MachineError
-from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, system_paths
-from bisectbot.sandbox.seccomp import syscall_filter
+from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, syscall_filter, system_paths
 from bisectbot.system.files import remove_tree
 from bisectbot.system.process import Confinement
 
@@ -45,6 +44,8 @@ def landlock_command(policy: Policy, user: int | None) -> Iterator[Confinement]:
     all_rights = (1 << max(bits for since, bits in _RIGHTS_BY_VERSION.items() if since <= version)) - 1
     attributes = struct.pack("QQQ", all_rights, 0, _ABSTRACT_SOCKETS_AND_SIGNALS if version >= _SCOPED_SINCE else 0)
     ruleset = _syscall(_CREATE_RULESET, attributes, len(attributes), 0)
+    with _active_runs_lock:
+        _active_runs[user] += 1
     try:
         readable = [*system_paths(policy.network), Path("/etc/passwd"), Path("/etc/group"), *policy.readable]
         # CUDA names its threads by writing under /proc.
@@ -56,23 +57,12 @@ def landlock_command(policy: Policy, user: int | None) -> Iterator[Confinement]:
         # The kernel counts all of a user's tasks against the limit.
         tasks = policy.max_tasks + (_count_user_tasks() if user is None else 0)
         seccomp = syscall_filter(no_sockets=not policy.network, ignore_chmod=user is None)
-        with _cleaning_shared_memory(user):
-            yield Confinement("Landlock", (), user, gpu_groups(), tasks, seccomp, ruleset)
+        yield Confinement("Landlock", (), user, gpu_groups(), tasks, seccomp, ruleset)
     finally:
         os.close(ruleset)
-
-
-@contextlib.contextmanager
-def _cleaning_shared_memory(user: int | None) -> Iterator[None]:
-    """Delete a user's files in /dev/shm when its last run ends. Our own user's may belong to another program."""
-    with _active_runs_lock:
-        _active_runs[user] += 1
-    try:
-        yield
-    finally:
         with _active_runs_lock:
             _active_runs[user] -= 1
-            if user and not _active_runs[user]:
+            if user and not _active_runs[user]:  # Our own user's files may belong to another program.
                 _delete_shared_memory(user)
 
 
@@ -85,15 +75,11 @@ def _delete_shared_memory(user: int) -> None:
 
 
 def _allow(ruleset: int, path: Path, rights: int) -> None:
-    try:
+    with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:  # A path that cannot be opened is left out.
         target = os.open(path, os.O_PATH)
-    except OSError:
-        return
-    try:
+        cleanup.callback(os.close, target)
         rule = struct.pack("=Qi", rights if path.is_dir() else rights & _FILE_RIGHTS, target)
         _syscall(_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
-    finally:
-        os.close(target)
 
 
 def _syscall(number: int, *arguments: int | bytes | None) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bisectbot.system.locks import IF_FREE, locked
+from bisectbot.system.files import IF_FREE, locked
 
 
 @dataclass(frozen=True)

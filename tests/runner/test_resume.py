@@ -15,11 +15,11 @@ from bisectbot.index.known_urls import KnownUrls
 from bisectbot.runner.run_log import RunLog
 
 
-def recorded(workspace, extra=""):
+def recording_script(workspace, extra=""):
     return f"import lib, os, time\nprint(lib.N, file=open({str(workspace.root / 'ran')!r}, 'a', 1))\n{extra}\nassert lib.N < 6"
 
 
-def ran(workspace):
+def builds_run(workspace):
     return (workspace.root / "ran").read_text().split() if (workspace.root / "ran").exists() else []
 
 
@@ -30,14 +30,15 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_the_same_command_goes_on_without_repeating_finished_runs(workspace, stop, status):
+def test_the_same_command_resumes_without_repeating_finished_runs(workspace, stop, status):
     workspace.releases(*[""] * 9)
     pid = workspace.root / "pid"
     stall = f"if lib.N == 7 and not os.path.exists({str(pid)!r}):\n    print(os.getpid(), file=open({str(pid)!r}, 'w', 1)); time.sleep(600)"
     arguments = [
         "run",
-        workspace.script(recorded(workspace, stall)),
+        workspace.script(recording_script(workspace, stall)),
         "--good",
         "1.0",
         "--steady",
@@ -45,28 +46,29 @@ def test_the_same_command_goes_on_without_repeating_finished_runs(workspace, sto
         600,
         *workspace.flags,
     ]
-    with subprocess.Popen(workspace.command(*arguments), stderr=subprocess.PIPE, text=True) as bot:
+    with subprocess.Popen(workspace.command(*arguments), stderr=subprocess.PIPE, text=True) as process:
         wait_for(lambda: pid.exists() and pid.read_text())
-        bot.send_signal(stop)
-        assert "Traceback" not in bot.communicate()[1]
-    assert bot.returncode == status
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == status
     wait_for(lambda: not psutil.pid_exists(int(pid.read_text())))
 
     done = workspace.cli(*arguments)
     assert done.stdout.startswith("First failing build: lib 6.0")
-    assert ran(workspace) == ["9", "1", "5", "7", "7", "6"]
+    assert builds_run(workspace) == ["9", "1", "5", "7", "7", "6"]
     assert not list((workspace.cache / "venvs").glob("bisectbot*")) + list(workspace.tmp.glob("bisectbot*"))
 
 
+@pytest.mark.slow
 def test_whatever_could_change_a_verdict_prevents_reuse(workspace, monkeypatch):
     workspace.releases(*[""] * 6)
     workspace.script("", "helper.py")
-    code = recorded(workspace, "import helper; os.environ.get('SWITCH'); 'data.txt'")
+    code = recording_script(workspace, "import helper; os.environ.get('SWITCH'); 'data.txt'")
 
     def new_runs(text=code, **options):
-        before = len(ran(workspace))
+        before = len(builds_run(workspace))
         assert workspace.bisect(text, good="5.0", steady=True, **options).status == "found"
-        return len(ran(workspace)) - before
+        return len(builds_run(workspace)) - before
 
     assert [new_runs(), new_runs()] == [2, 0]
     assert [new_runs(fresh=True), new_runs()] == [2, 0]
@@ -85,16 +87,17 @@ def test_whatever_could_change_a_verdict_prevents_reuse(workspace, monkeypatch):
         assert new_runs() == 2
 
 
-def test_a_torn_last_line_costs_one_run(workspace):
+@pytest.mark.slow
+def test_a_truncated_last_line_in_the_log_costs_one_run(workspace):
     workspace.releases(*[""] * 6)
-    log = Path(workspace.bisect(recorded(workspace), good="5.0", steady=True).logs) / "runs.jsonl"
+    log = Path(workspace.bisect(recording_script(workspace), good="5.0", steady=True).logs) / "runs.jsonl"
     log.write_bytes(log.read_bytes()[:-40])
     for _ in range(2):
-        assert workspace.bisect(recorded(workspace), good="5.0", steady=True).status == "found"
-    assert ran(workspace) == ["6", "5", "5"]
+        assert workspace.bisect(recording_script(workspace), good="5.0", steady=True).status == "found"
+    assert builds_run(workspace) == ["6", "5", "5"]
 
 
-def test_a_log_of_format_1_opens_whole(tmp_path):
+def test_a_log_of_format_1_is_read_completely(tmp_path):
     stored = Path(__file__).parents[1] / "data" / "runs-format-1.jsonl"
     shutil.copy(stored, RunLog(tmp_path, {}, fresh=False).folder / "runs.jsonl")
     log = RunLog(tmp_path, {}, fresh=False)
@@ -103,7 +106,7 @@ def test_a_log_of_format_1_opens_whole(tmp_path):
     assert [signature_of(run) and signature_of(run).summary for run in runs] == ["ValueError: no scale", None]
 
 
-def test_remembered_urls_of_format_1_open_whole(tmp_path):
+def test_remembered_urls_of_format_1_are_read_completely(tmp_path):
     folder = tmp_path / "seen" / "05f7413ff7a07a14"
     folder.mkdir(parents=True)
     shutil.copy(Path(__file__).parents[1] / "data" / "seen-format-1.jsonl", folder / "torch.jsonl")
@@ -112,6 +115,7 @@ def test_remembered_urls_of_format_1_open_whole(tmp_path):
     assert (wheel.variant, wheel.uploaded.hour) == ("cu128", 9)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_status_3_and_no_verdict(workspace):
     workspace.releases("", "#" * 300_000)
     arguments = ["run", workspace.script("import lib\nassert lib.N < 2"), "--good", "1.0", "--steady", *workspace.flags]

@@ -6,6 +6,7 @@ from importlib.metadata import distribution
 from tests.world.wheels import Dist
 
 NEEDS = ("pluggy", "iniconfig", "packaging", "pygments")
+LEXER_FILES = ("__init__", "_mapping", "python", "diff")  # Of the 250 lexers in pygments, pytest uses two.
 
 
 @functools.cache
@@ -16,13 +17,9 @@ def pytest_wheels():
 def _packed(name, requires=()):
     installed = distribution(name)
     sources = [file for file in installed.files if file.suffix == ".py" and ".." not in file.parts]
-    # Of the 250 lexers, pytest uses two.
-    kept = [
-        one for one in sources if "lexers" not in one.parts or one.stem in ("__init__", "_mapping", "python", "diff")
-    ]
-    dist = Dist(
-        name, installed.version, {str(file): file.read_text() for file in kept}, requires, "2020-01-01T00:00:00Z"
-    )
+    kept = [file for file in sources if "lexers" not in file.parts or file.stem in LEXER_FILES]
+    files = {str(file): file.read_text() for file in kept}
+    dist = Dist(name, installed.version, files, requires, "2020-01-01T00:00:00Z")
     if points := installed.read_text("entry_points.txt"):
         dist.files[f"{dist.stem}.dist-info/entry_points.txt"] = points
     return dist

@@ -11,7 +11,7 @@ import sys
 REPORT_VARIABLE = "_BISECTBOT_REPORT"
 MODULES_VARIABLE = "_BISECTBOT_MODULES"
 IMPORTED_SUFFIX, IMPORTED_BYTES = ".imported", 4_000_000
-_MAX_MESSAGE = 20_000
+_MAX_MESSAGE, MAX_TEST_MESSAGE = 20_000, 3000
 _REPORT = os.environ.get(REPORT_VARIABLE, os.devnull)  # Read now: a test may clear the environment.
 _SITE = os.path.dirname(__file__) + "/"
 _PATH_FINDER = sys.modules["_frozen_importlib_external"].PathFinder
@@ -22,9 +22,8 @@ def _describe_exception(error: BaseException, implicit: bool, test_file: str, ma
     frames = []
     traceback = error.__traceback__
     while traceback:
-        frames.append(
-            [traceback.tb_frame.f_code.co_filename, traceback.tb_lineno or 0, traceback.tb_frame.f_code.co_name]
-        )
+        code = traceback.tb_frame.f_code
+        frames.append([code.co_filename, traceback.tb_lineno or 0, code.co_name])
         traceback = traceback.tb_next
     try:
         message = str(error)
@@ -33,22 +32,17 @@ def _describe_exception(error: BaseException, implicit: bool, test_file: str, ma
     if len(message) > max_message:
         message = message[: max_message // 2] + "\n...\n" + message[-max_message // 2 :]
     first = next((index for index, frame in enumerate(frames) if str(frame[0]).endswith(test_file)), 0)
-    frames = frames[first:]
-    frames = frames[:20] + frames[20:][-20:]
+    frames = frames[first : first + 20] + frames[first + 20 :][-20:]
     return {"type": type(error).__name__, "message": message, "frames": frames, "implicit": implicit}
 
 
-def exception_chain(
-    error: "BaseException | None", test_file: str = "", max_message: int = _MAX_MESSAGE
-) -> "list[dict[str, object]]":
-    """Describe `error` and the exceptions that caused it, outermost first.
-
-    Frames before the first one in the file `test_file` belong to a test runner, and are left out.
-    """
+def exception_chain(error: "BaseException | None", test_file: "str | None" = None) -> "list[dict[str, object]]":
+    """Describe `error` and its causes. Frames before the first in `test_file` are a test runner's, and are left out."""
+    max_message = _MAX_MESSAGE if test_file is None else MAX_TEST_MESSAGE
     links: list[dict[str, object]] = []
     implicit = False
     while error is not None and len(links) < 8:
-        links.append(_describe_exception(error, implicit, test_file, max_message))
+        links.append(_describe_exception(error, implicit, os.path.basename(test_file or ""), max_message))
         members = error.args[1] if "ExceptionGroup" in type(error).__name__ and error.args[1:] else [None]
         # torch._dynamo keeps a backend's error in `inner_exception`.
         causes = (error.__dict__.get("inner_exception"), error.__cause__, members[0])

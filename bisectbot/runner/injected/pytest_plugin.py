@@ -1,12 +1,9 @@
 """A pytest plugin that records each test's outcome. It is copied into each venv."""
 
-import os
 from typing import Any, Iterator
 
 import _bisectbot_hook as hook  # type: ignore[import-not-found]
 import pytest
-
-_MAX_MESSAGE = 3000
 
 
 def pytest_runtest_logstart(nodeid: str) -> None:
@@ -17,14 +14,14 @@ def pytest_runtest_logstart(nodeid: str) -> None:
 def pytest_runtest_makereport(item: Any, call: Any) -> Iterator[None]:
     outcome: Any = yield
     if outcome.get_result().failed and call.excinfo:
-        chain = hook.exception_chain(call.excinfo.value, os.path.basename(item.location[0]), _MAX_MESSAGE)
-        hook.write_record({"test": item.nodeid, "chain": chain})
+        hook.write_record({"test": item.nodeid, "chain": hook.exception_chain(call.excinfo.value, item.location[0])})
 
 
 def pytest_runtest_logreport(report: Any) -> None:
     is_subtest = hasattr(report, "context")
     if report.failed:
-        hook.write_record({"test": report.nodeid, "outcome": "fail", "said": report.longreprtext[-_MAX_MESSAGE:]})
+        said = report.longreprtext[-hook.MAX_TEST_MESSAGE :]
+        hook.write_record({"test": report.nodeid, "outcome": "fail", "said": said})
     elif report.skipped and not is_subtest:
         reason = "expected to fail" if hasattr(report, "wasxfail") else _skip_reason(report)
         hook.write_record({"test": report.nodeid, "outcome": "skip", "said": reason})
@@ -38,7 +35,7 @@ def pytest_collectreport(report: Any) -> None:
     elif report.failed:
         lines = report.longreprtext.splitlines() or [""]
         errors = [line[1:].strip() for line in lines if line.startswith("E ")]
-        hook.write_record({"uncollected": "not collected: " + (errors or lines)[-1][:_MAX_MESSAGE]})
+        hook.write_record({"uncollected": "not collected: " + (errors or lines)[-1][: hook.MAX_TEST_MESSAGE]})
 
 
 def pytest_sessionfinish(exitstatus: int) -> None:
@@ -46,4 +43,4 @@ def pytest_sessionfinish(exitstatus: int) -> None:
 
 
 def _skip_reason(report: Any) -> str:
-    return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else "skipped")[:_MAX_MESSAGE]
+    return str(report.longrepr[2] if isinstance(report.longrepr, tuple) else "skipped")[: hook.MAX_TEST_MESSAGE]

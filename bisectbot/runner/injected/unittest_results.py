@@ -6,8 +6,6 @@ from typing import Any, Callable
 
 import _bisectbot_hook as hook  # type: ignore[import-not-found]
 
-_MAX_MESSAGE = 3000
-
 
 def patch_results(result_class: Any) -> None:
     """Wrap the methods of `unittest.TestResult`. Under pytest the wrappers record nothing, since the plugin does."""
@@ -47,5 +45,5 @@ def _record_skip(result: Any, test: Any, reason: object) -> None:
 
 def _record_failure(result: Any, test: Any, error: Any) -> None:
     file = getattr(sys.modules.get(type(test).__module__), "__file__", None) or ""
-    _record(test, chain=hook.exception_chain(error[1], os.path.basename(file), _MAX_MESSAGE))
-    _record(test, outcome="fail", said=result._exc_info_to_string(error, test)[-_MAX_MESSAGE:])
+    _record(test, chain=hook.exception_chain(error[1], file))
+    _record(test, outcome="fail", said=result._exc_info_to_string(error, test)[-hook.MAX_TEST_MESSAGE :])
