@@ -6,14 +6,13 @@ import shlex
 import shutil
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from bisectbot.errors import InputError
 from bisectbot.options import Options
-from bisectbot.repro.command import CommandScanner, check_shell_syntax, check_test_files, is_test_file
-from bisectbot.repro.folder import Folder, read_folder
-from bisectbot.repro.script import Script, load_script
+from bisectbot.repro.command import CommandScanner, Folder, check_shell_syntax, check_test_files
+from bisectbot.repro.imports import ImportFollower
+from bisectbot.repro.script import Script, checked_imports, find_next_to_script, is_test_file
 from bisectbot.system.files import cache_root
 
 _SEVERAL_GPUS = re.compile(r"cuda:[1-9]|device_count|set_device|torchrun|distributed|DataParallel|device_map|nproc")
@@ -31,7 +30,7 @@ class StagedRepro:
     """Paths outside the run's folder that the sandbox must let it read."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Repro:
     script: Script | None
     command: str | None
@@ -61,7 +60,7 @@ class Repro:
         """Whether `word` appears in quotes, as the name of a variable that the repro reads does."""
         return any(f'"{word}"' in text or f"'{word}'" in text for text in self.texts)
 
-    @cached_property
+    @property
     def may_use_several_gpus(self) -> bool:
         return any(map(_SEVERAL_GPUS.search, self.texts))
 
@@ -126,15 +125,15 @@ def load_repro(
         check_test_files(command, cwd)
 
     script = None
-    imports = scanner.imports
     texts = [*commands, *scanner.sources.values(), source]
     if path and not (command and folder):
-        sources = {} if folder else {str(file.relative_to(cwd)): text for file, text in scanner.sources.items()}
-        script = load_script(path, source, installed, python, commands, sources)
-        for module, required in script.imports.items():
-            imports[module] = imports.get(module, False) or required
+        if not commands and all(not line.strip() or line.lstrip().startswith("#") for line in source.split("\n")):
+            raise InputError(f"{path} is empty: it holds no code.")
+        script = Script(path, source, commands, {} if folder else scanner.sources)
+        follower = ImportFollower(installed, find_next_to_script, script.read_sibling, third_party=scanner.imports)
+        follower.follow(checked_imports(source, path, python), [script_folder])
         texts += script.siblings.values()
-    return Repro(script, command, options.args, options.setup, folder, options.data, imports, tuple(texts))
+    return Repro(script, command, options.args, options.setup, folder, options.data, scanner.imports, tuple(texts))
 
 
 def _working_folder(script: Path | None, options: Options) -> Folder | None:
@@ -144,7 +143,7 @@ def _working_folder(script: Path | None, options: Options) -> Folder | None:
     if not options.dir and Path.home().is_relative_to(Path.cwd()):
         raise InputError(f"--cmd would run in a copy of all of {Path.cwd()}. Name the folder that it needs with --dir.")
     excluded = [path.resolve() for path in (cache_root(options.cache_dir), *options.data)]
-    return read_folder(options.dir or Path.cwd(), excluded)
+    return Folder(options.dir or Path.cwd(), excluded)
 
 
 def _fingerprint(path: Path) -> list[int]:

@@ -7,9 +7,11 @@ import threading
 import uuid
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from bisectbot.environments.installed import Origin
 from bisectbot.errors import InputError
@@ -49,7 +51,7 @@ class RunLog:
             self._append({"kind": "fresh"})
         else:
             for record in read_records(self._file):
-                with contextlib.suppress(KeyError, TypeError, AttributeError):  # A damaged run is made again.
+                with contextlib.suppress(KeyError, TypeError, UnicodeError, msgspec.ValidationError):  # It is damaged.
                     self._read(record)
         self._earlier_outputs = {run.log for runs in self.runs.values() for run in runs}
 
@@ -83,33 +85,27 @@ class RunLog:
             self.runs.clear()
             self.earlier_labels.clear()
         elif record["kind"] == "load":
-            origins = {name: Origin(**origin) for name, origin in record["origins"].items()}
-            run = Run.from_json(record["run"])
-            self.loads[record["environment"]] = ImportCheck(run, record["seconds"], record["requires"], origins)
+            self.loads[record["environment"]] = msgspec.convert(record, ImportCheck)
         elif record["kind"] == "run":
             self.runs[record["environment"]].append(Run.from_json(record["run"]))
             self.earlier_labels[record["version"]] = None
 
 
+@dataclass(frozen=True)
 class RunLogs:
     """One job's logs. Each repro, with each set of variables, has its own."""
 
-    def __init__(
-        self, root: Path, conditions: Mapping[str, object], host_variables: Mapping[str, str], fresh: bool
-    ) -> None:
-        """`conditions` are the job's options and the facts about the machine that could change a verdict."""
-        self._root, self._conditions, self._host_variables, self._fresh = root, conditions, host_variables, fresh
-        # A repro is not hashable. Keeping it beside its log stops its id from being reused.
-        self._logs: Memo[Hashable, tuple[Repro, RunLog]] = Memo()
+    root: Path
+    conditions: Mapping[str, object]
+    """The job's options and the facts about the machine that could change a verdict."""
+    host_variables: Mapping[str, str]
+    fresh: bool
+    _logs: Memo[Hashable, RunLog] = field(default_factory=Memo)
 
     def open(self, repro: Repro, variables: Mapping[str, str]) -> RunLog:
-        def read() -> tuple[Repro, RunLog]:
-            conditions = {
-                **repro.identity,
-                **self._conditions,
-                "variables": relevant_variables(self._host_variables, repro.mentions),
-                **({"env": sorted(variables.items())} if variables else {}),
-            }
-            return repro, RunLog(self._root, conditions, self._fresh)
+        return self._logs.get((repro, frozenset(variables.items())), lambda: self._read(repro, variables))
 
-        return self._logs.get((id(repro), frozenset(variables.items())), read)[1]
+    def _read(self, repro: Repro, variables: Mapping[str, str]) -> RunLog:
+        inherited = relevant_variables(self.host_variables, repro.mentions)
+        given = {"env": sorted(variables.items())} if variables else {}
+        return RunLog(self.root, {**repro.identity, **self.conditions, "variables": inherited, **given}, self.fresh)
