@@ -13,8 +13,7 @@ from dataclasses import dataclass, field
 
 from bisectbot.search.line import Position
 from bisectbot.search.metric import MetricTester
-from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
-from bisectbot.search.outcome import Ending
+from bisectbot.search.outcome import Ending, Outcome, OutOfBudget, Tally
 from bisectbot.search.search import Search
 
 CANDIDATES = 60

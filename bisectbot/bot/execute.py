@@ -52,7 +52,9 @@ class _Guess(NamedTuple):
         return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", message))
 
 
-def execute(ticket: Ticket, command: Command, operator: OptionValues, checkout: Path | None, listener: Listener) -> Answer:
+def execute(
+    ticket: Ticket, command: Command, operator: OptionValues, checkout: Path | None, listener: Listener
+) -> Answer:
     """An error or a cancellation becomes an answer too. The runner's paths are removed from every answer."""
     try:
         settings = gather(operator, {})

@@ -18,8 +18,7 @@ from bisectbot.report.document import Section
 from bisectbot.report.markdown import prose, render_section
 from bisectbot.report.redact import without_paths
 from bisectbot.report.result import Result
-from bisectbot.repro.header import read_header
-from bisectbot.repro.source import read_source
+from bisectbot.repro.source import read_header, read_source
 from bisectbot.text import plain
 
 

@@ -13,7 +13,7 @@ from bisectbot.errors import InputError
 from bisectbot.issues.reader import ParsedIssue, read_issue
 from bisectbot.options import SPECS, dashed, requirement, variable
 from bisectbot.options.layers import from_header
-from bisectbot.repro.header import Header, read_header
+from bisectbot.repro.source import Header, read_header
 from bisectbot.system.pythons import PYTHON_VERSION
 
 SCRIPT_NAME = "repro.py"
@@ -95,7 +95,9 @@ class BotRequest:
 
     def issue_requirements(self) -> list[str]:
         """The requirements in the issue's `pip install` lines, for packages that no other source names."""
-        named = {package.name for package in (*map(requirement, self.options.requirements()), *self.header.dependencies)}
+        named = {
+            package.name for package in (*map(requirement, self.options.requirements()), *self.header.dependencies)
+        }
         return [text for text in self.issue.requirements if requirement(text).name not in named]
 
 

@@ -6,25 +6,16 @@ A workflow runs them as separate jobs, so that the machine that runs the script 
 """
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from bisectbot.bot.answer import EXIT_STATUS, Answer, error_answer, missing_answer
-from bisectbot.bot.artifacts import NothingToRun, Ticket, read_artifact, read_event, write_artifact
-from bisectbot.bot.command import HELP, Command, read_command
+from bisectbot.bot.answer import EXIT_STATUS, Answer, error_answer
+from bisectbot.bot.artifacts import read_event
 from bisectbot.bot.execute import execute
-from bisectbot.bot.reply import bullets, join_blocks, render_answer
-from bisectbot.bot.request import OptionValues, read_bot_request
-from bisectbot.errors import InputError, MachineError, as_machine_errors
-from bisectbot.github.actions import add_summary, log, log_progress, set_output
-from bisectbot.github.client import GitHubError, take_token
-from bisectbot.github.comments import CommentNotPosted, IssueThread, open_issue
-from bisectbot.options.values import as_path
+from bisectbot.bot.reply import render_answer
+from bisectbot.github.actions import log, log_progress
+from bisectbot.github.client import take_token
 from bisectbot.progress import Listener
-from bisectbot.sweep import watched
-from bisectbot.sweep.branch import synced
-from bisectbot.text import quote
 
 _WATCH_VERBS = ("watch", "unwatch")
 _SECONDS_AFTER_CANCEL = 3.0

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bisectbot.cli.shared import ENVIRONMENT_OPTIONS, CommandFunction, option_flags
+from bisectbot.cli.flags import ENVIRONMENT_OPTIONS, CommandFunction, option_flags
 from bisectbot.errors import BisectbotError
 from bisectbot.github.actions import log, running_as_step
 from bisectbot.options import variable

@@ -33,7 +33,7 @@ def run(repro: str | None, json_file: Path | None, markdown_file: Path | None, i
     require_distinct_paths(repro, json_file, markdown_file)
     post = None
     if issue:
-        from bisectbot.bot.post_result import prepare_comment
+        from bisectbot.bot.reply import prepare_comment
 
         post = prepare_comment(issue, repro, given)
     with showing_progress() as listener:

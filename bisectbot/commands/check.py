@@ -14,7 +14,7 @@ from bisectbot.commands.session import Session, shared_or_new
 from bisectbot.errors import as_machine_errors
 from bisectbot.failures import machine_faults
 from bisectbot.failures.bug import failure_of, value_of
-from bisectbot.failures.tests import run_of_test
+from bisectbot.failures.run import run_of_test
 from bisectbot.progress import Listener
 from bisectbot.report.caveats import home_folder_notes, missing_module_notes
 from bisectbot.report.commit_notes import native_code_notes

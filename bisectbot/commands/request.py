@@ -13,9 +13,8 @@ from bisectbot.builds.requirements import is_held
 from bisectbot.commands.session import Session
 from bisectbot.errors import InputError, MissingResource
 from bisectbot.options import Options, gather
-from bisectbot.repro.header import Header, read_header
 from bisectbot.repro.repro import Repro, load_repro
-from bisectbot.repro.source import read_source
+from bisectbot.repro.source import Header, read_header, read_source
 from bisectbot.stacks import Stacks, default_lead, same_import_name
 from bisectbot.system.pythons import Inherited, Python
 from bisectbot.text import count

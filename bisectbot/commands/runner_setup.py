@@ -8,7 +8,6 @@ from pathlib import Path
 from bisectbot.builds.pairing import Pairer
 from bisectbot.commands.plan import Plan
 from bisectbot.environments.resolve import Resolver
-from bisectbot.runner.gpu_leases import GpuLeases
 from bisectbot.runner.launcher import Launcher
 from bisectbot.runner.run_log import RunLogs
 from bisectbot.runner.runner import Runner
@@ -16,6 +15,7 @@ from bisectbot.runner.variables import inherited_variables, withheld_variables
 from bisectbot.sandbox.detect import Sandbox
 from bisectbot.stages.prepare import EnvironmentPreparer
 from bisectbot.system.files import cache_root, remove_tree
+from bisectbot.system.gpu import GpuLeases
 from bisectbot.system.process import free_memory
 from bisectbot.text import count, listing, quote
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from functools import cached_property
 from pathlib import Path
 
-from bisectbot.builds.indexes import Indexes
+from bisectbot.builds.timeline import Indexes
 from bisectbot.environments.pool import VenvPool, open_venv_pool
 from bisectbot.index.catalog import Catalog
 from bisectbot.index.metadata import Metadata

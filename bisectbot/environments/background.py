@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from bisectbot.errors import MachineError
-from bisectbot.system.locks import machine_lock
+from bisectbot.system.files import machine_lock
 
 _T = TypeVar("_T")
 

@@ -13,8 +13,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from bisectbot.system.files import TRASH, remove_atomically, remove_tree, temporary_folder
-from bisectbot.system.locks import lock_exclusive
+from bisectbot.system.files import TRASH, lock_exclusive, remove_atomically, remove_tree, temporary_folder
 
 WHEELS = "wheels"
 BYTECODE = "bytecode"

@@ -11,7 +11,7 @@ from pathlib import Path
 from bisectbot.environments import cache_contents
 from bisectbot.environments.cache_contents import DownloadSize
 from bisectbot.errors import MachineError
-from bisectbot.system.locks import FileLock, lock_exclusive
+from bisectbot.system.files import FileLock, lock_exclusive
 
 _MEASUREMENT_LIFE_SECONDS = 5.0
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from bisectbot.index.project_urls import repository_among
+from bisectbot.index.metadata import repository_among
 
 _VERSION_FILE = re.compile(r"\w+/_*version_*\.py")
 _COMMIT_VARIABLE = re.compile(

@@ -13,8 +13,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from bisectbot.builds.pairing import Pairer, Pairing
-from bisectbot.builds.private_pins import with_private_pins
+from bisectbot.builds.pairing import Pairer, Pairing, with_private_pins
 from bisectbot.builds.requirements import is_held, third_party_project
 from bisectbot.builds.tensorrt import family_of
 from bisectbot.environments.environment import Environment, Pin

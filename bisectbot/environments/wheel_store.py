@@ -28,8 +28,7 @@ from bisectbot.environments.uv import Uv, wheels_only_flags
 from bisectbot.environments.venv import VenvTemplate
 from bisectbot.errors import MachineError
 from bisectbot.index import http
-from bisectbot.system.files import make_public, remove_atomically
-from bisectbot.system.locks import FileLock, lock_new, lock_shared
+from bisectbot.system.files import FileLock, lock_new, lock_shared, make_public, remove_atomically
 from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Python
 from bisectbot.text import plain

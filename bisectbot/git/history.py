@@ -10,8 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bisectbot.errors import NoCommit
-from bisectbot.system.files import temporary_folder
-from bisectbot.system.locks import locked
+from bisectbot.system.files import locked, temporary_folder
 from bisectbot.system.memo import memoize
 from bisectbot.text import plain, quote
 

@@ -21,7 +21,7 @@ from bisectbot.issues.script import IN_A_NEW_COMMENT, ScriptChoice, choose_scrip
 from bisectbot.issues.snippets import TooMuchCode
 from bisectbot.issues.versions import read_environment
 from bisectbot.options import SPECS
-from bisectbot.repro.header import Header, read_header
+from bisectbot.repro.source import Header, read_header
 from bisectbot.stacks import TORCH, default_lead, load_stacks
 from bisectbot.text import listing, quote
 

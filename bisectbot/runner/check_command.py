@@ -3,8 +3,7 @@
 import re
 
 from bisectbot.errors import InputError
-from bisectbot.failures.run import Run
-from bisectbot.failures.tests import matched_nothing
+from bisectbot.failures.run import Run, matched_nothing
 from bisectbot.repro.repro import Repro
 from bisectbot.text import quote
 

@@ -14,9 +14,8 @@ from pathlib import Path
 
 from bisectbot.environments.venv import Venv
 from bisectbot.errors import InputError
-from bisectbot.failures.hook_report import read_file, read_hook_report
 from bisectbot.failures.run import Run
-from bisectbot.failures.tracebacks import SourceFolders
+from bisectbot.failures.tracebacks import SourceFolders, read_file, read_hook_report
 from bisectbot.repro.repro import Repro, StagedRepro
 from bisectbot.runner.injected import hook
 from bisectbot.runner.output import OutputBuffer, read_run

@@ -2,9 +2,8 @@
 
 import re
 
-from bisectbot.failures.hook_report import HookReport
 from bisectbot.failures.run import Raised, Run, TestRun, TestSession
-from bisectbot.failures.tracebacks import SourceFolders, ending_chain, raised_chain
+from bisectbot.failures.tracebacks import HookReport, SourceFolders, ending_chain, raised_chain
 from bisectbot.system.process import ProcessExit
 from bisectbot.text import plain
 

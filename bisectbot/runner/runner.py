@@ -14,9 +14,8 @@ from bisectbot.environments.pool import VenvPool
 from bisectbot.environments.venv import Venv
 from bisectbot.errors import MachineError
 from bisectbot.failures import machine_faults
-from bisectbot.failures.run import Run
+from bisectbot.failures.run import Run, failing_tests, run_of_test
 from bisectbot.failures.signature import signature_of
-from bisectbot.failures.tests import failing_tests, run_of_test
 from bisectbot.progress import OnProgress
 from bisectbot.repro.repro import Repro
 from bisectbot.runner.launcher import Launch, Launcher

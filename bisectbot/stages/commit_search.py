@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from bisectbot.builds.build import commit_label
-from bisectbot.git.history import Commit
+from bisectbot.git.history import Commit, revert_of
 from bisectbot.git.packaging import is_compiled_source, lists_requirements, native_distance
-from bisectbot.git.reverts import revert_of
 from bisectbot.search.line import Position
 from bisectbot.search.outcome import DECIDED, Ending, Outcome, OutOfBudget
 from bisectbot.search.search import Search

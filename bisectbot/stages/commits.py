@@ -4,12 +4,11 @@ import contextlib
 import re
 from dataclasses import dataclass, replace
 
-from bisectbot.builds.repositories import given_repository, published_repository
+from bisectbot.builds.locate_build import given_repository, published_repository
 from bisectbot.environments.installed import Origin
 from bisectbot.errors import NoCommit
-from bisectbot.git.history import Commit, History, open_history, web_address
+from bisectbot.git.history import Commit, History, by_traceback, open_history, original_of, web_address
 from bisectbot.git.packaging import native_files
-from bisectbot.git.reverts import by_traceback, original_of
 from bisectbot.git.sources import PackageSource, WheelFiles
 from bisectbot.search.outcome import Outcome, OutOfBudget
 from bisectbot.stacks import stack_for

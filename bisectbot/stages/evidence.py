@@ -5,8 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from bisectbot.failures.bug import Bug
-from bisectbot.failures.run import Run
-from bisectbot.failures.tests import failing_tests, run_of_test
+from bisectbot.failures.run import Run, failing_tests, run_of_test
 from bisectbot.options import Options
 from bisectbot.search.outcome import Outcome, Tally
 from bisectbot.stages.candidate import Candidate, Uninstallable

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from bisectbot.builds.build import Build, commit_label
-from bisectbot.builds.commit_points import CommitPoints
 from bisectbot.builds.pairing import Pairer
+from bisectbot.builds.point_resolver import CommitPoints
 from bisectbot.environments.environment import Environment, Overlay
 from bisectbot.errors import InputError, MachineError, UnsupportedCuda, Untestable
 from bisectbot.failures import machine_faults

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from bisectbot.index.known_urls import KnownUrls
+from bisectbot.index.disk_cache import KnownUrls
 from bisectbot.index.wheel import Wheel, parse_file
 from bisectbot.options import Options
 from bisectbot.stacks import load_stacks

@@ -12,9 +12,8 @@ from pathlib import Path
 from bisectbot.errors import InputError
 from bisectbot.options.table import BUG_KINDS
 from bisectbot.options.values import as_issue, as_seconds, parse_value
-from bisectbot.repro.header import read_header
 from bisectbot.repro.imports import imports_of
-from bisectbot.repro.source import read_source
+from bisectbot.repro.source import read_header, read_source
 from bisectbot.sweep.records import digest
 from bisectbot.sweep.watched import Watch
 from bisectbot.text import plain, shorten

@@ -31,8 +31,7 @@ from bisectbot.sweep.repros import SweepRepro, command_repro, find_repros, repro
 from bisectbot.sweep.runner import Sweep
 from bisectbot.sweep.state import RECORD_FOLDERS, SweepState, merge_records, record_files
 from bisectbot.sweep.watched import read_watched
-from bisectbot.system.files import write_atomically
-from bisectbot.system.locks import FileLock
+from bisectbot.system.files import FileLock, write_atomically
 
 # These options do not apply to every repro, but as environment variables they would.
 _OPTIONS_FOR_SOME_REPROS = ("cmd", "max_time", "data", "env", "setup", "dir")

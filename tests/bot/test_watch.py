@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import bisectbot
-from bisectbot.bot.post_result import prepare_comment
+from bisectbot.bot.reply import prepare_comment
 from bisectbot.bot.watch import StateLocation
 from bisectbot.errors import InputError
 from bisectbot.sweep.watched import read_watched

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 import bisectbot
 from bisectbot.options import gather
-from bisectbot.repro.header import read_header
-from bisectbot.repro.source import read_source
+from bisectbot.repro.source import read_header, read_source
 
 
 def header(*lines):

@@ -12,7 +12,7 @@ from bisectbot.builds.points import parse_point
 from bisectbot.issues.failure import is_reported
 from bisectbot.issues.reader import read_issue
 from bisectbot.report.result import Failure
-from bisectbot.repro.header import read_header
+from bisectbot.repro.source import read_header
 from tests.bot.test_command import text_outside_code
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)

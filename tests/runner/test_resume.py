@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from bisectbot.failures.signature import signature_of
-from bisectbot.index.known_urls import KnownUrls
+from bisectbot.index.disk_cache import KnownUrls
 from bisectbot.runner.run_log import RunLog
 
 

@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bisectbot.search.line import Position
-from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
-from bisectbot.search.outcome import Ending
+from bisectbot.search.outcome import Ending, Outcome, OutOfBudget, Tally
 from bisectbot.search.scan import changes, contradictions, scan
 from bisectbot.search.search import Search
 

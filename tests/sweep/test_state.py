@@ -16,7 +16,7 @@ from bisectbot.commands.request import read_request
 from bisectbot.commands.session import Session
 from bisectbot.errors import InputError, MachineError
 from bisectbot.github.client import connect
-from bisectbot.index.known_urls import KnownUrls
+from bisectbot.index.disk_cache import KnownUrls
 from bisectbot.options import gather, requirement
 from bisectbot.sweep.branch import synced
 from bisectbot.sweep.changes import next_change

@@ -1,2 +1,0 @@
-# SHIM
-from bisectbot.builds.point_resolver import CommitPoints as CommitPoints

@@ -1,2 +1,0 @@
-# SHIM
-from bisectbot.builds.timeline import Indexes as Indexes

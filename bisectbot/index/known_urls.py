@@ -1,2 +1,0 @@
-# SHIM
-from bisectbot.index.disk_cache import KnownUrls as KnownUrls

@@ -1,2 +1,0 @@
-# SHIM
-from bisectbot.index.metadata import repository_among as repository_among

@@ -1,2 +1,0 @@
-# SHIM
-from bisectbot.system.gpu import GpuLeases as GpuLeases
