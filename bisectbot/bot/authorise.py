@@ -1,15 +1,15 @@
 """Decides whether a comment is a command that may run, and answers at once if it needs no job."""
 
-from bisectbot.bot.answer import blank_answer, cancelled_answer, error_answer
+from bisectbot.bot.answer import Answer, error_answer
+from bisectbot.bot.artifacts import NothingToRun, Ticket
 from bisectbot.bot.command import HELP, Command, read_command
-from bisectbot.bot.event import NothingToRun, Ticket
-from bisectbot.bot.options import OptionValues
-from bisectbot.bot.reply import post_reply, render_answer, render_command_error, render_placeholder, render_questions
+from bisectbot.bot.reply import bullets, join_blocks, post_reply, render_answer
 from bisectbot.bot.request import read_bot_request
 from bisectbot.errors import InputError, MachineError
-from bisectbot.github.actions import log, workflow_run_url
+from bisectbot.github.actions import log
 from bisectbot.github.client import GitHubError
 from bisectbot.github.comments import CommentNotPosted, IssueThread, open_issue
+from bisectbot.options.layers import OptionValues
 from bisectbot.options.values import as_path
 from bisectbot.text import quote
 
@@ -26,15 +26,16 @@ def accept_command(ticket: Ticket, operator: OptionValues) -> tuple[IssueThread,
     try:
         thread.acknowledge(ticket.comment)
         if isinstance(command, InputError):
-            post_reply(thread, ticket.reply_key, render_command_error(str(command)))
+            reply = join_blocks("### Nothing was run: the command is not understood.", str(command))
+            post_reply(thread, ticket.reply_key, reply)
         elif reply := _immediate_reply(ticket, command, operator):
             post_reply(thread, ticket.reply_key, reply)
         else:
             _post_placeholder(thread, ticket, command)
             return thread, command
-    except KeyboardInterrupt:
-        answer = cancelled_answer(blank_answer(ticket.reply_key))
-        post_reply(thread, ticket.reply_key, render_answer(answer, workflow_run_url()), cancelled=True)
+    except KeyboardInterrupt as error:
+        answer = error_answer(error, Answer(ticket.reply_key, "answered", ""))
+        post_reply(thread, ticket.reply_key, render_answer(answer), cancelled=True)
         raise
     raise NothingToRun("the command has been answered")
 
@@ -75,22 +76,25 @@ def _require_unlocked_issue(thread: IssueThread, ticket: Ticket) -> None:
         raise NothingToRun("the issue is locked, so no answer could be posted")
 
 
-def _immediate_reply(ticket: Ticket, command: Command, operator: OptionValues) -> str | None:
-    """The help, or what stops the script from running. It is None if the command needs a job."""
+def _immediate_reply(ticket: Ticket, command: Command, operator: OptionValues) -> str:
+    """The help, or what stops the script from running. It is empty if the command needs a job."""
     if command.verb == "help":
         return HELP
     if command.verb == "unwatch":
-        return None
+        return ""
     try:
-        questions = read_bot_request(ticket, command, operator).questions
+        questions = read_bot_request(ticket, command, operator).issue.questions
     except Exception as error:
-        return render_answer(error_answer(error, blank_answer(ticket.reply_key)), workflow_run_url())
-    return render_questions(questions) if questions else None
+        return render_answer(error_answer(error, Answer(ticket.reply_key, "answered", "")))
+    next_step = "Then comment `/bisect` again. A script in that comment is taken in place of the issue's."
+    return join_blocks("### Nothing was run: something is missing.", bullets(questions), next_step) if questions else ""
 
 
 def _post_placeholder(thread: IssueThread, ticket: Ticket, command: Command) -> None:
+    activity = {"run": "Bisecting", "check": "Checking"}.get(command.verb, "Updating the sweep")
+    explanation = f"Asked for by {quote(ticket.by)}. This comment will become the answer."
     try:
-        thread.post(ticket.reply_key, render_placeholder(command.verb, ticket.by, workflow_run_url()))
+        thread.post(ticket.reply_key, join_blocks(f"### {activity}\u2026", explanation, link_to_run=True))
     except CommentNotPosted as error:
         if error.saved_to:
             error.saved_to.unlink()  # A placeholder is not worth keeping.

@@ -131,7 +131,8 @@ def _take_option(written: str, attached: str | None, words: deque[Word]) -> tupl
         return "help", ""
     keywords = {dashed(name): name for name in (*SPECS, "json", "markdown", "issue", "state", "at")}
     name = keywords.get(flag) or keywords.get(flag.removeprefix("no-"))
-    is_negated, is_switch = flag not in keywords, name in SPECS and not SPECS[name].metavar
+    is_negated = flag not in keywords
+    is_switch = any(name == switch for switch, spec in SPECS.items() if not spec.metavar)
     if name == "cmd":
         raise InputError("A comment may not set `--cmd`. Give a pytest id instead: `/bisect test/test_x.py::test_y`.")
     if name and name not in (*COMMENT_OPTIONS, "at"):

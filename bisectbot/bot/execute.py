@@ -16,16 +16,16 @@ from typing import Any, NamedTuple
 from bisectbot.bot.answer import Answer, error_answer, with_check, with_result
 from bisectbot.bot.artifacts import Ticket
 from bisectbot.bot.command import Command
-from bisectbot.bot.request import SCRIPT_NAME, BotRequest, OptionLayers, OptionValues, read_bot_request
+from bisectbot.bot.request import SCRIPT_NAME, BotRequest, read_bot_request, rerun_command
 from bisectbot.commands.check import run_check
 from bisectbot.commands.request import read_request
 from bisectbot.commands.run import run_bisection
 from bisectbot.commands.session import Session
 from bisectbot.errors import InputError, MissingResource, as_machine_errors
-from bisectbot.github.actions import log
+from bisectbot.github.actions import log, log_progress
 from bisectbot.options import gather, requirement
+from bisectbot.options.layers import OptionLayers, OptionValues
 from bisectbot.options.values import as_switch
-from bisectbot.progress import Listener
 from bisectbot.report.redact import without_paths
 from bisectbot.system.files import temporary_folder
 from bisectbot.system.pythons import available_pythons
@@ -52,9 +52,7 @@ class _Guess(NamedTuple):
         return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", message))
 
 
-def execute(
-    ticket: Ticket, command: Command, operator: OptionValues, checkout: Path | None, listener: Listener
-) -> Answer:
+def execute(ticket: Ticket, command: Command, operator: OptionValues, checkout: Path | None) -> Answer:
     """An error or a cancellation becomes an answer too. The runner's paths are removed from every answer."""
     try:
         settings = gather(operator, {})
@@ -66,7 +64,7 @@ def execute(
     enforced["allow_network"] = bool(command.options.get("allow_network"))  # Only the commenter has read the script.
     if settings.pypi_only:  # A comment may not add to the hosts that the runner contacts.
         enforced["pypi_only"] = True
-    job = _Job(command, enforced, listener, Answer(ticket.reply_key, "answered", ""))
+    job = _Job(command, enforced, Answer(ticket.reply_key, "answered", ""))
     try:
         with as_machine_errors(), temporary_folder(Path(tempfile.gettempdir()).resolve()) as scratch:
             if command.test:
@@ -83,7 +81,6 @@ def execute(
 class _Job:
     command: Command
     enforced: dict[str, object]
-    listener: Listener
     partial_answer: Answer  # What is known so far, to be shown if the job stops early.
     script: Path | None = None
 
@@ -159,7 +156,7 @@ class _Job:
     def _bisect(self, request: BotRequest, guesses: list[_Guess], notes: list[str]) -> Answer:
         scanning = as_switch(request.options.get("scan") or False)
         options = self._options(request, guesses, defaults={"commits": not scanning, "newest": not scanning})
-        result = run_bisection(self.script, options, self.listener, mention_log=False)
+        result = run_bisection(self.script, options, log_progress, mention_log=False)
         if result.status == "inconclusive":
             _raise_if_guess_caused_skips(guesses, [run.detail for run in result.runs if run.outcome == "skip"])
         if points := [f"{option} point {quote(value)}" for option, value in guesses if option in ("good", "bad")]:
@@ -170,7 +167,7 @@ class _Job:
     def _check(self, request: BotRequest, guesses: list[_Guess], notes: list[str]) -> Answer:
         at = self.command.at or ("latest", *(value for option, value in guesses if option == "at"))
         options = self._options(request, guesses, defaults={}, at=at)
-        check = run_check(str(self.script) if self.script else None, at, options, self.listener)
+        check = run_check(str(self.script) if self.script else None, at, options, log_progress)
         _raise_if_guess_caused_skips(guesses, [point.detail for point in check.points if not point.loaded])
         answer = replace(self.partial_answer, notes=(*notes, *check.notes, *self.partial_answer.notes))
         return with_check(answer, check, request.issue)
@@ -186,7 +183,7 @@ class _Job:
         requirements = (*request.options.requirements(), *(value for option, value in guesses if option == "with_"))
         options = replace(request.options, enforced={**self.enforced, "with_": requirements}, inferred=inferred)
         verb = self.command.verb
-        self._record(rerun=options.rerun_command(verb, SCRIPT_NAME if self.script else None, at, _HIDDEN[verb]))
+        self._record(rerun=rerun_command(options, verb, SCRIPT_NAME if self.script else None, at, _HIDDEN[verb]))
         return options.keyword_arguments()
 
     def _record(self, **fields: Any) -> None:

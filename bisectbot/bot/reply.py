@@ -1,4 +1,4 @@
-"""Writes the bot's replies in Markdown, and the same comment for a search that `bisectbot run --issue` started."""
+"""Writes the bot's replies in Markdown and posts them, for a `/bisect` comment or for `bisectbot run --issue`."""
 
 import hashlib
 import re
@@ -6,20 +6,33 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from bisectbot.bot.answer import Answer, with_result
-from bisectbot.bot.request import OptionLayers, OptionValues
+from bisectbot.bot.request import rerun_command
 from bisectbot.commands.request import split_test_id
 from bisectbot.errors import InputError
-from bisectbot.github.actions import workflow_run_url
+from bisectbot.github.actions import add_summary, log, workflow_run_url
 from bisectbot.github.client import GitHubError
-from bisectbot.github.comments import open_issue
+from bisectbot.github.comments import IssueThread, open_issue
 from bisectbot.issues.reader import read_issue
 from bisectbot.options import gather
+from bisectbot.options.layers import OptionLayers, OptionValues
 from bisectbot.report.document import Section
 from bisectbot.report.markdown import prose, render_section
 from bisectbot.report.redact import without_paths
 from bisectbot.report.result import Result
 from bisectbot.repro.source import read_header, read_source
 from bisectbot.text import plain
+
+_SECONDS_AFTER_CANCEL = 3.0
+
+
+def post_reply(thread: IssueThread, key: str, body: str, cancelled: bool = False) -> None:
+    """Post `body`, and add it to the step summary. A cancelled job will soon be killed, so it retries only briefly."""
+    add_summary(thread.client.mask_token(body))
+    try:
+        url = thread.post(key, body, _SECONDS_AFTER_CANCEL if cancelled else None)
+    except KeyboardInterrupt:
+        url = thread.post(key, body, _SECONDS_AFTER_CANCEL)
+    log(f"The reply is at {url}")
 
 
 def render_answer(answer: Answer, link_to_run: bool = True) -> str:
@@ -47,7 +60,7 @@ def bullets(items: Iterable[str]) -> str:
 
 def join_blocks(*blocks: str, link_to_run: bool = False) -> str:
     """Join blocks that are Markdown already. Nothing is escaped."""
-    url = link_to_run and workflow_run_url()
+    url = workflow_run_url() if link_to_run else None
     return "\n\n".join(filter(None, [*blocks, url and f"[The workflow run]({url})"])) + "\n"
 
 
@@ -78,7 +91,7 @@ def prepare_comment(reference: str, repro: str | None, given: OptionValues) -> C
         raise
     if issue.locked:
         raise InputError(f"{thread} is locked, so the result could not be posted there.")
-    rerun = OptionLayers(flags=given).rerun_command("run", path.name + test_selector if path else None)
+    rerun = rerun_command(OptionLayers(flags=given), "run", path.name + test_selector if path else None)
     key = "run-" + hashlib.sha256(repr((script, rerun)).encode()).hexdigest()[:16]
 
     def post(result: Result) -> str:

@@ -3,54 +3,110 @@
 A workflow runs them as separate jobs, so that the machine that runs the script has no token:
 
     event -> authorise -> ticket -> bisect or watch -> answer -> report -> comment
+
+`handle` does the same in one process.
 """
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
-from bisectbot.bot.answer import EXIT_STATUS, Answer, error_answer
-from bisectbot.bot.artifacts import read_event
+from bisectbot.bot.answer import EXIT_STATUS, Answer, error_answer, missing_answer
+from bisectbot.bot.artifacts import Ticket, read_artifact, read_event, write_artifact
+from bisectbot.bot.authorise import accept_command, require_command, require_write_permission
+from bisectbot.bot.command import Command, read_command
 from bisectbot.bot.execute import execute
-from bisectbot.bot.reply import render_answer
-from bisectbot.github.actions import log, log_progress
+from bisectbot.bot.reply import post_reply, render_answer
+from bisectbot.bot.watch import StateLocation, change_watch
+from bisectbot.errors import InputError, as_machine_errors
+from bisectbot.github.actions import log, set_output
 from bisectbot.github.client import take_token
-from bisectbot.progress import Listener
+from bisectbot.github.comments import open_issue
 
+_RUN_VERBS = ("run", "check")
 _WATCH_VERBS = ("watch", "unwatch")
-_SECONDS_AFTER_CANCEL = 3.0
-_WATCH_NOTES = (
-    "The sweep runs this script on each new build, and comments here when it breaks or is fixed.",
-    "Later edits to the issue never run. `/bisect watch` takes a new copy, and `/bisect unwatch` stops it.",
-)
 
 
-class StateLocation(NamedTuple):
-    """Where the sweep keeps its state: a folder, and optionally a git branch that the folder is synced with."""
-
-    folder: Path
-    remote: str | None
-    branch: str
-
-
-def handle(
-    event: Path | None,
-    checkout: Path | None,
-    state: StateLocation | None = None,
-    listener: Listener = log_progress,
-    **operator: object,
-) -> int:
-    ticket = read_event(event)
-    thread, command = _accept_command(ticket, operator)
+def handle(event_file: Path | None, checkout: Path | None, state: StateLocation | None, **operator: object) -> int:
+    ticket = read_event(event_file)
+    thread, command = accept_command(ticket, operator)
     try:
         if command.verb in _WATCH_VERBS:
-            os.environ["GITHUB_TOKEN"] = thread.client.token  # git needs it, and no repro runs meanwhile.
-            answer = _change_watch(ticket, command, operator, state)
+            os.environ["GITHUB_TOKEN"] = thread.client.token  # git needs it, and no repro runs in this process.
+            answer = change_watch(ticket, command, operator, state)
         else:
-            answer = execute(ticket, command, operator, checkout, listener)
+            answer = execute(ticket, command, operator, checkout)
     except KeyboardInterrupt as error:
         answer = error_answer(error, Answer(ticket.reply_key, "answered", ""))
-    take_token()
-    _post_reply(thread, ticket, render_answer(answer), cancelled=answer.ending == "cancelled")
+    post_reply(thread, ticket.reply_key, render_answer(answer), cancelled=answer.ending == "cancelled")
+    return _finish(answer)
+
+
+def authorise(event_file: Path | None, ticket_file: Path, **operator: object) -> int:
+    with as_machine_errors():
+        ticket_file.unlink(missing_ok=True)
+    ticket = read_event(event_file)
+    _, command = accept_command(ticket, operator)
+    set_output("next", "watch" if command.verb in _WATCH_VERBS else "bisect")
+    write_artifact(ticket_file, ticket)
+    return 0
+
+
+def bisect(ticket_file: Path, answer_file: Path, checkout: Path | None, **operator: object) -> int:
+    take_token()  # The workflow passes none, but the script must not see one that was passed by mistake.
+    ticket, command = _start_job(ticket_file, answer_file, _RUN_VERBS)
+    answer = execute(ticket, command, operator, checkout)
+    write_artifact(answer_file, answer)
+    return _finish(answer)
+
+
+def watch(ticket_file: Path, answer_file: Path, state: StateLocation | None, **operator: object) -> int:
+    ticket, command = _start_job(ticket_file, answer_file, _WATCH_VERBS)
+    answer = change_watch(ticket, command, operator, state)
+    write_artifact(answer_file, answer)
+    return _finish(answer)
+
+
+def report(event_file: Path | None, answer_file: Path, job_result: str | None) -> int:
+    # The issue is read from the event, which the job that ran the script cannot have changed.
+    ticket = read_event(event_file)
+    thread = open_issue(ticket.issue)
+    body = render_answer_file(answer_file, ticket)
+    if body is None:
+        # Without an answer, nothing shows that this comment was ever authorised.
+        require_command(ticket)
+        require_write_permission(thread, ticket)
+        body = render_answer(missing_answer(ticket.reply_key, job_result))
+    post_reply(thread, ticket.reply_key, body)
+    return 0
+
+
+def render_answer_file(path: Path, ticket: Ticket) -> str | None:
+    """The comment for the answer in `path`. It is None if the file is not a valid answer to this ticket."""
+    try:
+        answer = read_artifact(path, Answer)
+        if answer.key == ticket.reply_key:
+            return render_answer(answer)
+        log(f"{path} answers another command.")
+    except InputError as error:
+        log(str(error))
+    except (ArithmeticError, LookupError, ValueError):
+        log(f"{path} holds a result whose fields contradict each other.")
+    return None
+
+
+def _start_job(ticket_file: Path, answer_file: Path, verbs: tuple[str, ...]) -> tuple[Ticket, Command]:
+    """Delete any earlier answer, and read the ticket, whose command must have one of `verbs`."""
+    if ticket_file.resolve() == answer_file.resolve():
+        raise InputError("--ticket and --answer must be different files.")
+    with as_machine_errors():
+        answer_file.unlink(missing_ok=True)
+    ticket = read_artifact(ticket_file, Ticket)
+    command = read_command(ticket.comment_body)
+    if command is None or command.verb not in verbs:
+        raise InputError(f"The ticket {ticket_file} is for another step.")
+    return ticket, command
+
+
+def _finish(answer: Answer) -> int:
     log(answer.headline)
     return EXIT_STATUS[answer.ending]

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bisectbot.bot.answer import Answer, blank_answer, error_answer
+from bisectbot.bot.answer import Answer, error_answer
+from bisectbot.bot.artifacts import Ticket
 from bisectbot.bot.command import Command
-from bisectbot.bot.event import Ticket
-from bisectbot.bot.options import OptionValues
 from bisectbot.bot.request import BotRequest, read_bot_request
 from bisectbot.errors import InputError, MachineError
+from bisectbot.options.layers import OptionValues
 from bisectbot.sweep.branch import synced
 from bisectbot.sweep.watched import unwatch, watch
 
@@ -39,7 +39,7 @@ def change_watch(ticket: Ticket, command: Command, operator: OptionValues, state
             return _unwatch(ticket, state)
         return _watch(ticket, read_bot_request(ticket, command, operator), state)
     except (Exception, KeyboardInterrupt) as error:
-        answer = error_answer(error, blank_answer(ticket.reply_key))
+        answer = error_answer(error, Answer(ticket.reply_key, "answered", ""))
     if answer.ending == "failed":  # git's errors name the runner's folders, so they stay in the log.
         return replace(answer, headline="The sweep was not changed.", notes=("The job's log shows why.",))
     return answer
@@ -72,7 +72,7 @@ def _editing(state: StateLocation) -> Iterator[None]:
 def _options_to_store(request: BotRequest) -> dict[str, object]:
     """The commenter's options, and those that the sweep could not work out without the issue's text."""
     return {
-        **request.command.options,
+        **request.options.command,
         "package": request.options.get("package") or request.issue.package,
         "with_": (*request.options.requirements(), *request.issue_requirements()) or None,
         "args": request.options.get("args") or request.issue.args or None,

@@ -1,12 +1,11 @@
 """The `bisectbot github` commands, which parse their flags and call `bot/steps.py`.
 
-The bot is imported inside each command, so that other commands and `--help` do not wait for PyGithub to load.
+The bot is imported only when a step runs, so that other commands and `--help` do not wait for PyGithub to load.
 """
 
-import functools
 import traceback
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -14,9 +13,6 @@ from bisectbot.cli.flags import ENVIRONMENT_OPTIONS, CommandFunction, option_fla
 from bisectbot.errors import BisectbotError
 from bisectbot.github.actions import log, running_as_step
 from bisectbot.options import variable
-
-if TYPE_CHECKING:
-    from bisectbot.bot.watch import StateLocation
 
 _OPERATOR_OPTIONS = (
     *ENVIRONMENT_OPTIONS,
@@ -26,13 +22,25 @@ _OPERATOR_OPTIONS = (
 _PATH = click.Path(path_type=Path, readable=False)
 
 _event_option = click.option(
-    "--event", type=_PATH, metavar="FILE", envvar="GITHUB_EVENT_PATH", help="Default: GITHUB_EVENT_PATH."
+    "--event", "event_file", type=_PATH, metavar="FILE", envvar="GITHUB_EVENT_PATH", help="Default: GITHUB_EVENT_PATH."
 )
 _ticket_option = click.option(
-    "--ticket", type=_PATH, metavar="FILE", required=True, envvar=variable("ticket"), help="The authorised command."
+    "--ticket",
+    "ticket_file",
+    type=_PATH,
+    metavar="FILE",
+    required=True,
+    envvar=variable("ticket"),
+    help="The authorised command.",
 )
 _answer_option = click.option(
-    "--answer", type=_PATH, metavar="FILE", required=True, envvar=variable("answer"), help="How the command ended."
+    "--answer",
+    "answer_file",
+    type=_PATH,
+    metavar="FILE",
+    required=True,
+    envvar=variable("answer"),
+    help="How the command ended.",
 )
 _checkout_option = click.option(
     "--checkout",
@@ -54,36 +62,30 @@ def _state_options(command: CommandFunction) -> CommandFunction:
     return command
 
 
-def _state_location(folder: str | None, remote: str | None, branch: str) -> "StateLocation | None":
+def _run_step(name: str, flags: dict[str, Any]) -> int:
+    """Turn errors into exit statuses. They are printed with `log`, because they may quote untrusted text."""
+    from bisectbot.bot import steps
+    from bisectbot.bot.artifacts import NothingToRun
     from bisectbot.bot.watch import StateLocation
 
-    return StateLocation(Path(folder), remote, branch) if folder else None
-
-
-def _actions_step(command: CommandFunction) -> CommandFunction:
-    """Turn errors into exit statuses. They are printed with `log`, because they may quote untrusted text."""
-
-    @functools.wraps(command)
-    def run_step(**arguments: Any) -> int:
-        from bisectbot.bot.event import NothingToRun
-
-        try:
-            with running_as_step():
-                status = command(**arguments)
-        except NothingToRun as reason:
-            log(f"Nothing to run: {reason}.")
-            return 0
-        except BisectbotError as error:
-            log(str(error))
-            return error.exit_status
-        except Exception:
-            log(traceback.format_exc())
-            return 3
-        if status == 130:
-            raise KeyboardInterrupt  # After a cancellation, main() must exit without waiting for threads.
-        return status
-
-    return run_step
+    if "state" in flags:
+        folder, remote, branch = flags["state"], flags.pop("state_remote"), flags.pop("state_branch")
+        flags["state"] = StateLocation(Path(folder), remote, branch) if folder else None
+    try:
+        with running_as_step():
+            status: int = getattr(steps, name)(**flags)
+    except NothingToRun as reason:
+        log(f"Nothing to run: {reason}.")
+        return 0
+    except BisectbotError as error:
+        log(str(error))
+        return error.exit_status
+    except Exception:
+        log(traceback.format_exc())
+        return 3
+    if status == 130:
+        raise KeyboardInterrupt  # After a cancellation, main() must exit without waiting for threads.
+    return status
 
 
 @click.group()
@@ -100,31 +102,18 @@ def github() -> None:
 @_checkout_option
 @_state_options
 @option_flags(_OPERATOR_OPTIONS)
-@_actions_step
-def handle(
-    event: Path | None,
-    checkout: Path | None,
-    state: str | None,
-    state_remote: str | None,
-    state_branch: str,
-    **operator: Any,
-) -> int:
+def handle(**flags: Any) -> int:
     """Authorise, bisect and report in one process."""
-    from bisectbot.bot import steps
-
-    return steps.handle(event, operator, checkout, _state_location(state, state_remote, state_branch))
+    return _run_step("handle", flags)
 
 
 @github.command()
 @_event_option
 @_ticket_option
 @option_flags(("package",))
-@_actions_step
-def authorise(event: Path | None, ticket: Path, **operator: Any) -> int:
+def authorise(**flags: Any) -> int:
     """Check the commenter, and write a ticket if there is anything to run."""
-    from bisectbot.bot import steps
-
-    return steps.authorise(event, operator, ticket)
+    return _run_step("authorise", flags)
 
 
 @github.command()
@@ -132,12 +121,9 @@ def authorise(event: Path | None, ticket: Path, **operator: Any) -> int:
 @_answer_option
 @_checkout_option
 @option_flags(_OPERATOR_OPTIONS)
-@_actions_step
-def bisect(ticket: Path, answer: Path, checkout: Path | None, **operator: Any) -> int:
+def bisect(**flags: Any) -> int:
     """Run a ticket's search or check, and write the answer. It takes no token."""
-    from bisectbot.bot import steps
-
-    return steps.bisect(ticket, answer, operator, checkout)
+    return _run_step("bisect", flags)
 
 
 @github.command()
@@ -145,14 +131,9 @@ def bisect(ticket: Path, answer: Path, checkout: Path | None, **operator: Any) -
 @_answer_option
 @_state_options
 @option_flags(("package",))
-@_actions_step
-def watch(
-    ticket: Path, answer: Path, state: str | None, state_remote: str | None, state_branch: str, **operator: Any
-) -> int:
+def watch(**flags: Any) -> int:
     """Carry out a ticket's watch or unwatch, and write the answer."""
-    from bisectbot.bot import steps
-
-    return steps.watch(ticket, answer, operator, _state_location(state, state_remote, state_branch))
+    return _run_step("watch", flags)
 
 
 @github.command()
@@ -161,9 +142,6 @@ def watch(
 @click.option(
     "--job-result", metavar="RESULT", envvar=variable("job_result"), help="The previous job's result in Actions."
 )
-@_actions_step
-def report(event: Path | None, answer: Path, job_result: str | None) -> int:
+def report(**flags: Any) -> int:
     """Edit the command's comment into the answer, or say why there is none."""
-    from bisectbot.bot import steps
-
-    return steps.report(event, answer, job_result)
+    return _run_step("report", flags)

@@ -1,35 +1,45 @@
 """Shortens Markdown to GitHub's size limit, without leaving a code fence or a <details> open."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 _FENCE = re.compile(r" {0,3}(?P<fence>`{3,}(?=[^`]*$)|~{3,})(?P<rest>.*)")
-_NOTICE = "\n\n_Some details were left out to fit GitHub's size limit._\n"
+_TRUNCATION_NOTICE = "\n\n_Some details were left out to fit GitHub's size limit._\n"
 
 
 def truncate_markdown(body: str, max_bytes: int) -> str:
     """Drop <details> blocks, the largest first, until `body` fits. If it still does not, cut off its end."""
-    if _size(body) <= max_bytes:
+    if len(body.encode()) <= max_bytes:
         return body
-    available = max_bytes - _size(_NOTICE)
-    excess = _size(body) - available
-    blocks = list(_top_level_blocks(body.split("\n")))
-    details = [index for index, block in enumerate(blocks) if block.startswith("<details")]
-    for index in sorted(details, key=lambda index: -len(blocks[index])):
-        if excess > 0:
-            excess -= _size(blocks[index])
-            blocks[index] = ""
-    return _cut_end("\n".join(blocks).split("\n"), available).rstrip() + _NOTICE
+    available = max_bytes - len(_TRUNCATION_NOTICE)
+    blocks = [""]  # Each is a whole code fence, a whole <details> or one other line.
+    for line, closing_markup in _with_closing_markup(body):
+        blocks[-1] += line + "\n"
+        if not closing_markup:
+            blocks.append("")
+    excess = len(body.encode()) - available
+    for index, block in sorted(enumerate(blocks), key=lambda pair: -len(pair[1])):
+        if excess > 0 and block.startswith("<details"):
+            excess -= len(block.encode()) - 1
+            blocks[index] = "\n"
+
+    kept, closing = [], ""
+    for line, closing_after_line in _with_closing_markup("".join(blocks).removesuffix("\n")):
+        if len(line.encode()) + 1 + len(closing_after_line) > available:
+            start_of_line = line.encode()[: max(available - len(closing) - 1, 0)].decode(errors="ignore")
+            # The line ends before any markup, since half a code span would turn the text in it into live Markdown.
+            kept.append(re.split("`" if closing.startswith(("\n`", "\n~")) else "[`<~]", start_of_line)[0])
+            break
+        kept.append(line)
+        available -= len(line.encode()) + 1
+        closing = closing_after_line
+    return ("\n".join(kept) + closing).rstrip() + _TRUNCATION_NOTICE
 
 
-def _size(text: str) -> int:
-    return len(text.encode())
-
-
-def _open_markup(lines: Sequence[str]) -> Iterator[tuple[str, int]]:
-    """For each line, yield the fence that is open after it (or "") and the number of open <details>."""
+def _with_closing_markup(markdown: str) -> Iterator[tuple[str, str]]:
+    """Yield each line, and the markup that would close the code fence and the <details> that are open after it."""
     fence, depth = "", 0
-    for line in lines:
+    for line in markdown.split("\n"):
         match = _FENCE.match(line)
         if fence:
             if match and match["fence"].startswith(fence) and not match["rest"].strip():
@@ -40,31 +50,4 @@ def _open_markup(lines: Sequence[str]) -> Iterator[tuple[str, int]]:
             depth += 1
         elif line.startswith("</details>"):
             depth = max(depth - 1, 0)
-        yield fence, depth
-
-
-def _top_level_blocks(lines: Sequence[str]) -> Iterator[str]:
-    """Yield each whole code fence, each whole <details>, and each other line."""
-    start = 0
-    for end, (fence, depth) in enumerate(_open_markup(lines), 1):
-        if (not fence and not depth) or end == len(lines):
-            yield "\n".join(lines[start:end])
-            start = end
-
-
-def _cut_end(lines: Sequence[str], available: int) -> str:
-    """As much of `lines` as fits in `available` bytes, followed by the markup that closes whatever is open there."""
-    output: list[str] = []
-    closing, in_fence = "", False
-    for line, (fence, depth) in zip(lines, _open_markup(lines), strict=True):
-        closing_after_line = (f"\n{fence}" if fence else "") + "\n\n</details>" * depth
-        if _size(line) + 1 + _size(closing_after_line) > available:
-            bytes_left = max(available - _size(closing) - 1, 0)
-            partial_line = line.encode()[:bytes_left].decode(errors="ignore")
-            # The line ends before any markup, since half a code span would turn the text in it into live Markdown.
-            output.append(re.split("`" if in_fence else "[`<~]", partial_line)[0])
-            break
-        output.append(line)
-        available -= _size(line) + 1
-        closing, in_fence = closing_after_line, bool(fence)
-    return "\n".join(output) + closing
+        yield line, (f"\n{fence}" if fence else "") + "\n\n</details>" * depth

@@ -100,8 +100,9 @@ def test_a_cancelled_job_says_so(bot, workspace, stop):
     assert b"GITHUB_API_URL" in environment and TOKEN.encode() not in environment
 
 
-def test_an_internal_error_is_reported_in_the_comment(bot):
-    assert bot.handle("/bisect", listener=lambda _: 1 / 0) == 3
+def test_an_internal_error_is_reported_in_the_comment(bot, monkeypatch):
+    monkeypatch.setattr("bisectbot.bot.execute.log_progress", lambda _: 1 / 0)
+    assert bot.handle("/bisect") == 3
     assert "an internal error" in bot.reply and "ZeroDivisionError" in bot.reply
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from bisectbot.bot.options import OptionLayers
+from bisectbot.bot.request import rerun_command
+from bisectbot.options.layers import OptionLayers
 
 pytestmark = pytest.mark.usefixtures("workspace")
 HIGHEST_FIRST = ["enforced", "command", "flags", "variable", "header", "inferred"]
@@ -40,4 +41,4 @@ def test_the_rerun_command_leaves_out_the_header_the_machine_and_hidden_settings
     monkeypatch.setenv("BISECTBOT_ENV", "PROXY=internal")
     monkeypatch.setenv("BISECTBOT_TIMEOUT", "60")
     options = OptionLayers(command={"good": "1.0"}, flags={"jobs": "4"}, header={"bad": "3.0"}, inferred={"bad": "4.0"})
-    assert options.rerun_command("run", "repro.py", hidden=["env"]) == "bisectbot run repro.py --good 1.0 --timeout 60"
+    assert rerun_command(options, "run", "repro.py", hidden=["env"]) == "bisectbot run repro.py --good 1.0 --timeout 60"

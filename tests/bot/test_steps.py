@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from bisectbot.bot import steps
 from bisectbot.bot.answer import Answer
-from bisectbot.bot.artifacts import read_artifact, write_artifact
-from bisectbot.bot.event import NothingToRun, Ticket, read_event
+from bisectbot.bot.artifacts import NothingToRun, Ticket, read_artifact, read_event, write_artifact
 from bisectbot.errors import InputError, MachineError
 from bisectbot.report.result import MetricChange, Result
 from tests.world.github import Fault, bug_report, comment_event, serve_github
@@ -28,7 +27,7 @@ def authorise(comment="/bisect", issue=ISSUE, change=lambda _: None, **more):
     payload = comment_event(comment, issue, **more)
     change(payload)
     EVENT.write_text(json.dumps(payload))
-    return steps.authorise(EVENT, {}, TICKET)
+    return steps.authorise(EVENT, TICKET)
 
 
 def did_nothing(github):

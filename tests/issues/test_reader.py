@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from bisectbot.builds.points import parse_point
 from bisectbot.issues.failure import is_reported
 from bisectbot.issues.reader import read_issue
-from bisectbot.report.result import Failure
+from bisectbot.report.records import Failure
 from bisectbot.repro.source import read_header
 from tests.bot.test_command import text_outside_code
 

@@ -14,7 +14,7 @@ from itertools import count
 from urllib.parse import parse_qs, urlsplit
 
 from bisectbot.bot import steps
-from bisectbot.bot.event import NothingToRun
+from bisectbot.bot.artifacts import NothingToRun
 
 BOT = "github-actions[bot]"
 TOKEN = "ghs_workflow_token_0123456789"
@@ -180,11 +180,11 @@ class Bot:
     def write_event(self, comment, issue=ISSUE, **more):
         self.event.write_text(json.dumps(comment_event(comment, issue, **more)))
 
-    def handle(self, comment, issue=ISSUE, state=None, listener=lambda _: None, **operator):
+    def handle(self, comment, issue=ISSUE, state=None, **operator):
         """Run `bisectbot github handle` in this process, which is quicker than starting the command."""
         self.write_event(comment, issue)
         try:
-            return steps.handle(self.event, operator, self.workspace.root, state, listener)
+            return steps.handle(self.event, self.workspace.root, state, **operator)
         except NothingToRun:
             return 0
 
