@@ -77,9 +77,9 @@ def scripts(size: int) -> Iterator[tuple[str, str]]:
     yield "many names", ",".join(f"a{number}" for number in range(size // 7))
     for count in (95, 5000):
         width = size // count // 16 + 1
-        steps = ("".join(f"a{step + 1}_{one}=f(a{step}_{one})\n" for one in range(width)) for step in range(count))
+        steps = ("".join(f"a{step + 1}_{n}=f(a{step}_{n})\n" for n in range(width)) for step in range(count))
         yield f"{count} blocks in a chain", "```\n```\n".join(steps)[: SIZE - 100]
-    steps = (f"a{step}=print({','.join(f'a{one}' for one in range(step))})\n" for step in range(95))
+    steps = (f"a{step}=print({','.join(f'a{earlier}' for earlier in range(step))})\n" for step in range(95))
     yield "blocks that each need all before", "```\nThis works:\n```\n".join(steps)
 
 

@@ -26,7 +26,7 @@ from bisectbot.stacks import Stack, load_stacks, stack_for
 
 
 def nights(history, work, table):
-    found = WheelCommits(history, Stack("")).nights
+    found = WheelCommits(history, Stack("")).by_day
     with Path(table).open() as file:
         known = {date.fromisoformat(row["date"]): row["source_commit"] for row in csv.DictReader(file)}
     wrong = [night for night in known if found.get(night) != known[night]]

@@ -54,13 +54,13 @@ def time_command(given: dict[str, object], folder: Path) -> tuple[float, float, 
 
 def time_second_plan(given: dict[str, object]) -> float:
     times = []
-    with Session() as commons:
+    with Session() as session:
         for _ in range(21):
-            request, started = read_request(None, given, commons), time.perf_counter()
-            plan = Plan(request, lambda _: None, commons)
-            good, bad = plan.ends()
+            request, started = read_request(None, given, session), time.perf_counter()
+            plan = Plan(request, lambda _: None, session)
+            good, bad = plan.points.ends()
             assert good is not None
-            plan.pairer([good, bad], line_between(plan.candidates, good, bad), [])
+            plan.pairer([good, bad], line_between(plan.timeline.positions, good, bad), [])
             times.append(time.perf_counter() - started)
     return statistics.median(times[1:])
 

@@ -66,27 +66,27 @@ def real(
                 shutil.rmtree(cache / "bytecode", ignore_errors=True)
             timings.append(timing := bot("run", *flags, *more))
             assert timing.result["suspects"] == [answer], timing.result["summary"]
-        return sorted(timings, key=lambda one: one.seconds)[repeats // 2]
+        return sorted(timings, key=lambda timing: timing.seconds)[repeats // 2]
 
     def theirs(reuse: bool) -> float:
         seconds, found = by_hand(script, package, versions, held, folder / "uv", reuse)
         assert found == answer
         return seconds
 
-    versions = [mark["version"] for mark in bot("run", *flags, "--steady").result["timeline"]]
+    versions = [entry["version"] for entry in bot("run", *flags, "--steady").result["timeline"]]
     theirs(reuse=True)
     new, reused = (statistics.median(theirs(reuse) for _ in range(repeats)) for reuse in (False, True))
     yield f"{package}: a new venv for each step; one reused venv", f"{new:.1f} s; {reused:.1f} s"
     contenders = {"--steady": ours("--steady"), "--steady, bytecode cached": ours("--steady", compiled=True)}
     contenders |= {"default confidence": ours()} if default_too else {}
-    for label, one in contenders.items():
-        speed = f"{one.seconds:.1f} s: {new / one.seconds:.2f}x and {reused / one.seconds:.2f}x"
-        yield f"{package}: {label}", f"{speed}, {len(one.result['runs'])} runs, {one.peak_mb:.0f} MB"
+    for label, timing in contenders.items():
+        speed = f"{timing.seconds:.1f} s: {new / timing.seconds:.2f}x and {reused / timing.seconds:.2f}x"
+        yield f"{package}: {label}", f"{speed}, {len(timing.result['runs'])} runs, {timing.peak_mb:.0f} MB"
     moments: dict[str, list[float]] = defaultdict(list)
     started = time.monotonic()
     options = {"python": sys.executable, "cache_dir": cache, "cache_limit": "60GB", "sandbox": "auto", "jobs": 1}
     runs = bisectbot.bisect(
-        script, steady=True, fresh=True, progress=lambda one: moments[one.step].append(time.monotonic()), **options
+        script, steady=True, fresh=True, progress=lambda event: moments[event.step].append(time.monotonic()), **options
     ).runs
     first, last = moments["run"][0], moments["outcome"][len(runs) - 1]
     own = (last - first - sum(run.seconds for run in runs)) / len(runs)
@@ -126,11 +126,15 @@ def throttled(folder: Path) -> Iterator[Row]:
         options = {"package": "lib", "steady": True, "pypi_only": True, "cache_dir": work / "cache", **index.options}
         started = time.monotonic()
         result = bisectbot.bisect(
-            script, versions[0], sandbox="auto", progress=lambda one: events.append((time.monotonic(), one)), **options
+            script,
+            versions[0],
+            sandbox="auto",
+            progress=lambda event: events.append((time.monotonic(), event)),
+            **options,
         )
         assert result.suspects == (versions[37],)
-        ends = [place for place, (_, one) in enumerate(events) if one.step == "outcome"][1]
-        waited = sum(end - at for (at, one), (end, _) in pairwise(events[ends:]) if one.step != "run")
+        ends = [place for place, (_, event) in enumerate(events) if event.step == "outcome"][1]
+        waited = sum(end - at for (at, event), (end, _) in pairwise(events[ends:]) if event.step != "run")
         yield "Throttled: not running a repro, after the two ends", f"{waited / (events[-1][0] - events[ends][0]):.1%}"
         yield "Throttled: bytes against the loop's", f"{index.bytes_sent / their_bytes:.2f}x"
         yield "Throttled: the loop; bisectbot", f"{seconds:.1f} s; {events[-1][0] - started:.1f} s"
@@ -141,9 +145,10 @@ def jobs(folder: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=folder) as name:
         index, script, versions = loopback(Path(name), 2, 0)
         flags = [script, "--package", "lib", "--good", versions[0], "--steady", "--pypi-only", *index.flags]
-        one, three = (bot("run", *flags, "--jobs", count, "--cache-dir", Path(name, str(count))) for count in (1, 3))
-        assert one.result["suspects"] == three.result["suspects"] == [versions[37]]
-        yield "--jobs 1; --jobs 3", f"{one.seconds:.1f} s; {three.seconds:.1f} s: {one.seconds / three.seconds:.2f}x"
+        timings = [bot("run", *flags, "--jobs", count, "--cache-dir", Path(name, str(count))) for count in (1, 3)]
+        assert all(timing.result["suspects"] == [versions[37]] for timing in timings)
+        serial, parallel = (timing.seconds for timing in timings)
+        yield "--jobs 1; --jobs 3", f"{serial:.1f} s; {parallel:.1f} s: {serial / parallel:.2f}x"
         index.close()
 
 

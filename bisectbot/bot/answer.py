@@ -32,8 +32,8 @@ class Answer:
     """Every text in an answer is escaped when it is rendered. The field names are the keys of the stored answer."""
 
     key: str  # The key of the comment that shows this answer.
-    ending: Literal["answered", "misconfigured", "failed", "cancelled"]
-    headline: str
+    ending: Literal["answered", "misconfigured", "failed", "cancelled"] = "answered"
+    headline: str = ""
     notes: tuple[str, ...] = ()
     warning: str = ""  # A reason to doubt the headline.
     result: Result | None = None

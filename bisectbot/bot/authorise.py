@@ -34,7 +34,7 @@ def accept_command(ticket: Ticket, operator: OptionValues) -> tuple[IssueThread,
             _post_placeholder(thread, ticket, command)
             return thread, command
     except KeyboardInterrupt as error:
-        answer = error_answer(error, Answer(ticket.reply_key, "answered", ""))
+        answer = error_answer(error, Answer(ticket.reply_key))
         post_reply(thread, ticket.reply_key, render_answer(answer), cancelled=True)
         raise
     raise NothingToRun("the command has been answered")
@@ -85,7 +85,7 @@ def _immediate_reply(ticket: Ticket, command: Command, operator: OptionValues) -
     try:
         questions = read_bot_request(ticket, command, operator).issue.questions
     except Exception as error:
-        return render_answer(error_answer(error, Answer(ticket.reply_key, "answered", "")))
+        return render_answer(error_answer(error, Answer(ticket.reply_key)))
     next_step = "Then comment `/bisect` again. A script in that comment is taken in place of the issue's."
     return join_blocks("### Nothing was run: something is missing.", bullets(questions), next_step) if questions else ""
 

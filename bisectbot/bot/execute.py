@@ -64,7 +64,7 @@ def execute(ticket: Ticket, command: Command, operator: OptionValues, checkout: 
     enforced["allow_network"] = bool(command.options.get("allow_network"))  # Only the commenter has read the script.
     if settings.pypi_only:  # A comment may not add to the hosts that the runner contacts.
         enforced["pypi_only"] = True
-    job = _Job(command, enforced, Answer(ticket.reply_key, "answered", ""))
+    job = _Job(command, enforced, Answer(ticket.reply_key))
     try:
         with as_machine_errors(), temporary_folder(Path(tempfile.gettempdir()).resolve()) as scratch:
             if command.test:

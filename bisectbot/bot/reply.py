@@ -15,9 +15,8 @@ from bisectbot.github.comments import IssueThread, open_issue
 from bisectbot.issues.reader import read_issue
 from bisectbot.options import gather
 from bisectbot.options.layers import OptionLayers, OptionValues
-from bisectbot.report.document import Section
-from bisectbot.report.markdown import prose, render_section
 from bisectbot.report.redact import without_paths
+from bisectbot.report.render import Section, prose, render_section
 from bisectbot.report.result import Result
 from bisectbot.repro.source import read_header, read_source
 from bisectbot.text import plain
@@ -95,7 +94,7 @@ def prepare_comment(reference: str, repro: str | None, given: OptionValues) -> C
     key = "run-" + hashlib.sha256(repr((script, rerun)).encode()).hexdigest()[:16]
 
     def post(result: Result) -> str:
-        answer = Answer(key, "answered", "", script=script, origin="a local file", rerun=rerun)
+        answer = Answer(key, script=script, origin="a local file", rerun=rerun)
         answer = with_result(answer, result, read_issue(issue.body))
         answer = without_paths(answer, options, [path.parent] if path else [])
         return thread.post(key, render_answer(answer, link_to_run=False))

@@ -36,7 +36,7 @@ def handle(event_file: Path | None, checkout: Path | None, state: StateLocation 
         else:
             answer = execute(ticket, command, operator, checkout)
     except KeyboardInterrupt as error:
-        answer = error_answer(error, Answer(ticket.reply_key, "answered", ""))
+        answer = error_answer(error, Answer(ticket.reply_key))
     post_reply(thread, ticket.reply_key, render_answer(answer), cancelled=answer.ending == "cancelled")
     return _finish(answer)
 

@@ -39,7 +39,7 @@ def change_watch(ticket: Ticket, command: Command, operator: OptionValues, state
             return _unwatch(ticket, state)
         return _watch(ticket, read_bot_request(ticket, command, operator), state)
     except (Exception, KeyboardInterrupt) as error:
-        answer = error_answer(error, Answer(ticket.reply_key, "answered", ""))
+        answer = error_answer(error, Answer(ticket.reply_key))
     if answer.ending == "failed":  # git's errors name the runner's folders, so they stay in the log.
         return replace(answer, headline="The sweep was not changed.", notes=("The job's log shows why.",))
     return answer

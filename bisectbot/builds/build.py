@@ -37,14 +37,14 @@ class Build:
         return nightly_date(self.version) is not None
 
     @cached_property
-    def unlisted(self) -> bool:
+    def hidden(self) -> bool:
         """Whether it is searched only when a point names it, as yanked builds, pre-releases and commits are."""
         is_prerelease = self.version.is_prerelease and not self.nightly
         return not self.published or is_prerelease or all(wheel.yanked for wheel in self.wheels)
 
     @cached_property
     def position(self) -> Position:
-        return Position(self.day, not self.nightly and not self.commit, self.unlisted, unlisted_day=not self.wheels)
+        return Position(self.day, not self.nightly and not self.commit, self.hidden, unlisted_day=not self.wheels)
 
     @cached_property
     def variants(self) -> frozenset[str]:

@@ -104,7 +104,7 @@ class BuildLocator:
     def _no_older_than(self, estimate: Estimate) -> tuple[int, str]:
         builds, index = self.timeline.builds, self._locate_bound(estimate.latest, estimate, earlier=False)
         if builds[index].version in estimate.lacking:
-            later = [later for later in range(index, len(builds)) if not builds[later].unlisted]
+            later = [later for later in range(index, len(builds)) if not builds[later].hidden]
             index = next((index for index in later if builds[index].version not in estimate.lacking), later[-1])
         build, day = builds[index], estimate.latest.day
         may_be_older = build.version in estimate.lacking or (day and build.day and build.day < day)
@@ -114,7 +114,7 @@ class BuildLocator:
         """An estimate's margin may reach back past the oldest build, or into the future."""
         if day := bound.day:
             self.find_unlisted(bound)
-            oldest = min((build.day for build in self.timeline.builds if build.day and not build.unlisted), default=day)
+            oldest = min((build.day for build in self.timeline.builds if build.day and not build.hidden), default=day)
             day = max(day, oldest) if (estimate.latest.day or oldest) >= oldest else day
             bound = on_day(min(day, datetime.now(UTC).date()))
         return self.locate(bound, earlier)[0]
@@ -157,7 +157,7 @@ class BuildLocator:
         builds, lead, catalog = self.timeline.builds, self.stack.lead, self.indexes.catalog
         files = [file for file in catalog.files(self.stack, "test") if file.candidate and not file.yanked]
         in_channel = by_version(file for file in files if not nightly_date(file.version))
-        released = max((build.version for build in builds if not build.nightly and not build.unlisted), default=None)
+        released = max((build.version for build in builds if not build.nightly and not build.hidden), default=None)
         if (version := max(in_channel, default=None)) and version >= (released or version):
             state = "is not released yet"
             if version == released:
@@ -171,7 +171,7 @@ class BuildLocator:
         }
         if (version := max(prereleases, default=None)) and version.release >= (released or version).release:
             return prereleases[version], f"`rc` is {lead} {version}."
-        if self.stack.index == "pytorch" and not catalog.vendors:
+        if self.stack.index == "pytorch" and not catalog.beyond_pypi:
             flag = "--offline" if self.options.offline else "--pypi-only"
             raise InputError(f"`rc` is in PyTorch's test channel, and {flag} forbids reading that.")
         where = " in PyTorch's test channel" if self.stack.index == "pytorch" else ""

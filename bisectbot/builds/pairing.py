@@ -120,7 +120,7 @@ class Pairer:
                 missing += missing_parts
         replaced = sorted(tensorrt_names - {wheel.name for wheel in wheels})
         obstacle = f"no wheel of {listing(missing)} for Python {python}" if missing else None
-        if obstacle and not self.catalog.vendors and (other := self.stack.pypi_alternative):
+        if obstacle and not self.catalog.beyond_pypi and (other := self.stack.pypi_alternative):
             obstacle += f"; TensorRT's libraries are on NVIDIA's index alone, but `--package {other}` needs only PyPI"
 
         warnings = []

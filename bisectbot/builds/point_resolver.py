@@ -211,8 +211,8 @@ class CommitPoints:
             native = native_files(self.history.changed_files(built_from, sha))
             return (*native_distance(native), self.history.commits_apart(built_from, sha))
 
-        earlier = [(build, False) for build in reversed(builds[:place]) if not build.unlisted]
-        later = [(build, True) for build in builds[place:] if not build.unlisted]
+        earlier = [(build, False) for build in reversed(builds[:place]) if not build.hidden]
+        later = [(build, True) for build in builds[place:] if not build.hidden]
         return heapq.merge(earlier, later, key=distance)
 
     def _place(self, sha: str) -> int:

@@ -124,7 +124,7 @@ def locate(point: Point, builds: Sequence[Build], lead: str, earlier: bool) -> L
     """Find a version, a date, `nightly`, `latest` or `NEWEST`. A date without a build moves `earlier` or later."""
     if (index := index_of_version(point, builds)) is not None:
         return index, None
-    listed = {index: build for index, build in enumerate(builds) if not build.unlisted}
+    listed = {index: build for index, build in enumerate(builds) if not build.hidden}
     if point.day:
         return _locate_date(point.day, listed, lead, earlier)
     if point.version:

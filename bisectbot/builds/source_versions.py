@@ -52,7 +52,7 @@ def made_from(point: Point, builds: Sequence[Build]) -> Build | None:
 def by_name(point: Point, builds: Sequence[Build], lead: str) -> Estimate:
     """Estimate a source version by its NGC month if that agrees with its series, and otherwise by its series alone."""
     assert point.version
-    span = _series_span(point.version, [build for build in builds if not build.unlisted])
+    span = _series_span(point.version, [build for build in builds if not build.hidden])
     if point.month and (estimate := _by_ngc_month(point.month, span)):
         return estimate
     if not span:
@@ -126,11 +126,11 @@ def by_history(commit_hash: str, commits: WheelCommits, builds: Sequence[Build])
         raise NoSuchCommit(f"the repository has no single commit {commit_hash}")
     commit = history.commit(sha, files=False)
     # A nightly wheel records its commit on the nightly branch, which is a copy of one on main.
-    for night, source in commits.nights.items():
+    for night, source in commits.by_day.items():
         if commit.subject == f"{night} nightly release ({source})":
             point = on_day(night)
             return Estimate(point, point, point, f"the history, as the nightly of {night}", SourceAge(night))
-    releases = [build for build in builds if not build.nightly and not build.unlisted]
+    releases = [build for build in builds if not build.nightly and not build.hidden]
     tags = {build: tag.commit for build in releases if (tag := next(commits.named(build.version), None))}
     if tagged := next((naming(build) for build, tag in tags.items() if tag == sha), None):
         return Estimate(tagged, tagged, tagged, f"the history, where it has the tag of {tagged.text}")
@@ -145,20 +145,20 @@ def by_history(commit_hash: str, commits: WheelCommits, builds: Sequence[Build])
         if shipped:
             latest, how = naming(shipped), f"{how} and shipped in {shipped.version}"
         return Estimate(earliest, latest, latest, how)
-    first = f"the nightly of {after}" if after in commits.nights else f"a build of {after}"
+    first = f"the nightly of {after}" if after in commits.by_day else f"a build of {after}"
     how = f"the history, where {first} is the first that can have it"
     # A release that is dated by its upload may have left main before the commit came.
     dated_later = [build.version for build in tags if (build.day or after) >= after]
     lacking = [version for version in dated_later if not shipped or version < shipped.version]
-    if commits.nights.get(after) == sha and before in commits.nights:
+    if commits.by_day.get(after) == sha and before in commits.by_day:
         return Estimate(latest, latest, latest, how, SourceAge(after), lacking)
     return Estimate(earliest, latest, latest, how, SourceAge(after, False, commit.time), lacking)
 
 
 def _nights_around(sha: str, commits: WheelCommits) -> tuple[date, date]:
     """For a commit on main, return the day of the last nightly that lacks it and of the first that has it."""
-    history, nights, nightly_at = commits.history, sorted(commits.nights), commits.stack.nightly_at
-    nights_without = bisect_left(nights, True, key=lambda night: history.contains(commits.nights[night], sha))
+    history, nights, nightly_at = commits.history, sorted(commits.by_day), commits.stack.nightly_at
+    nights_without = bisect_left(nights, True, key=lambda night: history.contains(commits.by_day[night], sha))
     if 0 < nights_without < len(nights):
         return nights[nights_without - 1], nights[nights_without]
 

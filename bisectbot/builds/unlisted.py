@@ -57,7 +57,7 @@ class UnlistedNightlies:
         self, stack: Stack, day: date, python: Python, preference: cuda.Preference, series: Series | None = None
     ) -> list[Wheel]:
         """Return the lead package's wheels of one day, in the few variants that are most likely and most preferred."""
-        seen = self._catalog.seen.wheels(stack.lead)
+        seen = self._catalog.known_urls.wheels(stack.lead)
         neighbours = [wheel for wheel in seen if wheel.day and abs(wheel.day - day) <= _MAX_LISTING_GAP]
         releases = self._releases(stack.lead)
         cut_before = sum(1 for build in releases if build.day and build.day < day)
@@ -82,7 +82,7 @@ class UnlistedNightlies:
         name = stack.lead
         listed = self._catalog.pytorch(name, "nightly", variant)
         first_listed_day = listed_since([wheel.day for wheel in listed if wheel.day]) or date.max
-        if not self._catalog.vendors or (day - timedelta(days=2) >= first_listed_day and matching(listed, allowed)):
+        if not self._catalog.beyond_pypi or (day - timedelta(days=2) >= first_listed_day and matching(listed, allowed)):
             return []
 
         def is_allowed(series: Series, nightly_day: date) -> bool:
@@ -93,7 +93,7 @@ class UnlistedNightlies:
             is_unlisted = nightly_day < first_listed_day
             return self._find(name, nightly_day, variant, python, guesses) if is_unlisted and guesses else []
 
-        releases, seen = self._releases(name), self._catalog.seen.wheels(name)
+        releases, seen = self._releases(name), self._catalog.known_urls.wheels(name)
         found: list[Wheel] = []
         for nearby_day in (day + timedelta(offset) for offset in (0, -1, 1, -2)):
             found += find(nearby_day, _likely_series(nearby_day, releases, seen))
@@ -119,13 +119,13 @@ class UnlistedNightlies:
         usual_tags = [f"{_interpreter_tag(python)}-{platform_tag}" for platform_tag in platforms]
         tags = dict.fromkeys([*_tags_for_python(listed, python), *usual_tags])
         stem = f"{name.replace('-', '_')}-{version}"
-        seen = [wheel for wheel in self._catalog.seen.wheels(name) if wheel.filename.startswith(f"{stem}-")]
+        seen = [wheel for wheel in self._catalog.known_urls.wheels(name) if wheel.filename.startswith(f"{stem}-")]
         guesses = self._guesses(name, "", [f"{stem}-{tag}.whl" for tag in tags])
         return next(iter(self._first_served(seen + guesses, python)), None)
 
     def _find(self, name: str, day: date, variant: str, python: Python, among: Sequence[Series] | None) -> list[Wheel]:
         """Find at most one nightly. Its series is one of `among`, or is guessed if that is None."""
-        seen = self._catalog.seen.wheels(name)
+        seen = self._catalog.known_urls.wheels(name)
         that_day = [wheel for wheel in seen if (wheel.day, wheel.variant) == (day, variant) and wheel.fits(python)]
         if known := [wheel for wheel in that_day if not among or series_of(wheel.version) in among]:
             return self._first_served(known, python)
@@ -143,14 +143,14 @@ class UnlistedNightlies:
         for guess in guesses:
             if guess.fits(python) and (headers := self._headers(guess.url)) is not None:
                 wheel = replace(guess, uploaded=guess.uploaded or http.header_time(headers))
-                self._catalog.seen.remember(wheel.name, [wheel])
+                self._catalog.known_urls.remember(wheel.name, [wheel])
                 return [wheel]
         return []
 
     def _list_releases(self, name: str) -> list[Build]:
         stack = self._stacks[name]
         wheels = [wheel for wheel in self._catalog.files(stack, "release") if not nightly_date(wheel.version)]
-        return [build for build in order_builds(wheels, stack) if not build.unlisted]
+        return [build for build in order_builds(wheels, stack) if not build.hidden]
 
 
 def _nightly_version(series: Series, day: date) -> str:

@@ -15,7 +15,7 @@ from bisectbot.cli.flags import CACHE_OPTIONS, WHEEL_SOURCE_OPTIONS, option_flag
 from bisectbot.cli.output import as_json, print_lines, write_output
 from bisectbot.errors import BisectbotError, as_machine_errors
 from bisectbot.options import gather
-from bisectbot.report.text import columns
+from bisectbot.report.render import columns
 from bisectbot.system.files import cache_root
 from bisectbot.text import plain
 

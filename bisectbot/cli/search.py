@@ -11,8 +11,7 @@ from bisectbot.cli.flags import ENVIRONMENT_OPTIONS, RUN_OPTIONS, option_flags, 
 from bisectbot.cli.output import as_json, print_lines, require_distinct_paths, showing_progress, write_output
 from bisectbot.errors import InputError
 from bisectbot.options import SPECS, variable
-from bisectbot.report.document import describe_sandbox
-from bisectbot.report.text import bullet, columns
+from bisectbot.report.render import bullet, columns, describe_sandbox
 from bisectbot.text import count
 
 

@@ -46,7 +46,7 @@ def diagnose(options: Options) -> list[tuple[str, str, str]]:
     catalog = Catalog(options)
     if catalog.pypi_url:
         checks["PyPI"] = partial(_check_index, catalog.pypi_url, "torch", "numpy")
-    if catalog.vendors:
+    if catalog.beyond_pypi:
         nightlies = [f"nightly/{variant}/torch" for variant in cuda.KNOWN_VARIANTS]
         checks["PyTorch index"] = partial(_check_index, options.torch_url, *nightlies)
         checks["NVIDIA index"] = partial(_check_index, options.nvidia_url, "tensorrt-cu12-libs", "tensorrt-cu13-libs")

@@ -107,7 +107,7 @@ class Plan:
                 f"There is no wheel of {self.stack.lead} for this platform in {listing(places)}. "
                 "--package names the project to search."
             )
-        if self.stack.index == "pytorch" and catalog.vendors and not listed.on_pytorch_index:
+        if self.stack.index == "pytorch" and catalog.beyond_pypi and not listed.on_pytorch_index:
             self.add_note(f"PyTorch's index lists no {self.stack.lead} at all. Is a proxy refusing it?")
         return listed
 

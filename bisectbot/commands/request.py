@@ -61,14 +61,14 @@ def read_request(file: str | os.PathLike[str] | None, given: Mapping[str, object
     inherited = session.inherit_from(options.inherit, imports) if options.inherit else None
     inherited_names = list(inherited.packages) if inherited else []
     given_names = [wanted.name for wanted in options.with_]
-    check_header = [wanted for wanted in header.dependencies if wanted.name not in given_names]
-    names = [*given_names, *(wanted.name for wanted in check_header), *inherited_names]
+    from_header = [wanted for wanted in header.dependencies if wanted.name not in given_names]
+    names = [*given_names, *(wanted.name for wanted in from_header), *inherited_names]
     lead = package or default_lead(stacks, imports, names)
     if any(wanted.name == lead and is_held(wanted) for wanted in options.with_):
         raise InputError(f"{lead} is the package being searched, so it cannot be held. Name another with --package.")
     # A header's dependency on torch-tensorrt only says that the script imports it, so --package may choose the other.
-    check_header = [wanted for wanted in check_header if wanted.name not in same_import_name(stacks, lead)]
-    requirements = [*options.with_, *check_header]
+    from_header = [wanted for wanted in from_header if wanted.name not in same_import_name(stacks, lead)]
+    requirements = [*options.with_, *from_header]
     _refuse_two_of_one_module(stacks, [lead, *(wanted.name for wanted in requirements)], inherited_names)
     if options.package and "[" in options.package:
         requirements.append(Requirement(options.package))

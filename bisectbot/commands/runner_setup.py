@@ -100,8 +100,8 @@ def _gpu_leases(plan: Plan, lock_folders: list[Path]) -> GpuLeases:
     if per_run is None:
         per_run = len(gpus) if plan.repro and plan.repro.may_use_several_gpus and not jobs else 1
     leases = GpuLeases(gpus, per_run, lock_folders)
-    if leases.lanes and (jobs or 1) > leases.lanes:
-        plan.add_note(f"With {count(len(gpus), 'GPU')}, --jobs {jobs} came to {leases.lanes} at a time.")
+    if leases.runs_at_once and (jobs or 1) > leases.runs_at_once:
+        plan.add_note(f"With {count(len(gpus), 'GPU')}, --jobs {jobs} came to {leases.runs_at_once} at a time.")
     return leases
 
 

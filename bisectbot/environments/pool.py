@@ -73,7 +73,7 @@ class VenvPool:
         """A thread holds this while it makes room for its venv. Prefetches are cancelled meanwhile."""
 
     @contextlib.contextmanager
-    def acquire(self, environment: Environment, on_progress: OnProgress, _: bool = False) -> Iterator[Venv]:
+    def acquire(self, environment: Environment, on_progress: OnProgress) -> Iterator[Venv]:
         """A venv for the environment, which the pool leaves alone until the block ends. Raises `Untestable`."""
         key = (environment.key, *sorted(environment.held.items()))
         with self._creation_locks.setdefault(key, threading.Lock()):  # Threads with one environment share its venv.

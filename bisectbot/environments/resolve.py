@@ -53,7 +53,7 @@ class Resolver:
         self._uv, self._pairer = uv, pairer
         self._is_listed: Memo[str, bool] = Memo(pairer.catalog.has)
 
-    def lock(self, pairing: Pairing) -> Environment:
+    def resolve(self, pairing: Pairing) -> Environment:
         """Resolve the pairing's wheels together with the repro's requirements. Raises `Untestable`."""
         if pairing.obstacle:
             raise Untestable(pairing.obstacle)
@@ -160,7 +160,7 @@ class Resolver:
         if not held:
             return set()
         try:
-            dependencies = self._resolve(_ResolveRequest(python, list(map(str, held)), list(needs.inherited)))
+            dependencies = self._compile(_ResolveRequest(python, list(map(str, held)), list(needs.inherited)))
         except UvRefused:
             # PyPI may lack the held torch, for example. Its dependencies are then exempted as uv asks for them.
             dependencies = []
@@ -171,16 +171,16 @@ class Resolver:
     ) -> tuple[list[Requirement], list[str]]:
         """Also returns notes. The `exempt` packages may be newer than the build, and so may those that uv asks for."""
         if pairing.built is None:
-            return self._resolve(request), []
+            return self._compile(request), []
         cutoff = datetime.combine(pairing.built.date(), time(23, 59, 59), UTC)
         too_new: set[str] = set()
         undated: list[Requirement] = []
         for _ in range(_MAX_DATED_ATTEMPTS):
             try:
                 notes = [_TOO_NEW_NOTE.format(listing(sorted(too_new)))] if too_new else []
-                return self._resolve(request, cutoff, exempt | too_new), notes
+                return self._compile(request, cutoff, exempt | too_new), notes
             except UvRefused as refusal:
-                undated = undated or self._resolve(request)  # If this raises too, the date is not the problem.
+                undated = undated or self._compile(request)  # If this raises too, the date is not the problem.
                 hinted = {name for groups in _PACKAGE_IN_HINT.findall(refusal.output) for name in groups}
                 blamed = (hinted & {requirement.name for requirement in undated}) - exempt - too_new
                 if not blamed:
@@ -188,7 +188,7 @@ class Resolver:
                 too_new |= blamed
         return undated, [_UNDATED_NOTE]
 
-    def _resolve(
+    def _compile(
         self, request: _ResolveRequest, cutoff: datetime | None = None, exempt: Collection[str] = ()
     ) -> list[Requirement]:
         arguments = ["pip", "compile", "requirements.in", "-o", "out.txt", "--python", request.python.request]

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import msgspec
-
 from bisectbot.system.process import Limit
 
 CANNOT_TEST = 125  # With this exit status a repro says that it cannot test this build, as in `git bisect run`.
@@ -74,14 +72,6 @@ class Run:
     def to_json(self) -> dict[str, Any]:
         optional = ("in_setup", "session", "untested")
         return {key: value for key, value in asdict(self).items() if value or key not in optional}
-
-    @staticmethod
-    def from_json(data: dict[str, Any]) -> "Run":
-        """Raises `TypeError` if the record is damaged."""
-        try:
-            return msgspec.convert(data, Run)
-        except (msgspec.ValidationError, UnicodeError) as error:
-            raise TypeError(str(error)) from error
 
 
 def run_of_test(run: Run, test: str | None) -> Run:

@@ -169,7 +169,7 @@ class PackageSource:
             return exact
 
         # Among commits that match equally well, `min` takes the one nearest to the build.
-        closest = min(self._wheel_commits.by_date(wheel.version, wheel.built), key=mismatch, default=None)
+        closest = min(self._wheel_commits.near_build_time(wheel.version, wheel.built), key=mismatch, default=None)
         if closest and matches(closest):
             if wheel.recorded and not named and closest == self.history.main and not wheel.laid_over:
                 commit = wheel.recorded[:10]

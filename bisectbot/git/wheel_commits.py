@@ -32,7 +32,7 @@ class WheelCommits:
     stack: Stack
 
     @cached_property
-    def nights(self) -> dict[date, str]:
+    def by_day(self) -> dict[date, str]:
         """For each day on the `nightly` branch, the commit on main that was copied."""
         branch = self.history.branch("nightly")
         commits = self.history.log(branch, files=False) if branch else []
@@ -48,14 +48,14 @@ class WheelCommits:
             if source:
                 yield WheelCommit(source, "the hash that it records")
         if day := nightly_date(version):
-            if day in self.nights and (sha := history.resolve(self.nights[day])):
+            if day in self.by_day and (sha := history.resolve(self.by_day[day])):
                 yield WheelCommit(sha, "the nightly branch")
             return
         for tag in (f"v{version.public}", version.public, f"v{version.public}.0"):
             if sha := history.resolve(f"refs/tags/{tag}"):
                 yield WheelCommit(sha, f"the tag {tag}")
 
-    def by_date(self, version: Version, built: datetime | None) -> list[str]:
+    def near_build_time(self, version: Version, built: datetime | None) -> list[str]:
         """Return main's commits from before the build, newest first, and then those of the day after it."""
         build_time, main = self._build_time(version, built), self.history.main
         limit = 100 if nightly_date(version) else 400

@@ -30,10 +30,10 @@ class Catalog:
         self._options = options
         self._extra_variants = tuple({options.cuda} - {"auto", *KNOWN_VARIANTS})
         self.pypi_url = None if options.offline else options.pypi_url or configured_pypi()
-        self.vendors = not (options.offline or options.pypi_only)  # Whether PyTorch's and NVIDIA's indexes are read.
-        vendor_key = (options.torch_url, options.nvidia_url, self._extra_variants) if self.vendors else None
-        self.key = (cache, options.find_links, self.pypi_url, vendor_key)  # Equal keys mean the same files.
-        self.seen = KnownUrls(cache, options.torch_url)
+        self.beyond_pypi = not (options.offline or options.pypi_only)  # PyTorch's and NVIDIA's indexes are read.
+        other_indexes = (options.torch_url, options.nvidia_url, self._extra_variants) if self.beyond_pypi else None
+        self.key = (cache, options.find_links, self.pypi_url, other_indexes)  # Equal keys mean the same files.
+        self.known_urls = KnownUrls(cache, options.torch_url)
         self.folders = Memo(self._list_folders)
         self._pages = pages or Pages(cache)
         self._page_files = Memo(self._read_page)
@@ -77,10 +77,10 @@ class Catalog:
         return [Page(f"{self.pypi_url}/{name}/", name, "pypi")] if self.pypi_url else []
 
     def _nvidia_pages(self, name: str) -> list[Page]:
-        return [Page(f"{self._options.nvidia_url}/{name}/", name, "nvidia")] if self.vendors else []
+        return [Page(f"{self._options.nvidia_url}/{name}/", name, "nvidia")] if self.beyond_pypi else []
 
     def _pytorch_pages(self, name: str, channel: Channel, only_variant: str | None) -> list[Page]:
-        if not self.vendors:
+        if not self.beyond_pypi:
             return []
         root = self._options.torch_url + ("" if channel == "release" else f"/{channel}")
         variants = [only_variant] if only_variant else self._variants()
@@ -96,7 +96,7 @@ class Catalog:
             hint = "" if page.source == "pypi" else " With --pypi-only, releases can be searched without it."
             raise MachineError(f"{error}{hint}") from None
         if page.source == "pytorch" and page.url.startswith(f"{self._options.torch_url}/nightly/"):
-            self.seen.remember(page.project, files)
+            self.known_urls.remember(page.project, files)
         if page.source == "pytorch" and page.url.startswith(f"{self._options.torch_url}/test/"):
             return [replace(file, candidate=True) for file in files]
         return files

@@ -18,7 +18,7 @@ OptionValues = Mapping[str, object]
 
 @dataclass(frozen=True, kw_only=True)
 class OptionLayers:
-    """The sources of options. Only a `/bisect` job has the first, the fourth and the fifth."""
+    """The sources of options. Only a `/bisect` job has `inferred`, `command` and `enforced`."""
 
     inferred: OptionValues = field(default_factory=dict)  # What was read from the issue, and the bot's defaults.
     header: OptionValues = field(default_factory=dict)  # The script's table, which `check_header` must accept.

@@ -6,9 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from bisectbot.report import charts, records
-from bisectbot.report.document import Document, Section, describe_sandbox
-from bisectbot.report.markdown import render_markdown
-from bisectbot.report.text import render_text
+from bisectbot.report.render import Document, Section, describe_sandbox, render_markdown, render_text
 from bisectbot.text import count, listing
 
 SCHEMA = 1

@@ -87,7 +87,7 @@ class RunLog:
         elif record["kind"] == "load":
             self.loads[record["environment"]] = msgspec.convert(record, ImportCheck)
         elif record["kind"] == "run":
-            self.runs[record["environment"]].append(Run.from_json(record["run"]))
+            self.runs[record["environment"]].append(msgspec.convert(record["run"], Run))
             self.earlier_labels[record["version"]] = None
 
 

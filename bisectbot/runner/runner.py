@@ -86,7 +86,7 @@ class Runner:
         environment, log = trial.environment, self._log(trial)
         if environment.key not in log.loads:
             started = time.monotonic()
-            with self.venvs.acquire(environment, settings.on_progress, self.launcher.sandbox.seals) as venv:
+            with self.venvs.acquire(environment, settings.on_progress) as venv:
                 install_seconds = time.monotonic() - started
                 first, imported = (None, []) if self.warms_up else self._run_repro(trial, venv, settings)
                 has_imported = first and set(environment.modules) <= set(imported)
@@ -107,7 +107,7 @@ class Runner:
     def add_run(self, trial: Trial, settings: RunSettings) -> None:
         """Make a new run and log it."""
         environment = trial.environment
-        with self.venvs.acquire(environment, settings.on_progress, self.launcher.sandbox.seals) as venv:
+        with self.venvs.acquire(environment, settings.on_progress) as venv:
             if self.warms_up and environment.key not in self._warm:
                 self._run_imports(trial, venv, settings)
             run, _ = self._run_repro(trial, venv, settings)

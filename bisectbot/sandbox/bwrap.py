@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 
 from bisectbot.errors import MachineError
-from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, python_paths, syscall_filter, system_paths
+from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, python_paths, system_paths
+from bisectbot.sandbox.seccomp import syscall_filter
 from bisectbot.system.process import PYTHON, SUPERVISOR, Confinement
 
 # As process 1, the supervisor cannot be killed from inside, and can tell SIGSEGV from an exit status of 139.

@@ -50,11 +50,6 @@ class Sandbox:
         """Whether concurrent runs are unable to share a file or a port."""
         return self.name == "bwrap" and not network
 
-    @property
-    def seals(self) -> bool:
-        """Whether a run is unable to change anything about the venv, even its files' timestamps."""
-        return self.name == "bwrap" or self.user is not None
-
     def confine(self, policy: Policy) -> contextlib.AbstractContextManager[Confinement | None]:
         if self.user is not None:
             _chown_writable_folders(policy, self.user)

@@ -13,7 +13,8 @@ from pathlib import Path
 import psutil
 
 from bisectbot.errors import MachineError
-from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, syscall_filter, system_paths
+from bisectbot.sandbox.policy import Policy, gpu_devices, gpu_groups, system_paths
+from bisectbot.sandbox.seccomp import syscall_filter
 from bisectbot.system.files import remove_tree
 from bisectbot.system.process import Confinement
 

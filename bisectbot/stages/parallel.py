@@ -26,7 +26,7 @@ class ParallelRuns:
     @property
     def builds_per_round(self) -> int:
         jobs = self.experiment.options.jobs or 1
-        return 1 if self._must_run_alone else min(jobs, self.experiment.preparer.runner.gpus.lanes or jobs)
+        return 1 if self._must_run_alone else min(jobs, self.experiment.preparer.runner.gpus.runs_at_once or jobs)
 
     @property
     def max_runs_at_once(self) -> int:
@@ -36,7 +36,7 @@ class ParallelRuns:
         if options.jobs or options.timeout or not isolated or self._must_run_alone:
             return self.builds_per_round
         cores = len(os.sched_getaffinity(0))
-        return min(cores, max(2, cores // 4), runner.gpus.lanes or 4, 4)
+        return min(cores, max(2, cores // 4), runner.gpus.runs_at_once or 4, 4)
 
     def start(self, candidates: Sequence[Candidate]) -> None:
         """Log one unread run for each. A candidate may be given more than once."""

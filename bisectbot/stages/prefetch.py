@@ -92,7 +92,7 @@ class BuildPrefetcher:
         # If the build is needed after all, its install meets the same error and reports it.
         with contextlib.suppress(BisectbotError, Untestable, OSError, Cancelled):
             if pairing := self._pairing(index):
-                environment = preparer.resolver.lock(pairing)
+                environment = preparer.resolver.resolve(pairing)
                 if not cancelled.is_set() and not preparer.runner.logged_runs(preparer.trial(environment)):
                     preparer.runner.venvs.fetch(environment, cancelled)
 

@@ -85,7 +85,7 @@ class EnvironmentPreparer:
 
     def _prepare_pairing(self, pairing: Pairing, settings: RunSettings) -> PreparedBuild:
         try:
-            prepared = self.install(self.resolver.lock(pairing), pairing, settings)
+            prepared = self.install(self.resolver.resolve(pairing), pairing, settings)
         except Untestable as error:
             prepared = Uninstallable(settings.label, str(error))
         return replace(prepared, pairing=pairing, notes=(*prepared.notes, *pairing.warnings))

@@ -79,7 +79,7 @@ class CommitPreparer:
         stack, on_progress = self.pairer.stack, self._settings.on_progress
         pairing = next(self.pairer.pairings(build))
         on_progress("resolve", f"over {pairing.lead.version}")
-        environment = self.preparer.resolver.lock(pairing)
+        environment = self.preparer.resolver.resolve(pairing)
         wheel = self.preparer.wheel_files(environment, pairing, stack.lead, on_progress, self.sha)
         source = PackageSource(self.commits.history, stack, [wheel])
         environment = with_commit(environment, stack.lead, source, 0, self.sha)

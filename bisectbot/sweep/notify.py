@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bisectbot.errors import MachineError
 from bisectbot.github.comments import CommentNotPosted, open_issue
-from bisectbot.report.markdown import prose
+from bisectbot.report.render import prose
 from bisectbot.sweep.changes import NightlyEvent, describe, group_changes, headline, list_names
 from bisectbot.sweep.records import WHOLE_REPRO, SweepChange, digest
 from bisectbot.sweep.repros import SweepRepro

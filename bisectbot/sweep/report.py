@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from xml.etree import ElementTree
 
-from bisectbot.report.markdown import prose, render_table
+from bisectbot.report.render import bullet, columns, prose, render_table
 from bisectbot.report.result import SCHEMA
-from bisectbot.report.text import bullet, columns
 from bisectbot.sweep.changes import NightlyEvent, describe, group_changes, headline
 from bisectbot.sweep.records import WHOLE_REPRO, SweepChange, SweepRun
 from bisectbot.text import count, plain, shorten

@@ -79,14 +79,14 @@ class GpuLeases:
     lock_folders: Sequence[Path]
 
     @property
-    def lanes(self) -> int | None:
+    def runs_at_once(self) -> int | None:
         """How many runs fit at once, or None if they need no GPU."""
         return len(self.devices) // self.gpus_per_run if self.devices and self.gpus_per_run else None
 
     @contextlib.contextmanager
     def lease(self, pause: Callable[[], None]) -> Iterator[list[str] | None]:
         """Wait for one run's GPUs and yield their names, or None on a machine without GPUs."""
-        if not self.lanes:
+        if not self.runs_at_once:
             yield [] if self.devices else None
             return
         with contextlib.ExitStack() as gpu_locks:

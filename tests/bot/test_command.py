@@ -5,8 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from bisectbot.bot.arguments import COMMENT_OPTIONS
-from bisectbot.bot.command import HELP, Command, read_command
+from bisectbot.bot.command import COMMENT_OPTIONS, HELP, Command, read_command
 from bisectbot.errors import InputError
 from bisectbot.options import SPECS, dashed, gather
 

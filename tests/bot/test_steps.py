@@ -13,7 +13,8 @@ from bisectbot.bot import steps
 from bisectbot.bot.answer import Answer
 from bisectbot.bot.artifacts import NothingToRun, Ticket, read_artifact, read_event, write_artifact
 from bisectbot.errors import InputError, MachineError
-from bisectbot.report.result import MetricChange, Result
+from bisectbot.report.records import MetricChange
+from bisectbot.report.result import Result
 from tests.world.github import Fault, bug_report, comment_event, serve_github
 
 github = pytest.fixture(serve_github)

@@ -294,7 +294,7 @@ def test_prose_and_line_endings_change_nothing(before, shape, ending):
     assert script_of(body.replace("\r", "").replace("\n", ending)) == WANTED
 
 
-LINES = sorted({one for body in (*SHAPES.values(), report("int8_quantization")) for one in body.split("\n")})
+LINES = sorted({text for body in (*SHAPES.values(), report("int8_quantization")) for text in body.split("\n")})
 
 
 @seeded

@@ -66,7 +66,7 @@ def abi(night):
 
 
 def built_against(night):
-    usable = [one for one in NIGHTS if one <= night and one not in MISSING["torch"] and base(one) == base(night, True)]
+    usable = [day for day in NIGHTS if day <= night and day not in MISSING["torch"] and base(day) == base(night, True)]
     return usable[-2] if night in (STALE_CACHE, LATE_TORCH) else usable[-1]
 
 

@@ -53,7 +53,7 @@ def exception_chain(error: "BaseException | None", test_file: "str | None" = Non
 
 
 def write_record(record: "dict[str, object]") -> None:
-    """Append a JSON line to the report, which `failures/hook_report.py` reads."""
+    """Append a JSON line to the report, which `failures/tracebacks.py` reads."""
     import json
 
     _append("", json.dumps({"pid": os.getpid(), **record}) + "\n")

@@ -1,10 +1,52 @@
-"""Renders a report for a GitHub issue. Whatever a repro printed stays text."""
+"""Renders a report for the terminal, or as Markdown for a GitHub issue. Whatever a repro printed stays text."""
 
 import re
+import textwrap
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from bisectbot.report.document import Document, Section
 from bisectbot.text import plain, quote
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lines: Sequence[str] = ()
+    """These are shown verbatim."""
+    table: Sequence[Sequence[str]] = ()
+    """The heading, then the rows."""
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Document:
+    summary: str
+    notes: Sequence[str]
+    sections: Sequence[Section]
+    footer: str
+    logs: str
+    """The folder of the run log, or empty if the reader has no access to it."""
+
+
+def describe_sandbox(sandbox: str) -> str:
+    return "without a sandbox" if sandbox == "none" else f"in the {sandbox} sandbox"
+
+
+def render_text(document: Document) -> str:
+    lines = [document.summary, *map(bullet, document.notes)]
+    for section in document.sections:
+        lines += ["", section.title, *(f"  {line}".rstrip() for line in (*section.lines, *columns(section.table)))]
+    logs = f" Logs: {document.logs}" if document.logs else ""
+    return plain("\n".join([*lines, "", document.footer + logs, ""]))
+
+
+def bullet(note: str) -> str:
+    return textwrap.fill(f"- {note}", 110, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def render_markdown(document: Document) -> str:
