@@ -7,7 +7,6 @@ A workflow runs them as separate jobs, so that the machine that runs the script 
 `handle` does the same in one process.
 """
 
-import os
 from pathlib import Path
 
 from bisectbot.bot.answer import EXIT_STATUS, Answer, error_answer, missing_answer
@@ -31,7 +30,6 @@ def handle(event_file: Path | None, checkout: Path | None, state: StateLocation 
     thread, command = accept_command(ticket, operator)
     try:
         if command.verb in _WATCH_VERBS:
-            os.environ["GITHUB_TOKEN"] = thread.client.token  # git needs it, and no repro runs in this process.
             answer = change_watch(ticket, command, operator, state)
         else:
             answer = execute(ticket, command, operator, checkout)
