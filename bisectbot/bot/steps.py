@@ -15,7 +15,7 @@ from bisectbot.bot.authorise import accept_command, require_command, require_wri
 from bisectbot.bot.command import Command, read_command
 from bisectbot.bot.execute import execute
 from bisectbot.bot.reply import post_reply, render_answer
-from bisectbot.bot.watch import StateLocation, change_watch
+from bisectbot.bot.watch_issue import StateLocation, change_watch
 from bisectbot.errors import InputError, as_machine_errors
 from bisectbot.github.actions import log, set_output
 from bisectbot.github.client import take_token

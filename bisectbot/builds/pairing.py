@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from bisectbot.builds import companion_versions
 from bisectbot.builds.build import Build, build_of, commit_label, first_upload
 from bisectbot.builds.companion_versions import CompanionQuery, CompanionVersions, Versions, usable_files
-from bisectbot.builds.requirements import Requirements, is_held
+from bisectbot.builds.repro_requirements import Requirements, is_held
 from bisectbot.builds.tensorrt import choose_tensorrt, families
 from bisectbot.builds.unlisted import UnlistedNightlies
 from bisectbot.errors import UnsupportedCuda, Untestable

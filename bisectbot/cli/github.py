@@ -66,7 +66,7 @@ def _run_step(name: str, flags: dict[str, Any]) -> int:
     """Turn errors into exit statuses. They are printed with `log`, because they may quote untrusted text."""
     from bisectbot.bot import steps
     from bisectbot.bot.artifacts import NothingToRun
-    from bisectbot.bot.watch import StateLocation
+    from bisectbot.bot.watch_issue import StateLocation
 
     if "state" in flags:
         folder, remote, branch = flags["state"], flags.pop("state_remote"), flags.pop("state_branch")

@@ -10,7 +10,7 @@ from bisectbot.builds.locate_build import BuildLocator
 from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.point_resolver import PointResolver
 from bisectbot.builds.points import Point, parse_point
-from bisectbot.builds.requirements import check_held, modules_of, resolve_requirements
+from bisectbot.builds.repro_requirements import check_held, modules_of, resolve_requirements
 from bisectbot.builds.timeline import ListedBuilds, Timeline
 from bisectbot.commands.request import Request, stack_modules
 from bisectbot.commands.session import Session
@@ -122,10 +122,10 @@ class Plan:
 
     def _learn_import_names(self, build: Build) -> None:
         """A project without a stack file has them only in its wheels."""
-        own, strays = modules_of(build.wheels[0], self.indexes.metadata)
+        own, others = modules_of(build.wheels[0], self.indexes.metadata)
         self.installed_modules |= set(own)
         self.repro = self.request.reload_repro(self.installed_modules)
-        imported = [module for module in (*own, *strays) if self.repro and module in self.repro.imports]
+        imported = [module for module in (*own, *others) if self.repro and module in self.repro.imports]
         self.stack = replace(self.stack, imports=tuple(dict.fromkeys([*imported, *own])))
 
     def _requested_variant(self, points: Sequence[str | None]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from bisectbot.builds.points import parse_point
-from bisectbot.builds.requirements import is_held
+from bisectbot.builds.repro_requirements import is_held
 from bisectbot.commands.session import Session
 from bisectbot.errors import InputError, MissingResource
 from bisectbot.options import Options, gather

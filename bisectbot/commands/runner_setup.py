@@ -40,7 +40,7 @@ def open_preparer(plan: Plan, pairer: Pairer) -> Iterator[EnvironmentPreparer]:
         launcher = Launcher(
             installed=plan.installed_modules,
             inherited=inherited,
-            pattern=options.fail_on or options.metric,
+            pattern=options.output_pattern,
             sandbox=sandbox,
             tasks=options.process_limit * (options.jobs or 1),
             downloads=downloads,

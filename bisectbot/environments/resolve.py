@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
 from bisectbot.builds.pairing import Pairer, Pairing, with_private_pins
-from bisectbot.builds.requirements import is_held, third_party_project
+from bisectbot.builds.repro_requirements import is_held, third_party_project
 from bisectbot.builds.tensorrt import family_of
 from bisectbot.environments.environment import Environment, Pin
 from bisectbot.environments.uv import Uv, UvRefused, wheels_only_flags

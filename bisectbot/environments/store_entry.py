@@ -19,7 +19,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from bisectbot.builds.requirements import satisfies
+from bisectbot.builds.repro_requirements import satisfies
 from bisectbot.environments.cache_contents import ENTRY_FILE, disk_size
 from bisectbot.environments.environment import Environment
 from bisectbot.environments.file_stamps import FileStamp, digest_of, stamp_of

@@ -79,7 +79,8 @@ def same_error_line(known: ErrorLine, seen: ErrorLine) -> bool:
     elif " ".join(longer).startswith(" ".join(shorter)):  # One of them was cut short, perhaps within a word.
         return True
     # The threshold is higher than those for signatures, because no source code backs the message up.
-    return SequenceMatcher(None, shorter, longer, autojunk=False).ratio() >= 0.9
+    similar = SequenceMatcher(None, shorter, longer, autojunk=False).ratio() >= 0.9
+    return similar and _same_subject(" ".join(shorter), " ".join(longer), is_assert=False)
 
 
 def _same_cause(first: Cause, second: Cause, same_script_line: bool) -> bool:

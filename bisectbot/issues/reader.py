@@ -51,7 +51,6 @@ class ParsedIssue:
     os: str | None
     gpu: str | None
     reported: Reported | None  # The failure that the issue shows.
-    needs_network: str | None  # The source text of a call that downloads something.
     questions: tuple[str, ...]  # What the bot must ask for, in Markdown. Nothing can run while there is a question.
     notes: tuple[str, ...]
 
@@ -107,7 +106,6 @@ def read_issue(
         os=environment.os,
         gpu=environment.gpu,
         reported=reported,
-        needs_network=download,
         questions=tuple(filter(None, questions)),
         notes=tuple(notes),
     )

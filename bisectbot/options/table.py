@@ -92,6 +92,11 @@ class Options:
     cache_dir: Path | None = _option(values.as_path, "DIR", "Where wheels, venvs and run logs are kept.")
     args: tuple[str, ...] = _option(values.as_argument, "ARG", "The script's own arguments.", (), header=True)
 
+    @property
+    def output_pattern(self) -> re.Pattern[str] | None:
+        """What to search each run's output for, if the bug is defined by that and not by how the run ends."""
+        return self.fail_on or self.metric
+
 
 SPECS: Mapping[str, Spec] = {option.name: option.metadata["spec"] for option in fields(Options)}
 BUG_KINDS = ("fail_on", "any_failure", "metric")  # Each defines the bug, so only one may be given.

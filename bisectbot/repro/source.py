@@ -53,7 +53,7 @@ def read_source(path: Path) -> str:
         raise InputError(f"{path} is over 1 MB. Move its data into a file beside it.")
     text = re.sub(r"\r\r\n|\r\n?", "\n", _decode(data, path))
     if "\0" in text:
-        raise InputError(f"{path} holds NUL bytes, so it is not a Python script.")
+        raise InputError(f"{path} holds NUL bytes. If it is a Python script, save it as UTF-8.")
     # Web pages and chat programs insert unusual spaces, which Python accepts only inside strings.
     text = _STRING_OR_CODE.sub(lambda part: part["string"] or part[0].translate(_PASTED_SPACES), text)
     if all(line[0] in " \t" for line in text.split("\n") if line):

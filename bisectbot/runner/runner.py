@@ -78,8 +78,8 @@ class Runner:
     cancelled: threading.Event = field(default_factory=threading.Event)
     _warm: set[str] = field(default_factory=set)
 
-    def check_imports(self, trial: Trial, settings: RunSettings) -> ImportCheck:
-        """Install the environment and see whether its stack imports. Raises `Untestable` if it cannot be installed.
+    def install(self, trial: Trial, settings: RunSettings) -> ImportCheck:
+        """Install the environment, log its first run, and see whether its stack imports. Raises `Untestable`.
 
         The repro's first run usually shows that the stack imports, and then no separate process is needed.
         """

@@ -68,7 +68,7 @@ class Evidence:
 
     def failing_tests(self) -> list[str]:
         """The tests that each deserve a search of their own."""
-        if self._options.fail_on or self._options.metric or self._bad is None:
+        if self._options.output_pattern or self._bad is None:
             return []
         entries = self.entries if self._options.scan else self.entries_of(self._bad)
         runs = (entry.logged_run for entry in entries if entry.logged_run)

@@ -162,7 +162,7 @@ class Experiment:
     def _with_missing_modules(self, candidate: Candidate, first: Attempt) -> Attempt:
         run_repro = partial(self._run_repro, candidate)
         attempts = self.missing_modules.install(first, self.settings(candidate, first.build.label), run_repro)
-        defines_the_bug = self.bad in (candidate, None) and not self.options.fail_on and not self.options.metric
+        defines_the_bug = self.bad in (candidate, None) and not self.options.output_pattern
         if len(attempts) > 1 and defines_the_bug and _has_its_own_requirements(first.build):
             return self.missing_modules.attempt_with_the_bug(attempts, run_repro, self._missing_at_good_end)
         return attempts[-1]

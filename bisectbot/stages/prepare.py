@@ -57,7 +57,7 @@ class EnvironmentPreparer:
 
     def install(self, environment: Environment, pairing: Pairing, settings: RunSettings) -> PreparedBuild:
         try:
-            import_check = self.runner.check_imports(self.trial(environment), settings)
+            import_check = self.runner.install(self.trial(environment), settings)
         except Untestable as error:
             return Uninstallable(settings.label, str(error))
         return Installed(settings.label, pairing, environment, import_check, environment.notes)
@@ -68,7 +68,7 @@ class EnvironmentPreparer:
             return None
         try:
             environment = self.resolver.with_project(build.environment, build.pairing, project)
-            import_check = self.runner.check_imports(self.trial(environment), settings)
+            import_check = self.runner.install(self.trial(environment), settings)
         except Untestable:
             return None
         added = {**build.added_modules, module: f"{project} {environment.pins[project].version}"}

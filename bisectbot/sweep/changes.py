@@ -83,7 +83,7 @@ def fails_everywhere(histories: Iterable[History], build: BuildId) -> list[Sweep
         return []
     new_failures = [history[build] for history in histories if _starts_failing(history, build)]
     # The asserts of two scripts look alike without being the same failure.
-    new_failures = [run for run in new_failures if "AssertionError" not in run.detail]
+    new_failures = [run for run in new_failures if run.error.type != "AssertionError"]
 
     def is_widespread(run: SweepRun) -> bool:
         alike = islice(filter(run.fails_like, new_failures), _FAILURES_OF_A_BROKEN_BUILD)

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -26,9 +27,12 @@ WHOLE_REPRO = ""
 _DATE_PATTERN = "[1-9][0-9]{3}-(0[1-9]|1[0-2])-[0-3][0-9]"
 _Date = Annotated[str, Meta(pattern=rf"^{_DATE_PATTERN}\Z")]
 _Version = Annotated[str, Meta(pattern=rf"(?aix)^{VERSION_PATTERN}\Z")]
+_TEST_COUNTS = re.compile(r"^tests: [^.]*\. ?")
+
 # A state repeats the same few versions and messages many thousands of times.
 _parse_version = functools.cache(Version)
-_normalize_message = functools.lru_cache(maxsize=4096)(normalize_message)
+_normalize_message = functools.lru_cache(4096)(normalize_message)
+_without_numbers = functools.lru_cache(4096)(functools.partial(re.compile(r"[\w.+/-]*[\d/][\w.+/-]*").sub, "N"))
 
 
 def digest(*parts: object) -> str:
@@ -75,12 +79,22 @@ class SweepRun:
         # Each test is followed separately, so the file's failure must not be a change as well.
         return "other" if self.tests and self.outcome == "fail" else self.outcome
 
+    @property
+    def error(self) -> ErrorLine:
+        """The stored format has only the line, which for a file of tests follows their counts."""
+        return ErrorLine.parse(_TEST_COUNTS.sub("", self.detail))
+
     def fails_like(self, other: "SweepRun") -> bool:
-        return same_error_line(ErrorLine.parse(self.detail), ErrorLine.parse(other.detail))
+        return same_error_line(self.error, other.error)
 
     @property
     def output_key(self) -> tuple[str, str]:
         return self.repro, _normalize_message(self.detail)
+
+    @property
+    def loose_output_key(self) -> tuple[str, str]:
+        """Older states have only one output for all the lines that differ in words with a digit or a slash."""
+        return self.repro, _without_numbers(self.detail)
 
 
 @dataclass(frozen=True)

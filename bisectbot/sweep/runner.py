@@ -1,5 +1,6 @@
 """Chooses the build to sweep, runs each repro on it, and records the outcome."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 
@@ -145,8 +146,7 @@ class ReproRunner:
         options, repro = self.request.options, self.request.repro
         outcome: SweepOutcome = checked.outcome.value
         detail = shorten(checked.reason, 300)
-        judged_by_output = options.metric or options.fail_on
-        tests = {} if judged_by_output else {test: str(result) for test, result in checked.tests.items()}
+        tests = {} if options.output_pattern else {test: str(result) for test, result in checked.tests.items()}
         imports_outside_stack = set(repro.imports if repro else ()) - stack_modules(self.request.stacks)
         if outcome == "fail" and checked.runs > 1:  # A check stops at its first failure, so the earlier runs passed.
             outcome = "flaky"
@@ -196,7 +196,7 @@ def recipe_of(request: Request) -> str:
             code[name] = [line for line in lines if line and not line.lstrip().startswith("#")]
     for name, spec in SPECS.items():
         if spec.in_header and name not in _OPTIONS_NOT_IN_RECIPE and (value := getattr(options, name)):
-            bug_options[name] = value.pattern if name in ("fail_on", "metric") else value
+            bug_options[name] = value.pattern if isinstance(value, re.Pattern) else value
     requirements = [sorted(map(str, request.requirements)), str(request.python or request.header.requires_python)]
     data_names = [path.name for path in options.data]
     return digest(code, bug_options, request.lead, requirements, data_names, options.allow_network)

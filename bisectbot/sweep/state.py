@@ -71,13 +71,14 @@ class SweepState:
         self.reported: set[str] = set()  # The ids of the changes that a completed sweep has reported.
         self.commented: dict[tuple[str, str], set[str]] = defaultdict(set)  # Subjects, by lower-case issue and key.
         self._outputs: dict[tuple[str, str], str] = {}
+        self._loose_outputs: dict[tuple[str, str], str] = {}
         self.damaged = self._journal.load(self._load_record)
 
     def history(self, repro: str, recipe: str) -> History:
         return self.histories[repro].get(recipe, {})
 
     def output_of(self, run: SweepRun) -> str:
-        return run.output or self._outputs.get(run.output_key, "")
+        return run.output or self._outputs.get(run.output_key) or self._loose_outputs.get(run.loose_output_key, "")
 
     def add(self, kind: str, **fields: object) -> None:
         self._journal.add({"kind": kind, **fields})
@@ -115,7 +116,7 @@ class SweepState:
     def _load_run(self, run: SweepRun) -> None:
         self.latest[run.repro] = run
         if run.output:
-            self._outputs[run.output_key] = run.output
+            self._outputs[run.output_key] = self._loose_outputs[run.loose_output_key] = run.output
         if run.build is None:
             return
         self.first_swept.setdefault(run.build, run.date)

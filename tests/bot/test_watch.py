@@ -8,7 +8,7 @@ import pytest
 
 import bisectbot
 from bisectbot.bot.reply import prepare_comment
-from bisectbot.bot.watch import StateLocation
+from bisectbot.bot.watch_issue import StateLocation
 from bisectbot.errors import InputError
 from bisectbot.sweep.watched import read_watched
 from tests.world.github import FOUND, SCRIPT, Bot, serve_github

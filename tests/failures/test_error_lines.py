@@ -10,12 +10,18 @@ SAME = [
     (r"OSError: cannot open C:\Users\a\b.py", "OSError: cannot open /tmp/c.py"),
     ("OSError: cannot open 'tmpk2x_9abc'", "OSError: cannot open 'tmpqq81zzpa'"),
     ("TypeError: subclasses are not supported in a gra...", "TypeError: subclasses are not supported in a graph here"),
+    ("KeyError: 'buf12'", "KeyError: 'buf14'"),
+    ("RuntimeError: cannot guard on u0 < s0", "RuntimeError: cannot guard on u1 < s77"),
     ("no exit after 5 s", "no exit after 12 s"),
     ("killed by SIGABRT", "killed by SIGABRT: bad engine"),
 ]
 DIFFERENT = [
     ("RuntimeError: no converter for conv1d", "RuntimeError: no converter for pool2d"),
     ("RuntimeError: there is no converter for conv1d", "RuntimeError: there is no converter for pool2d"),
+    (
+        "RuntimeError: Could not find a converter for the operator relu in this graph of the model",
+        "RuntimeError: Could not find a converter for the operator scatter in this graph of the model",
+    ),
     ("RuntimeError: no kernel", "ValueError: no kernel"),
     ("KeyError: 'weight'", "KeyError: 'bias'"),
     ("AssertionError", "AssertionError: outputs differ"),

@@ -35,7 +35,7 @@ from tests.issues.test_reader import SCRIPT, TRACEBACK, failure, fence, line, pr
 )
 def test_a_need_for_the_network(code, needed):
     reading = read_issue(fence(f"import torch, torchvision as tv, transformers as hf\n{code}\n"))
-    assert (reading.needs_network is not None, len(reading.questions)) == (needed, int(needed))
+    assert ["--allow-network" in question for question in reading.questions] == [True] * needed
 
 
 @pytest.mark.parametrize(

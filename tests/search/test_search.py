@@ -60,6 +60,7 @@ def test_every_clean_history_is_solved_within_the_install_bound(steady):
             assert not steady or len(history.order) == len(history.seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steady", [True, False])
 @pytest.mark.parametrize("fix", [False, True])
 def test_every_small_history_with_untestable_builds_gives_the_tightest_range(steady, fix):

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from base64 import b64encode
+from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
 
@@ -108,6 +109,14 @@ def test_a_state_in_format_1_can_be_read(workspace):
     with SweepUrls(copy, gather({"torch_url": mirror}, {})).shared_with_cache():
         (wheel,) = KnownUrls(workspace.cache, mirror).wheels("torch")
     assert wheel.url.startswith(f"{mirror}/nightly/cpu/torch-2.9.0.dev20250704%2Bcpu")
+
+
+def test_a_run_that_was_stored_without_output_shows_that_of_a_similar_failure(tmp_path):
+    for version, name, output in (("1.0", "mul_1", "the log"), ("2.0", "add2", "")):
+        run = SweepRun("a.py", "", BuildId("lib", version), "fail", "2025-07-05", f"KeyError: '{name}'", output)
+        Journal(tmp_path, "nights").add({"kind": "night", **asdict(run)})
+    state = SweepState(tmp_path)
+    assert [state.output_of(run) for run in state.history("a.py", "").values()] == ["the log", "the log"]
 
 
 def test_shards_in_one_folder_see_each_others_records(tmp_path):
