@@ -5,14 +5,14 @@ a wheel nor a repro can plant bytecode for another run.
 """
 
 import contextlib
-import json
+import marshal
 import os
 import re
 import subprocess
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
@@ -93,12 +93,12 @@ class BytecodeCache:
             compile_batch = partial(self._compile, jobs[first : first + _BATCH_SIZE])
             self._batches.append(in_background(compile_batch, low_priority=True))
 
-    def _compile(self, jobs: Sequence[tuple[str, int, str]]) -> None:
+    def _compile(self, jobs: list[tuple[str, int, str]]) -> None:
         """Bytecode only saves time, so errors are ignored. The next install will meet them too, and report them."""
         with self._slots, contextlib.suppress(OSError, MachineError, Cancelled), self._tasks.heavy_work():
             make_public(self._folder)
             with tempfile.TemporaryDirectory(prefix="compile-", dir=self._work) as name:
-                Path(name, "jobs").write_text(json.dumps(jobs))
+                Path(name, "jobs").write_bytes(marshal.dumps(jobs, 4))  # Every Python 3.8 and later reads version 4.
                 command, stop = [*self._command, "jobs"], self._tasks.closing
                 run_tree(command, Path(name), bare_environment(), lambda _: None, _BATCH_SECONDS, stop=stop)
                 self._limit.record_write(sum(map(self._store, list(Path(name).glob("*.pyc")))))

@@ -1,11 +1,10 @@
-"""A program that prints its interpreter's version and packages as JSON. Its arguments are modules to look for."""
+"""A program that prints its interpreter's packages as JSON. Its arguments are modules to look for."""
 
 import importlib.metadata
 import importlib.util
 import json
 import site
 import sys
-import sysconfig
 from urllib.parse import unquote, urlsplit
 
 packages: "dict[str, str]" = {}
@@ -14,9 +13,8 @@ for distribution in importlib.metadata.distributions():
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     if origin.get("dir_info", {}).get("editable"):
         paths.append(unquote(urlsplit(origin["url"]).path))
-    if distribution.metadata and distribution.metadata["Name"]:
-        packages.setdefault(distribution.metadata["Name"], distribution.version)
+    if (metadata := distribution.metadata) and metadata["Name"]:
+        packages.setdefault(metadata["Name"], metadata["Version"])
 sites = [entry for entry in sys.path if entry in (*site.getsitepackages(), site.getusersitepackages())]
 modules = [module for module in sys.argv[1:] if importlib.util.find_spec(module)]
-abi = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
-print(json.dumps([sys.version_info[:3], abi, sites, packages, modules, paths]))
+print(json.dumps([sites, packages, modules, paths]))

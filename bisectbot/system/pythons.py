@@ -11,7 +11,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import msgspec
 from packaging import markers, tags
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
@@ -24,6 +26,9 @@ sysconfig.get_config_vars()
 PYTHON_VERSION = re.compile(r"3\.\d+(\.\d+)?")
 # Minor versions in order of preference. Those in the middle have wheels for the most torch versions.
 _PREFERRED_MINORS = (12, 11, 13, 10, 14, 9, 15, 8)
+_PRINT_VERSION = """import sys
+assert sys.version_info >= (3, 8)
+print('[%s, "%s"]' % (list(sys.version_info[:3]), "t" if "t" in sys.abiflags else ""))"""
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ def available_pythons(offline: bool) -> list[Python]:
 def find_python(request: str, offline: bool) -> Python:
     """Resolve `--python`, which is a version or a path."""
     if not PYTHON_VERSION.fullmatch(request):
-        return _survey(request, (), "--python").python
+        return _interpreter_at(request, "--python")
     wanted = tuple(map(int, request.split(".")))
     if wanted < (3, 8):
         raise InputError(f"--python {request}: the oldest Python that a repro can run on is 3.8.")
@@ -99,24 +104,29 @@ def find_python(request: str, offline: bool) -> Python:
 
 
 def inherit_from(request: str, modules: Collection[str] = ()) -> Inherited:
-    return _survey(request, modules, "--inherit")
-
-
-def _survey(request: str, modules: Collection[str], flag: str) -> Inherited:
     """Ask the interpreter or venv at `request` what it has installed, and which of `modules` it can import."""
+    python, survey = _interpreter_at(request, "--inherit"), Path(__file__).with_name("python_survey.py").read_text()
+    sites, packages, importable, paths = _ask(python.request, "-E", "-c", survey, *modules)
+    packages = {str(canonicalize_name(name)): installed for name, installed in packages.items()}
+    return Inherited(python, tuple(sites), packages, frozenset(importable), tuple(paths))
+
+
+def _interpreter_at(request: str, flag: str) -> Python:
     in_venv = Path(request) / "bin" / "python"
     if not (found := shutil.which(in_venv if in_venv.exists() else request)):
         raise InputError(f"{flag}: there is no Python interpreter at {request!r}.")
     path = Path(found).absolute()  # Resolving a venv's python would lead out of the venv.
-    # With -c and / as the working directory, neither bisectbot's folder nor the user's is on sys.path.
-    command = [str(path), "-E", "-c", Path(__file__).with_name("python_survey.py").read_text(), *modules]
+    version, abi = _ask(str(path), "-I", "-S", "-c", _PRINT_VERSION)
+    return Python(tuple(version), path, abi)
+
+
+def _ask(python: str, *arguments: str) -> list[Any]:
+    """The list that a program prints last. It runs in /, so that no folder of ours or of the user's is on its path."""
     try:
-        output = subprocess.run(command, capture_output=True, timeout=120, check=True, cwd="/").stdout
-        version, abi, sites, packages, importable, paths = json.loads(output.splitlines()[-1])
-    except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError):
-        raise InputError(f"{path} is not a working Python interpreter, version 3.8 or later.") from None
-    packages = {str(canonicalize_name(name)): installed for name, installed in packages.items()}
-    return Inherited(Python(tuple(version), path, abi), tuple(sites), packages, frozenset(importable), tuple(paths))
+        output = subprocess.run([python, *arguments], capture_output=True, timeout=120, check=True, cwd="/").stdout
+        return msgspec.json.decode(output.splitlines()[-1], type=list[Any])
+    except (OSError, subprocess.SubprocessError, msgspec.DecodeError, IndexError):
+        raise InputError(f"{python} is not a working Python interpreter, version 3.8 or later.") from None
 
 
 def _installed_pythons() -> list[Python]:
