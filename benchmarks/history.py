@@ -17,7 +17,7 @@ from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
 
-from bisectbot.environments.installed import package_files
+from bisectbot.environments.installed_package import package_files
 from bisectbot.environments.venv_tree import Layout, VenvTree
 from bisectbot.git.history import open_history
 from bisectbot.git.sources import PackageSource, WheelFiles

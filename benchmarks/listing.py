@@ -20,7 +20,7 @@ from bisectbot.commands.plan import Plan
 from bisectbot.commands.request import read_request
 from bisectbot.commands.session import Session
 from bisectbot.options.table import dashed
-from bisectbot.search.line import line_between
+from bisectbot.search.candidate_order import line_between
 from tests.world.server import Index
 from tests.world.wheels import module
 

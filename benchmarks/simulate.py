@@ -11,7 +11,7 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from bisectbot.search.line import Position
+from bisectbot.search.candidate_order import Position
 from bisectbot.search.metric import MetricTester
 from bisectbot.search.outcome import Ending, Outcome, OutOfBudget, Tally
 from bisectbot.search.search import Search

@@ -10,7 +10,7 @@ from bisectbot.bot.artifacts import Ticket
 from bisectbot.bot.command import Command
 from bisectbot.bot.request import BotRequest, read_bot_request
 from bisectbot.errors import InputError, MachineError
-from bisectbot.options.layers import OptionValues
+from bisectbot.options.layers import OptionLayers, OptionValues
 from bisectbot.sweep.branch import synced
 from bisectbot.sweep.watched import unwatch, watch
 
@@ -37,6 +37,8 @@ def change_watch(ticket: Ticket, command: Command, operator: OptionValues, state
     try:
         if command.verb == "unwatch":
             return _unwatch(ticket, state)
+        with _operator_at_fault():
+            OptionLayers(flags=operator).requirements()
         return _watch(ticket, read_bot_request(ticket, command, operator), state)
     except (Exception, KeyboardInterrupt) as error:
         answer = error_answer(error, Answer(ticket.reply_key))
@@ -47,25 +49,25 @@ def change_watch(ticket: Ticket, command: Command, operator: OptionValues, state
 
 def _watch(ticket: Ticket, request: BotRequest, state: StateLocation) -> Answer:
     script = request.require_script()
-    with _editing(state):
+    with _operator_at_fault(), synced(state.folder, state.remote, state.branch):
         watch(state.folder, ticket.issue, script, _options_to_store(request), ticket.by)
     headline = "This issue is watched."
     return Answer(ticket.reply_key, "answered", headline, _WATCH_NOTES, script=script, origin=request.script_origin)
 
 
 def _unwatch(ticket: Ticket, state: StateLocation) -> Answer:
-    with _editing(state):
+    with _operator_at_fault(), synced(state.folder, state.remote, state.branch):
         was_watched = unwatch(state.folder, ticket.issue, ticket.by)
     headline = "This issue is no longer watched." if was_watched else "This issue is not watched."
     return Answer(ticket.reply_key, "answered", headline)
 
 
 @contextlib.contextmanager
-def _editing(state: StateLocation) -> Iterator[None]:
+def _operator_at_fault() -> Iterator[None]:
+    """The commenter cannot mend the operator's options, branch or remote, so an error in those fails the job."""
     try:
-        with synced(state.folder, state.remote, state.branch):
-            yield
-    except InputError as error:  # The operator chose the branch and the remote, so the commenter is not at fault.
+        yield
+    except InputError as error:
         raise MachineError(str(error)) from None
 
 

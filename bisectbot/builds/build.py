@@ -11,7 +11,7 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from bisectbot.index.wheel import Wheel, nightly_date
-from bisectbot.search.line import Position
+from bisectbot.search.candidate_order import Position
 from bisectbot.stacks import Stack
 
 Series = tuple[int, int]  # A major and a minor version, such as (2, 7) for 2.7.1 or 2.7.0.dev20250301.

@@ -10,7 +10,7 @@ from bisectbot.commands.request import read_request
 from bisectbot.commands.session import Session
 from bisectbot.errors import InputError, Untestable, as_machine_errors
 from bisectbot.progress import Listener
-from bisectbot.search.line import line_between
+from bisectbot.search.candidate_order import line_between
 from bisectbot.system.memo import in_parallel
 from bisectbot.text import count
 

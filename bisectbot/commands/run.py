@@ -14,7 +14,7 @@ from bisectbot.failures import machine_faults
 from bisectbot.progress import Listener, Progress
 from bisectbot.report.assemble import assemble_result, assemble_result_of_tests
 from bisectbot.report.result import Result
-from bisectbot.search.line import line_between, visible
+from bisectbot.search.candidate_order import line_between, visible
 from bisectbot.search.outcome import Outcome
 from bisectbot.stages.bisection import run_stages, verdict_at_common_ancestor
 from bisectbot.stages.build_axis import BuildAxis

@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 from bisectbot.environments import bytecode_compiler
-from bisectbot.environments.background import in_background
+from bisectbot.environments.background_threads import in_background
 from bisectbot.environments.cache_contents import BYTECODE
 from bisectbot.environments.cache_limit import CacheLimit
 from bisectbot.environments.file_stamps import FileStamp, stamp_of

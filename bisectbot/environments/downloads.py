@@ -12,7 +12,7 @@ from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from functools import partial
 from pathlib import Path
 
-from bisectbot.environments.background import BackgroundTasks, Stopped, in_background
+from bisectbot.environments.background_threads import BackgroundTasks, Stopped, in_background
 from bisectbot.environments.environment import Pin
 from bisectbot.environments.venv import VenvTemplate
 from bisectbot.environments.wheel_store import LockedWheel, WheelStore

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisectbot.environments import cache_contents
-from bisectbot.environments.background import BackgroundTasks
+from bisectbot.environments.background_threads import BackgroundTasks
 from bisectbot.environments.bytecode import BytecodeCache
 from bisectbot.environments.cache_limit import CacheLimit, NoRoom
 from bisectbot.environments.downloads import Downloads

@@ -23,7 +23,7 @@ from bisectbot.builds.repro_requirements import satisfies
 from bisectbot.environments.cache_contents import ENTRY_FILE, disk_size
 from bisectbot.environments.environment import Environment
 from bisectbot.environments.file_stamps import FileStamp, digest_of, stamp_of
-from bisectbot.environments.installed import Origin, find_distribution, origin_of
+from bisectbot.environments.installed_package import Origin, find_distribution, origin_of
 from bisectbot.environments.venv import VenvTemplate
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.system.files import remove_tree

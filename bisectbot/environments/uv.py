@@ -12,11 +12,11 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from bisectbot.environments.background import BackgroundTasks, Stopped
+from bisectbot.environments.background_threads import BackgroundTasks, Stopped
 from bisectbot.environments.resolution_cache import ResolutionCache
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.index.http import on_main_host
-from bisectbot.index.mirrors import default_pypi
+from bisectbot.index.pypi_url import default_pypi
 from bisectbot.system.process import Cancelled, run_tree
 from bisectbot.text import plain, quote
 

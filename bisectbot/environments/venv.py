@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bisectbot.environments.environment import Environment
-from bisectbot.environments.installed import Origin
+from bisectbot.environments.installed_package import Origin
 from bisectbot.environments.uv import Uv
 from bisectbot.errors import Untestable
 from bisectbot.system.pythons import Inherited, Python

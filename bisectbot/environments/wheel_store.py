@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import canonicalize_name
 
 from bisectbot.environments import cache_contents
-from bisectbot.environments.background import Stopped
+from bisectbot.environments.background_threads import Stopped
 from bisectbot.environments.cache_contents import DownloadSize
 from bisectbot.environments.cache_limit import CacheLimit
 from bisectbot.environments.environment import Pin

@@ -53,8 +53,11 @@ def same_failure(first: Signature, second: Signature) -> bool:
     return not first.last_output or not second.last_output or _similarity(first.last_output, second.last_output) >= 0.6
 
 
-def same_error_line(known: ErrorLine, seen: ErrorLine) -> bool:
-    """Whether `seen` is the `known` failure. Only the innermost frame of `seen` is used."""
+def same_error_line(known: ErrorLine, seen: ErrorLine, may_be_reworded: bool = False) -> bool:
+    """Whether `seen` is the `known` failure. Only the innermost frame of `seen` is used.
+
+    With `may_be_reworded`, a long message may have a word replaced. That is too loose for blaming a build.
+    """
     if known == seen:
         return True
     if known.type != seen.type:
@@ -80,7 +83,7 @@ def same_error_line(known: ErrorLine, seen: ErrorLine) -> bool:
         return True
     # The threshold is higher than those for signatures, because no source code backs the message up.
     similar = SequenceMatcher(None, shorter, longer, autojunk=False).ratio() >= 0.9
-    return similar and _same_subject(" ".join(shorter), " ".join(longer), is_assert=False)
+    return similar and (may_be_reworded or _same_subject(" ".join(shorter), " ".join(longer), is_assert=False))
 
 
 def _same_cause(first: Cause, second: Cause, same_script_line: bool) -> bool:

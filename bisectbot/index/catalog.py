@@ -10,8 +10,8 @@ from typing import Literal
 from bisectbot.errors import MachineError
 from bisectbot.index import http
 from bisectbot.index.disk_cache import KnownUrls
-from bisectbot.index.mirrors import configured_pypi
 from bisectbot.index.pages import Page, Pages
+from bisectbot.index.pypi_url import configured_pypi
 from bisectbot.index.wheel import Wheel, parse_file
 from bisectbot.options import Options
 from bisectbot.stacks import Stack

@@ -66,4 +66,4 @@ def is_reported(reported: Reported, failure: Failure) -> bool:
     # A bug that is defined by a pattern or an exit status has no type, but may have printed a traceback.
     if not reproduced.type and (printed := read_reported(failure.output)):
         reproduced = printed.errors[-1]
-    return any(same_error_line(error, reproduced) for error in reported.errors)
+    return any(same_error_line(error, reproduced, may_be_reworded=True) for error in reported.errors)

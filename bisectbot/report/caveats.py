@@ -40,7 +40,7 @@ def caveats(found: Findings, context: ReportContext) -> Iterator[str]:
     yield from _fallback_notes(found, context)
     yield from _pairing_notes(found)
     if context.logs and (reused := sum(run.reused for run in found.runs)):
-        yield f"{count(reused, 'run')} came from the log of an earlier command. --fresh starts again."
+        yield f"{count(reused, 'run')} came from the log of an earlier command. In a shell, --fresh starts again."
 
 
 def missing_module_notes(undeclared: Iterable[tuple[str, Installed]], builds: Iterable[PreparedBuild]) -> Iterator[str]:

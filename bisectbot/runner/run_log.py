@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from bisectbot.environments.installed import Origin
+from bisectbot.environments.installed_package import Origin
 from bisectbot.errors import InputError
 from bisectbot.failures.run import Run
 from bisectbot.repro.repro import Repro

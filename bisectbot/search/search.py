@@ -5,7 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-from bisectbot.search.line import Position, line_between, nightlies_from, outward_order, unlisted_days_to_try, visible
+from bisectbot.search.candidate_order import (
+    Position,
+    line_between,
+    nightlies_from,
+    outward_order,
+    unlisted_days_to_try,
+    visible,
+)
 from bisectbot.search.next_step import MAX_UNTESTABLE, Probe, Span, best_so_far, next_step
 from bisectbot.search.outcome import DECIDED, UNTRIED, Ending, Outcome, OutOfBudget, SearchResult, Tally, Tester
 from bisectbot.search.posterior import passes_to_trust

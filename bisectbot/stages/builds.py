@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bisectbot.search.line import line_between
+from bisectbot.search.candidate_order import line_between
 from bisectbot.search.outcome import Ending, OutOfBudget, SearchResult, Tally
 from bisectbot.search.scan import changes, contradictions, scan
 from bisectbot.search.search import Search

@@ -8,7 +8,7 @@ from functools import partial
 from bisectbot.builds.build import commit_label
 from bisectbot.git.history import Commit, revert_of
 from bisectbot.git.packaging import is_compiled_source, lists_requirements, native_distance
-from bisectbot.search.line import Position
+from bisectbot.search.candidate_order import Position
 from bisectbot.search.outcome import DECIDED, Ending, Outcome, OutOfBudget
 from bisectbot.search.search import Search
 from bisectbot.stages.build_axis import BuildAxis

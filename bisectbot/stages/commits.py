@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from bisectbot.builds.locate_build import given_repository, published_repository
-from bisectbot.environments.installed import Origin
+from bisectbot.environments.installed_package import Origin
 from bisectbot.errors import NoCommit
 from bisectbot.git.history import Commit, History, by_traceback, open_history, original_of, web_address
 from bisectbot.git.packaging import native_files

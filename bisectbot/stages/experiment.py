@@ -12,7 +12,7 @@ from bisectbot.failures.run import Run
 from bisectbot.options import Options
 from bisectbot.progress import Listener, OnProgress, Progress
 from bisectbot.runner import timeouts
-from bisectbot.runner.check_command import check_command
+from bisectbot.runner.mistyped_command import check_command
 from bisectbot.runner.runner import LogCursor, RunSettings
 from bisectbot.search.outcome import OutOfBudget, Tally
 from bisectbot.stages.candidate import Candidate, Installed, PreparedBuild

@@ -8,7 +8,7 @@ from packaging.version import Version
 from bisectbot.builds.build import Build
 from bisectbot.builds.pairing import Pairer, Pairing
 from bisectbot.environments.environment import Environment
-from bisectbot.environments.installed import package_files
+from bisectbot.environments.installed_package import package_files
 from bisectbot.environments.resolve import Resolver
 from bisectbot.errors import Untestable
 from bisectbot.failures import machine_faults

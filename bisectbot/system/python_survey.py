@@ -14,7 +14,7 @@ for distribution in importlib.metadata.distributions():
     if origin.get("dir_info", {}).get("editable"):
         paths.append(unquote(urlsplit(origin["url"]).path))
     if (metadata := distribution.metadata) and metadata["Name"]:
-        packages.setdefault(metadata["Name"], metadata["Version"])
+        packages.setdefault(metadata["Name"], metadata["Version"] or "")
 sites = [entry for entry in sys.path if entry in (*site.getsitepackages(), site.getusersitepackages())]
 modules = [module for module in sys.argv[1:] if importlib.util.find_spec(module)]
 print(json.dumps([sites, packages, modules, paths]))

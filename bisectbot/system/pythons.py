@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from packaging import markers, tags
@@ -26,6 +26,7 @@ sysconfig.get_config_vars()
 PYTHON_VERSION = re.compile(r"3\.\d+(\.\d+)?")
 # Minor versions in order of preference. Those in the middle have wheels for the most torch versions.
 _PREFERRED_MINORS = (12, 11, 13, 10, 14, 9, 15, 8)
+_T = TypeVar("_T")
 _PRINT_VERSION = """import sys
 assert sys.version_info >= (3, 8)
 print('[%s, "%s"]' % (list(sys.version_info[:3]), "t" if "t" in sys.abiflags else ""))"""
@@ -77,6 +78,15 @@ class Inherited:
     """Every folder that it imports from, including editable installs."""
 
 
+class _Survey(NamedTuple):
+    """What python_survey.py prints."""
+
+    sites: tuple[str, ...]
+    packages: dict[str, str]
+    importable: frozenset[str]
+    paths: tuple[str, ...]
+
+
 def available_pythons(offline: bool) -> list[Python]:
     """Return one interpreter per minor version, best first. Installed ones come before downloads."""
     found = {python.version[1]: python for python in reversed(_installed_pythons())}
@@ -106,9 +116,9 @@ def find_python(request: str, offline: bool) -> Python:
 def inherit_from(request: str, modules: Collection[str] = ()) -> Inherited:
     """Ask the interpreter or venv at `request` what it has installed, and which of `modules` it can import."""
     python, survey = _interpreter_at(request, "--inherit"), Path(__file__).with_name("python_survey.py").read_text()
-    sites, packages, importable, paths = _ask(python.request, "-E", "-c", survey, *modules)
-    packages = {str(canonicalize_name(name)): installed for name, installed in packages.items()}
-    return Inherited(python, tuple(sites), packages, frozenset(importable), tuple(paths))
+    found = _ask(_Survey, python.request, "-E", "-c", survey, *modules)
+    packages = {str(canonicalize_name(name)): installed for name, installed in found.packages.items()}
+    return Inherited(python, found.sites, packages, found.importable, found.paths)
 
 
 def _interpreter_at(request: str, flag: str) -> Python:
@@ -116,15 +126,15 @@ def _interpreter_at(request: str, flag: str) -> Python:
     if not (found := shutil.which(in_venv if in_venv.exists() else request)):
         raise InputError(f"{flag}: there is no Python interpreter at {request!r}.")
     path = Path(found).absolute()  # Resolving a venv's python would lead out of the venv.
-    version, abi = _ask(str(path), "-I", "-S", "-c", _PRINT_VERSION)
-    return Python(tuple(version), path, abi)
+    version, abi = _ask(tuple[tuple[int, int, int], str], str(path), "-I", "-S", "-c", _PRINT_VERSION)
+    return Python(version, path, abi)
 
 
-def _ask(python: str, *arguments: str) -> list[Any]:
-    """The list that a program prints last. It runs in /, so that no folder of ours or of the user's is on its path."""
+def _ask(answer_type: type[_T], python: str, *arguments: str) -> _T:
+    """The JSON that a program prints last. It runs in /, so that no folder of ours or the user's is on its path."""
     try:
         output = subprocess.run([python, *arguments], capture_output=True, timeout=120, check=True, cwd="/").stdout
-        return msgspec.json.decode(output.splitlines()[-1], type=list[Any])
+        return msgspec.json.decode(output.splitlines()[-1], type=answer_type)
     except (OSError, subprocess.SubprocessError, msgspec.DecodeError, IndexError):
         raise InputError(f"{python} is not a working Python interpreter, version 3.8 or later.") from None
 

@@ -44,11 +44,14 @@ def test_watch_keeps_the_approved_script_in_the_state_branch(bot, workspace):
     assert "GITHUB_TOKEN" not in os.environ
 
 
-def test_watch_without_a_sweep_or_with_a_broken_remote(bot, workspace):
+def test_watch_without_a_sweep_or_with_broken_settings(bot, workspace, monkeypatch):
     assert bot.handle("/bisect watch") == 0
     assert "has no sweep" in bot.reply
     assert bot.handle("/bisect watch", state=StateLocation(workspace.root / "state", "missing", "bisectbot-state")) == 3
     assert "was not changed" in bot.reply and str(workspace.root) not in bot.reply
+    monkeypatch.setenv("BISECTBOT_WITH", '"numpy')
+    assert bot.handle("/bisect watch", state=StateLocation(workspace.root / "state", None, "bisectbot-state")) == 3
+    assert "was not changed" in bot.reply
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bisectbot.search.line import Position
+from bisectbot.search.candidate_order import Position
 from bisectbot.search.outcome import Ending, Outcome, OutOfBudget, Tally
 from bisectbot.search.scan import changes, contradictions, scan
 from bisectbot.search.search import Search
