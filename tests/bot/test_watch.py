@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import bisectbot
+from bisectbot.bot import steps
 from bisectbot.bot.reply import prepare_comment
 from bisectbot.bot.watch_issue import StateLocation
 from bisectbot.errors import InputError
@@ -44,14 +45,20 @@ def test_watch_keeps_the_approved_script_in_the_state_branch(bot, workspace):
     assert "GITHUB_TOKEN" not in os.environ
 
 
-def test_watch_without_a_sweep_or_with_broken_settings(bot, workspace, monkeypatch):
+def test_watch_without_a_sweep_or_with_a_broken_remote(bot, workspace):
     assert bot.handle("/bisect watch") == 0
     assert "has no sweep" in bot.reply
     assert bot.handle("/bisect watch", state=StateLocation(workspace.root / "state", "missing", "bisectbot-state")) == 3
     assert "was not changed" in bot.reply and str(workspace.root) not in bot.reply
+
+
+def test_a_bad_setting_of_the_watch_job_fails_that_job(bot, workspace, monkeypatch):
+    ticket, answer = workspace.root / "ticket.json", workspace.root / "answer.json"
+    bot.write_event("/bisect watch")
+    assert steps.authorise(bot.event, ticket) == 0
     monkeypatch.setenv("BISECTBOT_WITH", '"numpy')
-    assert bot.handle("/bisect watch", state=StateLocation(workspace.root / "state", None, "bisectbot-state")) == 3
-    assert "was not changed" in bot.reply
+    assert steps.watch(ticket, answer, StateLocation(workspace.root / "state", None, "bisectbot-state")) == 3
+    assert "was not changed" in answer.read_text()
 
 
 @pytest.mark.slow
