@@ -14,8 +14,8 @@ _VOLATILE_PARTS = (
     # Addresses and hashes.
     (re.compile(r"\b0x[0-9a-fA-F]+\b|\b(?=[a-z]*\d)[0-9a-z]{24,}\b|\b(?=[a-f]*\d)[0-9a-f]{7,}\b"), "N"),
     (re.compile(r"\btmp\w{8}\b"), "TMP"),
-    # Names that Inductor numbers, such as `buf12`. Symbolic sizes stay, because `u8` and `s32` may be data types.
-    (re.compile(r"\b(buf|op|arg)\d+\b"), r"\1N"),
+    # Names that Inductor numbers, such as `arg0_1`. Symbolic sizes stay, because `u8` and `s32` may be data types.
+    (re.compile(r"\b(buf|op|arg)\d+(?![^\W_])"), r"\1N"),
     # Numbers and versions. A digit inside a name, as in `conv1d`, stays.
     (re.compile(r"(?<![A-Za-z\d])[-+]?\d+(?:\.\d+)*(?:e[-+]?\d+|(?:\.dev|a|b|rc|\.post)\d+)?(?:\+[\w.]+)?"), "N"),
     # Shapes of any rank.
