@@ -84,11 +84,11 @@ def scripts(size: int) -> Iterator[tuple[str, str]]:
 
 
 def bodies() -> Iterator[tuple[str, str]]:
-    from bisectbot.issues.pieces import MOST_CODE
+    from bisectbot.issues.parse_snippets import MAX_PARSE_COST
 
     for (place, (before, after)), unit in itertools.product(PLACES.items(), UNITS):
         yield f"{unit[:30]!r} in {place}", filled(unit, before, after)
-    for name, code in (*scripts(MOST_CODE - 100), *scripts(MOST_CODE // 3)):
+    for name, code in (*scripts(MAX_PARSE_COST - 100), *scripts(MAX_PARSE_COST // 3)):
         yield f"{name} as {len(code)} characters of code", filled("a\n", f"```\nimport torch\n{code}\n```\n")
     yield "runs of backticks, each longer", "".join("`" * length + "a" for length in range(1, 720)) + "\n/bisect"
     yield "fences, each shorter", "".join("`" * length + "a\n" + "a\n" * 300 for length in range(300, 2, -1))[:SIZE]
@@ -102,9 +102,10 @@ def read(body: str) -> None:
     from bisectbot.bot.command import read_command
     from bisectbot.builds.points import parse_point
     from bisectbot.errors import InputError
-    from bisectbot.issues.reader import is_reported, read_issue
+    from bisectbot.issues.failure import is_reported
+    from bisectbot.issues.reader import read_issue
     from bisectbot.options import gather
-    from bisectbot.report.result import Failure
+    from bisectbot.report.records import Failure
 
     issue, _, comment = body.partition("\f")
     command = None
@@ -146,8 +147,8 @@ def fuzz(seconds: int) -> None:
     import atheris
 
     with atheris.instrument_imports(include=["bisectbot"]):
-        import bisectbot.github.command
-        import bisectbot.github.issue  # noqa: F401
+        import bisectbot.bot.command
+        import bisectbot.issues.reader  # noqa: F401
     from tests.issues.test_reader import SHAPES
 
     commands = [
