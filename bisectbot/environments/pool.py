@@ -61,7 +61,7 @@ class VenvPool:
         self._limit_was_enforced = False
         self._store = WheelStore(cache, uv, self._limit)
         self._downloads = Downloads(self._store, uv.tasks)
-        self._prefetches = BackgroundTasks()
+        self._prefetches, self._first_attempts = BackgroundTasks(), BackgroundTasks()
         self._template = Memo(functools.partial(make_template, uv))
         self._bytecode = Memo(self._open_bytecode_cache)
         self._venvs: list[_PooledVenv] = []
@@ -150,7 +150,7 @@ class VenvPool:
 
     def _making_room(self, create: Callable[[], _PooledVenv]) -> _PooledVenv:
         """If the cache is too full, cancel prefetches, then remove idle venvs, and then try an optimistic download."""
-        with contextlib.suppress(NoRoom):
+        with contextlib.suppress(NoRoom), self._first_attempts.tracked():
             return create()
         with self._short_of_room:
             self._prefetches.wait()
@@ -158,6 +158,7 @@ class VenvPool:
                 self._downloads.wait_for_cancelled()
                 with contextlib.suppress(NoRoom):
                     return create()
+                self._first_attempts.wait()  # Another thread may hold wheels for a venv that is not in the pool yet.
                 if not self._remove_idle():
                     break
             self._downloads.wait_for_cancelled()

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -51,6 +52,26 @@ def test_a_limit_with_room_for_one_build_is_enough_and_a_smaller_one_is_refused(
         with pytest.raises(MachineError, match=r"No room for lib 4\.0.*--cache-limit is 2\.0 MB"):
             pools.run(pool, pools.environment(lib(4, 3 * MB)), "")
     assert "lib-4.0" not in pools.stored_wheels
+
+
+def test_a_build_waits_for_the_room_that_another_threads_unfinished_venv_holds(pools):
+    downloading = threading.Event()
+
+    def pause_once_downloading(step, detail):
+        if step == "download":
+            downloading.set()
+            time.sleep(1.5)
+
+    def build_slowly(environment):
+        with pool.acquire(environment, pause_once_downloading):
+            return "built"
+
+    with pools.open(cache_limit="2.9MB") as pool, ThreadPoolExecutor() as threads:
+        first, second = pools.environment(lib(1, 12 * MB // 10)), pools.environment(lib(2, 2 * MB))
+        slow = threads.submit(build_slowly, first)
+        assert downloading.wait(30)
+        assert pools.run(pool, second, "import lib; print(lib.N)") == "2"
+        assert slow.result() == "built"
 
 
 def test_a_stored_resolution_is_used_until_a_page_or_a_folder_changes(workspace, index):
