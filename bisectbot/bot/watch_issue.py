@@ -37,7 +37,7 @@ def change_watch(ticket: Ticket, command: Command, operator: OptionValues, state
     try:
         if command.verb == "unwatch":
             return _unwatch(ticket, state)
-        with _operator_at_fault():
+        with _operator_at_fault():  # The operator's options are parsed alone first, to tell whose mistake it is.
             OptionLayers(flags=operator).requirements()
         return _watch(ticket, read_bot_request(ticket, command, operator), state)
     except (Exception, KeyboardInterrupt) as error:

@@ -131,7 +131,7 @@ def _interpreter_at(request: str, flag: str) -> Python:
 
 
 def _ask(answer_type: type[_T], python: str, *arguments: str) -> _T:
-    """The JSON that a program prints last. It runs in /, so that no folder of ours or the user's is on its path."""
+    """Run `python` and decode its last line as JSON. It runs in /, so it imports nothing from the current folder."""
     try:
         output = subprocess.run([python, *arguments], capture_output=True, timeout=120, check=True, cwd="/").stdout
         return msgspec.json.decode(output.splitlines()[-1], type=answer_type)
