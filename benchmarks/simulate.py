@@ -21,6 +21,7 @@ GOOD, BAD = 0, CANDIDATES
 INSTALL_COST = 10
 MAX_RUNS = 400
 FIRST_SEED = 1000  # The prior was tuned on the seeds below this.
+NO_ANSWER = [], 0
 
 
 @dataclass
@@ -29,7 +30,11 @@ class History:
 
     rng: random.Random
     rate: float = 1.0
+    background: float = 0.0
     broken_share: float = 0.0
+    fixed_share: float = 0.0
+    """The bug had come once before, and was fixed for this share of the builds just before `culprit`."""
+    no_change: bool = False
     shift: float = 0.0
     seen: dict = field(default_factory=lambda: defaultdict(list))
     counts: dict = field(default_factory=dict)
@@ -37,6 +42,12 @@ class History:
 
     def __post_init__(self):
         self.culprit = self.rng.randint(1, BAD)
+        self.had_bug = range(0)
+        if self.no_change:
+            self.culprit = GOOD
+        if fixed_for := round(self.fixed_share * CANDIDATES):
+            came, fixed = sorted(self.rng.sample(range(1, BAD - fixed_for + 1), 2))
+            self.had_bug, self.culprit = range(came, fixed), fixed + fixed_for
         self.broken = set()
         while len(self.broken) < self.broken_share * CANDIDATES:
             length = min(self.rng.randint(1, 8), round(self.broken_share * CANDIDATES) - len(self.broken))
@@ -52,7 +63,8 @@ class History:
         elif build in self.broken:
             seen = Outcome.OTHER
         else:
-            seen = Outcome.FAIL if build >= self.culprit and self.rng.random() < self.rate else Outcome.PASS
+            has_bug = build >= self.culprit or build in self.had_bug
+            seen = Outcome.FAIL if self.rng.random() < (self.rate if has_bug else self.background) else Outcome.PASS
         self.seen[build].append(seen)
         return seen
 
@@ -67,6 +79,12 @@ class History:
 
     def tallies(self):
         return self.counts
+
+    def same_result(self, build, reference):
+        return True
+
+    def rule_out_slowness(self, build):
+        pass
 
     def install_cost(self):
         return INSTALL_COST
@@ -84,17 +102,19 @@ class History:
 
 
 def bisectbot(history, steady=False):
-    """The suspects, or nothing when it gives no answer."""
+    """The suspects, which are none when it gives no answer, and the confidence that it states."""
     tester = MetricTester(history, steady) if history.shift else history
     try:
         if history.shift and not tester.learn(GOOD, BAD):
-            return []
-        result = Search([Position()] * (BAD + 1), tester, steady or bool(history.shift)).search(GOOD, BAD)
+            return NO_ANSWER
+        is_metric = bool(history.shift)
+        search = Search([Position()] * (BAD + 1), tester, steady or is_metric, final_verdicts=is_metric)
+        result = search.search(GOOD, BAD)
         if result.ending is not Ending.LOCATED or (history.shift and not tester.confirm(result.good, result.bad)):
-            return []
+            return NO_ANSWER
     except OutOfBudget:
-        return []
-    return [*result.between, result.bad]
+        return NO_ANSWER
+    return [*result.between, result.bad], result.confidence
 
 
 def plain(history):
@@ -102,7 +122,7 @@ def plain(history):
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (good, middle) if history.fails(middle) else (middle, bad)
-    return [bad]
+    return [bad], 0
 
 
 def bayesect(history):
@@ -117,8 +137,8 @@ def bayesect(history):
             index = int(bisector.select())
             bisector.record(index, history.fails(BAD - index))
     except OutOfBudget:
-        return []
-    return [BAD - int(bisector.distribution.argmax())]
+        return NO_ANSWER
+    return [BAD - int(bisector.distribution.argmax())], bisector.distribution.max()
 
 
 ROWS = {
@@ -127,9 +147,17 @@ ROWS = {
     "Fails on 30% of runs": {"rate": 0.3},
     "Fails on 90% of runs": {"rate": 0.9},
     "Fails on 10% of runs": {"rate": 0.1},
+    "Steady, over a background flake of 2%": {"background": 0.02},
+    "Steady, over a background flake of 10%": {"background": 0.1},
+    "Steady, over a background flake of 30%": {"background": 0.3},
+    "Fails on 50% of runs, over a background of 5%": {"rate": 0.5, "background": 0.05},
+    "No change: every build fails on 30% of runs": {"rate": 0.3, "no_change": True},
+    "Came, was fixed for a third of the range, came back": {"fixed_share": 1 / 3},
     "Steady, a fifth of builds broken": {"broken_share": 0.2},
     "A metric that shifts by 3 sd": {"shift": 3.0},
 }
+ROWS_WITHOUT_LUCK = [row for row, kind in ROWS.items() if not kind.keys() & {"rate", "background", "shift"}]
+COLUMNS = ["Right", "Range that holds it", "Wrong", "No answer", "Held at 99%", "Installs", "Runs", "Most runs"]
 TOOLS = {
     "bisectbot": bisectbot,
     "bisectbot --steady": lambda history: bisectbot(history, steady=True),
@@ -139,17 +167,19 @@ TOOLS = {
 
 
 def measure(tool, kind, histories):
-    """Shares of right, range, wrong and no answer; then mean installs and runs."""
-    grades, installs, runs = [], [], []
+    """The cells of one row of the table."""
+    grades, sure_grades, installs, runs = [], [], [], []
     for seed in range(histories):
         history = History(random.Random(FIRST_SEED + seed), **kind)
-        suspects = tool(history)
+        suspects, confidence = tool(history)
         held = "right" if len(suspects) == 1 else "range"
         grades.append("none" if not suspects else held if history.culprit in suspects else "wrong")
+        sure_grades += grades[-1:] if confidence >= 0.99 else []
         installs.append(len(history.seen))
         runs.append(history.runs)
-    shares = [grades.count(grade) / histories for grade in ("right", "range", "wrong", "none")]
-    return shares, statistics.fmean(installs), statistics.fmean(runs)
+    shares = [f"{grades.count(grade) / histories:.1%}" for grade in ("right", "range", "wrong", "none")]
+    held_when_sure = f"{len(sure_grades) - sure_grades.count('wrong')} of {len(sure_grades)}"
+    return [*shares, held_when_sure, f"{statistics.fmean(installs):.1f}", f"{statistics.fmean(runs):.1f}", max(runs)]
 
 
 def main():
@@ -157,15 +187,12 @@ def main():
     parser.add_argument("--histories", type=int, default=1000)
     parser.add_argument("--tool", action="append", choices=TOOLS)
     arguments = parser.parse_args()
-    print("| History | Tool | Right | Range that holds it | Wrong | No answer | Installs | Runs |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print("| History | Tool |", " | ".join(COLUMNS), "|")
+    print("|---|---|" + "--:|" * len(COLUMNS))
     for row, kind in ROWS.items():
         for name in arguments.tool or TOOLS:
-            if "--steady" in name and not row.startswith("Steady"):
-                continue
-            shares, installs, runs = measure(TOOLS[name], kind, arguments.histories)
-            cells = [row, name, *(f"{share:.1%}" for share in shares), f"{installs:.1f}", f"{runs:.1f}"]
-            print(f"| {' | '.join(cells)} |", flush=True)
+            if "--steady" not in name or row in ROWS_WITHOUT_LUCK:
+                print("", row, name, *measure(TOOLS[name], kind, arguments.histories), "", sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

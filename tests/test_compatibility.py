@@ -36,7 +36,11 @@ def assert_keeps(released, now, where="result"):
 
 
 def assert_as_released(name, result):
-    assert_keeps(json.loads((RELEASED / f"{name}.json").read_text()), json.loads(result.to_json()))
+    released, now = json.loads((RELEASED / f"{name}.json").read_text()), json.loads(result.to_json())
+    if name == "found":  # Without --steady, the search chooses its repeats, and they decide the confidence.
+        assert released.pop("confidence") == pytest.approx(now["confidence"], abs=0.01)
+        released["runs"], now["runs"] = released["runs"][:2], now["runs"][:2]
+    assert_keeps(released, now)
 
 
 def flags_of(command, path="bisectbot"):

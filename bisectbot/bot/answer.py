@@ -16,6 +16,7 @@ from bisectbot.report.result import Result
 from bisectbot.system.gpu import visible_gpus
 from bisectbot.text import count, listing, quote
 
+Ending = Literal["answered", "misconfigured", "failed", "cancelled"]
 EXIT_STATUS = {"answered": 0, "misconfigured": 2, "failed": 3, "cancelled": 130}
 _HOW_TO_RESUME = "Rerun the job or comment again. On the same runner, it resumes from the runs that were finished."
 _JOB_HEADLINES = {
@@ -32,7 +33,7 @@ class Answer:
     """Every text in an answer is escaped when it is rendered. The field names are the keys of the stored answer."""
 
     key: str  # The key of the comment that shows this answer.
-    ending: Literal["answered", "misconfigured", "failed", "cancelled"] = "answered"
+    ending: Ending = "answered"
     headline: str = ""
     notes: tuple[str, ...] = ()
     warning: str = ""  # A reason to doubt the headline.

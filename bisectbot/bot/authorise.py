@@ -35,7 +35,7 @@ def accept_command(ticket: Ticket, operator: OptionValues) -> tuple[IssueThread,
             return thread, command
     except KeyboardInterrupt as error:
         answer = error_answer(error, Answer(ticket.reply_key))
-        post_reply(thread, ticket.reply_key, render_answer(answer), cancelled=True)
+        post_reply(thread, ticket.reply_key, render_answer(answer), answer.ending)
         raise
     raise NothingToRun("the command has been answered")
 
@@ -94,7 +94,8 @@ def _post_placeholder(thread: IssueThread, ticket: Ticket, command: Command) -> 
     activity = {"run": "Bisecting", "check": "Checking"}.get(command.verb, "Updating the sweep")
     explanation = f"Asked for by {quote(ticket.by)}. This comment will become the answer."
     try:
-        thread.post(ticket.reply_key, join_blocks(f"### {activity}\u2026", explanation, link_to_run=True))
+        placeholder = join_blocks(f"### {activity}\u2026", explanation, link_to_run=True)
+        thread.post(ticket.reply_key, placeholder, is_status=True)
     except CommentNotPosted as error:
         if error.saved_to:
             error.saved_to.unlink()  # A placeholder is not worth keeping.

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from bisectbot.bot.answer import Answer, with_result
+from bisectbot.bot.answer import Answer, Ending, with_result
 from bisectbot.bot.request import rerun_command
 from bisectbot.commands.request import split_test_id
 from bisectbot.errors import InputError
@@ -24,13 +24,14 @@ from bisectbot.text import plain
 _SECONDS_AFTER_CANCEL = 3.0
 
 
-def post_reply(thread: IssueThread, key: str, body: str, cancelled: bool = False) -> None:
+def post_reply(thread: IssueThread, key: str, body: str, ending: Ending = "answered") -> None:
     """Post `body`, and add it to the step summary. A cancelled job will soon be killed, so it retries only briefly."""
     add_summary(thread.client.mask_token(body))
+    is_status = ending != "answered"
     try:
-        url = thread.post(key, body, _SECONDS_AFTER_CANCEL if cancelled else None)
+        url = thread.post(key, body, _SECONDS_AFTER_CANCEL if ending == "cancelled" else None, is_status)
     except KeyboardInterrupt:
-        url = thread.post(key, body, _SECONDS_AFTER_CANCEL)
+        url = thread.post(key, body, _SECONDS_AFTER_CANCEL, is_status)
     log(f"The reply is at {url}")
 
 

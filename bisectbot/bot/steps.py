@@ -35,7 +35,7 @@ def handle(event_file: Path | None, checkout: Path | None, state: StateLocation 
             answer = execute(ticket, command, operator, checkout)
     except KeyboardInterrupt as error:
         answer = error_answer(error, Answer(ticket.reply_key))
-    post_reply(thread, ticket.reply_key, render_answer(answer), cancelled=answer.ending == "cancelled")
+    post_reply(thread, ticket.reply_key, render_answer(answer), answer.ending)
     return _finish(answer)
 
 
@@ -68,22 +68,23 @@ def report(event_file: Path | None, answer_file: Path, job_result: str | None) -
     # The issue is read from the event, which the job that ran the script cannot have changed.
     ticket = read_event(event_file)
     thread = open_issue(ticket.issue)
-    body = render_answer_file(answer_file, ticket)
-    if body is None:
+    answer = read_answer_file(answer_file, ticket)
+    if answer is None:
         # Without an answer, nothing shows that this comment was ever authorised.
         require_command(ticket)
         require_write_permission(thread, ticket)
-        body = render_answer(missing_answer(ticket.reply_key, job_result))
-    post_reply(thread, ticket.reply_key, body)
+        answer = missing_answer(ticket.reply_key, job_result)
+    post_reply(thread, ticket.reply_key, render_answer(answer), answer.ending)
     return 0
 
 
-def render_answer_file(path: Path, ticket: Ticket) -> str | None:
-    """The comment for the answer in `path`. It is None if the file is not a valid answer to this ticket."""
+def read_answer_file(path: Path, ticket: Ticket) -> Answer | None:
+    """None if the file is not a valid answer to this ticket."""
     try:
         answer = read_artifact(path, Answer)
         if answer.key == ticket.reply_key:
-            return render_answer(answer)
+            render_answer(answer)  # The job that wrote the file may have made it impossible to render.
+            return answer
         log(f"{path} answers another command.")
     except InputError as error:
         log(str(error))

@@ -19,7 +19,7 @@ from bisectbot.progress import Listener
 from bisectbot.report.caveats import home_folder_notes, missing_module_notes
 from bisectbot.report.commit_notes import native_code_notes
 from bisectbot.search.outcome import Outcome, Tally
-from bisectbot.search.search import settle
+from bisectbot.search.verdicts import run_until_failure
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.candidate import Candidate, Installed
 from bisectbot.stages.evidence import Entry, Evidence
@@ -97,7 +97,7 @@ def run_check(
             parallel.prepare([candidates[builds.index(build)] for build in dict.fromkeys(builds)])
             checked = []
             for text, candidate in zip(at, candidates, strict=True):
-                outcome = settle(
+                outcome = run_until_failure(
                     experiment, candidate, plan.options.steady, _PASSES, None if plan.options.metric else parallel
                 )
                 checked.append(_describe_point(plan, pairer, experiment.evidence, text, candidate, outcome))
@@ -149,7 +149,7 @@ def _outcomes_of_tests(evidence: Evidence, entries: Sequence[Entry], imports: bo
     runs, bug = [entry.logged_run for entry in entries if entry.logged_run], evidence.bug
     tests = dict.fromkeys(test for run in runs if run.session for test in run.session.tests)
     tallies = {test: Tally.of(bug.outcome(run_of_test(run, test), imports) for run in runs) for test in tests}
-    return {test: tally.verdict or Outcome.SKIP for test, tally in tallies.items()}
+    return {test: tally.worst or Outcome.SKIP for test, tally in tallies.items()}
 
 
 def _notes(plan: Plan, experiment: Experiment, any_failed: bool) -> tuple[str, ...]:

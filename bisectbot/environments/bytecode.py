@@ -18,13 +18,13 @@ from functools import partial
 from pathlib import Path
 
 from bisectbot.environments import bytecode_compiler
-from bisectbot.environments.background_threads import in_background
 from bisectbot.environments.cache_contents import BYTECODE
 from bisectbot.environments.cache_limit import CacheLimit
 from bisectbot.environments.file_stamps import FileStamp, stamp_of
 from bisectbot.environments.uv import Uv
 from bisectbot.environments.venv_tree import VenvTree
 from bisectbot.errors import MachineError
+from bisectbot.system.background_threads import in_background
 from bisectbot.system.files import make_public
 from bisectbot.system.process import Cancelled, bare_environment, run_tree
 

@@ -6,18 +6,21 @@ threads wants that wheel, so a prefetch that is cancelled loses nothing that the
 
 import contextlib
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from functools import partial
 from pathlib import Path
 
-from bisectbot.environments.background_threads import BackgroundTasks, Stopped, in_background
 from bisectbot.environments.environment import Pin
 from bisectbot.environments.venv import VenvTemplate
 from bisectbot.environments.wheel_store import LockedWheel, WheelStore
+from bisectbot.system.background_threads import BackgroundTasks, Stopped, in_background
+from bisectbot.text import listing, some_of
 
 _MAX_RUNNING, _MAX_RUNNING_FOR_PREFETCH = 8, 3
+_SECONDS_BETWEEN_REMINDERS = 30  # Each also lets the caller give up, by raising from `on_status`.
 
 
 class Downloads:
@@ -53,8 +56,13 @@ class Downloads:
                 futures[folder] = future = in_background(partial(download_wheel, folder, stop), bool(is_cancelled))
                 locks.callback(future.add_done_callback, _release)
                 self._started.append((future, stop))
+            last_reminder = time.monotonic()
             while True:
                 done, running = wait(futures.values(), 0.05, FIRST_EXCEPTION)
+                if running and time.monotonic() - last_reminder > _SECONDS_BETWEEN_REMINDERS:
+                    last_reminder = time.monotonic()
+                    names = [pins[folder].name for folder, future in futures.items() if future in running]
+                    statuses.append(f"{listing(some_of(names))} (still downloading)")
                 while statuses:
                     on_status(statuses.pop(0))
                 for future in done:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisectbot.environments import cache_contents
-from bisectbot.environments.background_threads import BackgroundTasks
 from bisectbot.environments.bytecode import BytecodeCache
 from bisectbot.environments.cache_limit import CacheLimit, NoRoom
 from bisectbot.environments.downloads import Downloads
@@ -23,6 +22,7 @@ from bisectbot.environments.wheel_store import LockedWheel, WheelStore
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.options import Options
 from bisectbot.progress import OnProgress
+from bisectbot.system.background_threads import BackgroundTasks
 from bisectbot.system.files import cache_root, make_public, temporary_folder
 from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Inherited, Python

@@ -19,6 +19,7 @@ from bisectbot.builds.tensorrt import family_of
 from bisectbot.environments.environment import Environment, Pin
 from bisectbot.environments.uv import Uv, UvRefused, wheels_only_flags
 from bisectbot.errors import Untestable
+from bisectbot.index.metadata import Metadata
 from bisectbot.index.wheel import Wheel
 from bisectbot.stacks import TORCH, same_import_name, stack_for
 from bisectbot.system.memo import Memo
@@ -58,7 +59,10 @@ class Resolver:
         if pairing.obstacle:
             raise Untestable(pairing.obstacle)
         requirements, stacks = self._pairer.needs, self._pairer.stacks
-        chosen = {wheel.name: _pin_for_wheel(wheel) for wheel in with_private_pins(pairing, self._pairer)}
+        chosen = {
+            wheel.name: _pin_for_wheel(wheel, self._pairer.metadata)
+            for wheel in with_private_pins(pairing, self._pairer)
+        }
         bare_tensorrt = self._bare_tensorrt_names(chosen)
         lines = [self._requirement_line(pin, pairing) for pin in chosen.values() if pin.name not in bare_tensorrt]
         lines += [str(requirement) for requirement in requirements.requirements if requirement.name not in chosen]
@@ -88,7 +92,7 @@ class Resolver:
         """Add a project and its dependencies, as of the build's day, without changing any version already pinned."""
         stacks = self._pairer.stacks
         if project in stacks:
-            companion = _pin_for_wheel(self._pairer.companion_for(pairing, project))
+            companion = _pin_for_wheel(self._pairer.companion_for(pairing, project), self._pairer.metadata)
             chosen, line = {project: companion}, self._requirement_line(companion, pairing)
         else:
             chosen, line = {}, project
@@ -210,14 +214,16 @@ class Resolver:
         return self._uv.resolutions.get([*key, request.python.version, *request.constraints], request.stamps, run_uv)
 
 
-def unresolved_environment(pairing: Pairing) -> Environment:
+def unresolved_environment(pairing: Pairing, metadata: Metadata) -> Environment:
     """An environment of only the pairing's wheels. They are most of the download, and are known without running uv."""
-    return Environment(pairing.python, {wheel.name: _pin_for_wheel(wheel) for wheel in pairing.wheels}, ())
+    return Environment(pairing.python, {wheel.name: _pin_for_wheel(wheel, metadata) for wheel in pairing.wheels}, ())
 
 
-def _pin_for_wheel(wheel: Wheel) -> Pin:
+def _pin_for_wheel(wheel: Wheel, metadata: Metadata) -> Pin:
     url = None if wheel.source == "pypi" else wheel.url
     index_stamp = f"{wheel.filename} {wheel.uploaded}" if wheel.uploaded else wheel.filename
+    if metadata.was_replaced(wheel):  # A hash in every stamp would change the keys of runs already stored.
+        index_stamp += f" {wheel.sha256}"
     return Pin(wheel.name, str(wheel.version), url, sdist=not wheel.tags, stamp=_local_stamp(wheel.url) or index_stamp)
 
 

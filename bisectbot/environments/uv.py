@@ -12,11 +12,11 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from bisectbot.environments.background_threads import BackgroundTasks, Stopped
 from bisectbot.environments.resolution_cache import ResolutionCache
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.index.http import on_main_host
 from bisectbot.index.pypi_url import default_pypi
+from bisectbot.system.background_threads import BackgroundTasks, Stopped
 from bisectbot.system.process import Cancelled, run_tree
 from bisectbot.text import plain, quote
 
@@ -33,6 +33,7 @@ _PACKAGE_ERROR = re.compile(
     r"|wheel is invalid|Failed to extract|Failed to unzip|does not match|incompatible|Failed to (parse|read) metadata"
     r"|conflicting URLs|Bad CRC"
 )
+_SECONDS_TO_RESOLVE, _SECONDS_TO_INSTALL = 30 * 60, 3 * 3600
 
 
 class UvRefused(Untestable):
@@ -118,9 +119,12 @@ class Uv:
         env |= {"UV_CACHE_DIR": str(self.cache), "NVIDIA_TENSORRT_DISABLE_INTERNAL_PIP": "1", "UV_NO_WRAP": "1"}
         command = [find_uv_bin(), "--config-file=uv.toml", "--color=never", *arguments]
         try:
-            status = run_tree(command, folder, env, on_output, stop=stop).status
+            seconds = _SECONDS_TO_INSTALL if "install" in arguments else _SECONDS_TO_RESOLVE
+            status = run_tree(command, folder, env, on_output, seconds, stop=stop).status
         except Cancelled:
             raise Stopped from None
+        if status is None:
+            raise MachineError(f"uv was still not done after {seconds // 60} minutes. The index may be too slow.")
         return None if status == 0 else plain(output.decode(errors="replace"))
 
     def _raise_unless_transient(self, output: str, has_fallback_host: bool) -> None:

@@ -10,14 +10,13 @@ import threading
 import weakref
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
 from bisectbot.environments import cache_contents
-from bisectbot.environments.background_threads import Stopped
 from bisectbot.environments.cache_contents import DownloadSize
 from bisectbot.environments.cache_limit import CacheLimit
 from bisectbot.environments.environment import Pin
@@ -28,6 +27,7 @@ from bisectbot.environments.uv import Uv, wheels_only_flags
 from bisectbot.environments.venv import VenvTemplate
 from bisectbot.errors import MachineError
 from bisectbot.index import http
+from bisectbot.system.background_threads import Stopped
 from bisectbot.system.files import FileLock, lock_new, lock_shared, make_public, remove_atomically
 from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Python
@@ -39,17 +39,33 @@ _LIKELY_UNPACKED_RATIO = 2.2
 """torch's wheels roughly double in size when they are unpacked."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class LockedWheel:
-    """A wheel in the store, which cannot be evicted until it is released."""
+    """A wheel in the store, which cannot be evicted until all its users have released it.
+
+    They share one lock, because each lock is an open file and a job has several venvs of hundreds of wheels.
+    """
 
     folder: Path
     entry: StoreEntry
     lock: FileLock
+    _users: int = 1
+    _mutex: threading.Lock = field(default_factory=threading.Lock)
+
+    def share(self) -> bool:
+        """Add a user. False if the wheel has been released, or its folder has been replaced."""
+        with self._mutex:
+            is_held = self._users > 0 and self.lock.is_at(self.folder)
+            self._users += is_held
+            return is_held
 
     def release(self) -> None:
-        with self.lock, contextlib.suppress(OSError):
-            os.utime(self.lock.descriptor)  # The folder's mtime decides the order of eviction.
+        with self._mutex:
+            self._users -= 1
+            with contextlib.suppress(OSError):
+                os.utime(self.lock.descriptor)  # The folder's mtime decides the order of eviction.
+            if not self._users:
+                self.lock.release()
 
     def remove_if_damaged(self) -> None:
         """Other jobs may be using the wheel, but their venvs have their own links and will see the damage too."""
@@ -63,8 +79,7 @@ class LockedWheel:
 class WheelStore:
     def __init__(self, cache: Path, uv: Uv, limit: CacheLimit) -> None:
         self._root, self._uv, self._limit = cache / cache_contents.WHEELS, uv, limit
-        self._entries: weakref.WeakValueDictionary[tuple[Path, int], StoreEntry] = weakref.WeakValueDictionary()
-        """The entries in use, by folder and inode. A wheel that is downloaded again gets a new inode."""
+        self._in_use: weakref.WeakValueDictionary[Path, LockedWheel] = weakref.WeakValueDictionary()
         self._remote_stamp = Memo(_fetch_remote_stamp)
 
     def folders_for(self, pins: list[Pin], python: Python) -> dict[Path, Pin]:
@@ -74,15 +89,16 @@ class WheelStore:
 
     def lock_wheel(self, folder: Path) -> LockedWheel | None:
         """Returns None if the wheel is not in the store. An entry that cannot be read is removed."""
+        if (wheel := self._in_use.get(folder)) and wheel.share():
+            return wheel
         if (lock := lock_shared(folder)) is None:
             return None
         with contextlib.ExitStack() as on_failure:
             on_failure.enter_context(lock)
-            key = folder, os.fstat(lock.descriptor).st_ino
-            if entry := self._entries.get(key) or read_entry(folder):
-                self._entries[key] = entry
+            if entry := read_entry(folder):
+                self._in_use[folder] = wheel = LockedWheel(folder, entry, lock)
                 on_failure.pop_all()
-                return LockedWheel(folder, entry, lock)
+                return wheel
             if lock.is_at(folder):
                 remove_atomically(folder)
         return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from bisectbot.failures import machine_faults
 from bisectbot.failures.compare import same_failure
 from bisectbot.failures.run import CANNOT_TEST, Run, required_tests, skipped_test
-from bisectbot.failures.signature import Signature, signature_of
+from bisectbot.failures.signature import Signature, normalize_message, signature_of, without_addresses
 from bisectbot.search.outcome import Outcome
 from bisectbot.text import shorten
 
@@ -19,28 +19,50 @@ failure_of = functools.lru_cache(maxsize=2048)(signature_of)
 
 @dataclass(frozen=True)
 class Bug:
-    signatures: tuple[Signature, ...] = ()  # The failures seen at the bad point.
+    signatures: tuple[Signature, ...] = ()  # The failures that make up the bug.
     in_output: bool = False  # The bug is a line of output that matches `--fail-on`.
     any_failure: bool = False
     at_import: bool = False  # The stack cannot be imported at the bad point.
     erratic: bool = False
     """The runs at the bad point vary, as they do when memory is corrupted, so a crash may happen on any line."""
     tests: frozenset[str] = frozenset()
-    """When a test session is judged as a whole, it does not pass if it skipped one of these tests."""
+    """A run does not pass if it skipped one of these tests or subtests."""
+    harmless_errors: frozenset[str] = frozenset()
+    """Under `--fail-on`, the tracebacks that the bad point prints too. These did not keep it from showing the bug."""
 
     @staticmethod
     def learned(runs: list[Run], loaded: bool, in_output: bool, any_failure: bool) -> "Bug":
-        """The bug that the bad point's runs show. `loaded` says whether the stack can be imported there."""
-        failures = distinct_failures(runs)
-        erratic = len(failures) > 1 or (bool(failures) and any(run.clean for run in runs))
-        return Bug(failures, in_output, any_failure, not loaded, erratic, required_tests(runs))
+        """The bug that the bad point's runs show. `loaded` says whether the stack can be imported there.
+
+        It is each failure that recurs. Until one does, the first that is unlikely to be the machine's stands in.
+        """
+        failures, distinct = _failures(runs), distinct_failures(runs)
+        erratic = len(distinct) > 1 or (bool(distinct) and any(run.clean for run in runs))
+        recurring = tuple(known for known in distinct if sum(_alike(seen, known, erratic) for seen in failures) > 1)
+        first = distinct_failures([run for run in runs if not machine_faults.may_be_temporary(run)])[:1]
+        harmless = frozenset(normalize_message(line) for run in runs if run.matches for line in run.printed_errors)
+        return Bug(recurring or first, in_output, any_failure, not loaded, erratic, required_tests(runs), harmless)
 
     def is_like(self, failure: Signature) -> bool:
         """Whether `failure` is one of the failures seen at the bad point."""
-        known_signals = {known.code for known in self.signatures if known.kind == "signal"}
-        if self.erratic and failure.kind == "signal" and failure.code in known_signals:
-            return True
-        return any(same_failure(failure, known) for known in self.signatures)
+        return any(_alike(failure, known, self.erratic) for known in self.signatures)
+
+    def shows_exactly(self, runs: list[Run], reference: list[Run]) -> bool:
+        """Whether `runs` fail in the very words and numbers of `reference`, as far as those repeat themselves."""
+        for simplify in (without_addresses, normalize_message):
+            seen, expected = ({simplify(self._message(run)) for run in some} for some in (runs, reference))
+            if len(expected) == 1:
+                return expected <= seen
+        return True
+
+    def _message(self, run: Run) -> str:
+        failure = failure_of(run)
+        return run.matches[0][0] if self.in_output and run.matches else failure.message if failure else ""
+
+    def _swallowed_error(self, run: Run) -> str | None:
+        """A script that prints its errors and exits with 0 may have been stopped by one before it reached the bug."""
+        errors = run.printed_errors if self.in_output else ()
+        return next((line for line in errors if normalize_message(line) not in self.harmless_errors), None)
 
     def outcome(self, run: Run, loaded: bool) -> Outcome:
         """`loaded` says whether the stack can be imported in the run's environment."""
@@ -49,7 +71,9 @@ class Bug:
         if self.in_output and run.matches:
             return Outcome.FAIL
         if not (failure := failure_of(run)):
-            return Outcome.SKIP if skipped_test(run, self.tests) else Outcome.PASS
+            if skipped_test(run, self.tests):
+                return Outcome.SKIP
+            return Outcome.OTHER if self._swallowed_error(run) else Outcome.PASS
         if untestable(run):
             return Outcome.SKIP
         # A crash or a hang has too little detail to be recognised in a build that cannot even be imported.
@@ -58,7 +82,8 @@ class Bug:
             return Outcome.FAIL
         if not loaded:
             return Outcome.SKIP
-        return Outcome.FAIL if self.any_failure and not self.in_output else Outcome.OTHER
+        is_the_machines = bool(self.signatures) and machine_faults.may_be_temporary(run)
+        return Outcome.FAIL if self.any_failure and not self.in_output and not is_the_machines else Outcome.OTHER
 
     def describe(self, run: Run) -> str:
         """One line that says how the run failed. It is empty if the run passed."""
@@ -69,7 +94,7 @@ class Bug:
         if run.clean and (test := skipped_test(run, self.tests)):
             return shorten(f"{test} did not run", 300)
         if not (failure := failure_of(run)):
-            return ""
+            return shorten(self._swallowed_error(run) or "", 300)
         return f"in --setup: {failure.summary}" if run.in_setup else failure.summary
 
 
@@ -78,12 +103,20 @@ def untestable(run: Run) -> bool:
 
 
 def distinct_failures(runs: list[Run]) -> tuple[Signature, ...]:
-    failures: list[Signature] = []
-    for run in runs:
-        failure = None if run.in_setup or untestable(run) else failure_of(run)
-        if failure and not any(same_failure(failure, known) for known in failures):
-            failures.append(failure)
-    return tuple(failures)
+    distinct: list[Signature] = []
+    for failure in _failures(runs):
+        if not any(same_failure(failure, known) for known in distinct):
+            distinct.append(failure)
+    return tuple(distinct)
+
+
+def _failures(runs: list[Run]) -> list[Signature]:
+    return [failure for run in runs if not run.in_setup and not untestable(run) and (failure := failure_of(run))]
+
+
+def _alike(first: Signature, second: Signature, erratic: bool) -> bool:
+    same_signal = first.kind == second.kind == "signal" and first.code == second.code
+    return (erratic and same_signal) or same_failure(first, second)
 
 
 def value_of(run: Run) -> float | None:

@@ -5,6 +5,7 @@ is known, such as a traceback pasted into an issue or a run in a sweep's state.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
@@ -17,6 +18,9 @@ _COMMON_FUNCTION_NAMES = ("<module>", "forward", "__init__", "__call__")
 _GENERIC_MESSAGE_WORDS = 5
 _SYMBOL = re.compile(r"\b_Z\w+|\baten(?:\.|::)\w+")  # A mangled C++ name or an ATen operator.
 _NAME_OR_SYMBOL = re.compile(rf"'[\w.]++'|{_SYMBOL.pattern}")
+_NOT_FINITE = re.compile(r"\b(?:nan|inf)\b", re.IGNORECASE)
+# Many different hangs end in one of these.
+_WAITING_MODULES = ("threading.py", "queue.py", "selectors.py", "subprocess.py", "concurrent/futures/_base.py")
 _ANY_PATH = re.compile(r"(?:[A-Z]:)?(?:[/\\][\w.@+-]++){2,}+")
 
 
@@ -42,15 +46,31 @@ class ErrorLine:
 def same_failure(first: Signature, second: Signature) -> bool:
     if (first.kind, first.code) != (second.kind, second.code):
         return False
-    same_script_line = first.script_line == second.script_line
-    if first.kind == "exception":
-        first_root, second_root = first.causes[-1], second.causes[-1]
-        # Wrappers come and go between versions, so the root of one chain may be anywhere in the other.
-        wrapped = [root for root in (first_root, second_root) if root in first.causes and root in second.causes]
-        return _same_cause(first_root, second_root, same_script_line) or any(root.message for root in wrapped)
-    if first.script_line and second.script_line and not same_script_line:
+    # One path may stop short of the other: a library can run a function of the script, or only trace it.
+    if not (first.script_path <= second.script_path or second.script_path <= first.script_path):
         return False
-    return not first.last_output or not second.last_output or _similarity(first.last_output, second.last_output) >= 0.6
+    if first.kind == "hang":
+        return _is_stuck_within(first.stack, second.stack) or _is_stuck_within(second.stack, first.stack)
+    if first.kind != "exception":
+        fewer, more = sorted((first.last_output, second.last_output), key=len)
+        return all(any(_same_printed_line(line, other) for other in more) for line in fewer)
+    if first.handled and second.handled and not _same_cause(first.handled, second.handled, same_script_line=True):
+        return False
+    first_root, second_root = first.causes[-1], second.causes[-1]
+    same_script_line = bool(first.script_path) == bool(second.script_path)
+    # Wrappers come and go between versions, so the root of one chain may be anywhere in the other.
+    wrapped = [root for root in (first_root, second_root) if root in first.causes and root in second.causes]
+    return _same_cause(first_root, second_root, same_script_line) or any(root.message for root in wrapped)
+
+
+def _is_stuck_within(stack: Sequence[Frame], other: Sequence[Frame]) -> bool:
+    """Whether the function that `stack` never left is on the other stack too. Its callers may have been renamed."""
+    own = [frame for frame in stack if frame.file not in _WAITING_MODULES]
+    return not own or any((frame.file, frame.function) == (own[-1].file, own[-1].function) for frame in other)
+
+
+def _same_printed_line(first: str, second: str) -> bool:
+    return _similarity(first, second) >= 0.6 and _same_subject(first, second, is_assert=False)
 
 
 def same_error_line(known: ErrorLine, seen: ErrorLine, may_be_reworded: bool = False) -> bool:
@@ -82,12 +102,12 @@ def same_error_line(known: ErrorLine, seen: ErrorLine, may_be_reworded: bool = F
     elif " ".join(longer).startswith(" ".join(shorter)):  # One of them was cut short, perhaps within a word.
         return True
     # The threshold is higher than those for signatures, because no source code backs the message up.
-    similar = SequenceMatcher(None, shorter, longer, autojunk=False).ratio() >= 0.9
-    return similar and (may_be_reworded or _same_subject(" ".join(shorter), " ".join(longer), is_assert=False))
+    same_subject = may_be_reworded or _same_subject(" ".join(shorter), " ".join(longer), is_assert=False)
+    return same_subject and SequenceMatcher(None, shorter, longer, autojunk=False).ratio() >= 0.9
 
 
 def _same_cause(first: Cause, second: Cause, same_script_line: bool) -> bool:
-    if first.type != second.type:
+    if first.type != second.type or _not_finite(first.message) != _not_finite(second.message):
         return False
     first_site, second_site = first.site, second.site
     if first_site is None or second_site is None:
@@ -119,7 +139,8 @@ def _same_check(first_message: str, first_site: Frame, second_message: str, seco
     same_code = bool(first_site.code) and first_site.code == second_site.code
     if same_code and first_message:
         is_assert = first_site.code.startswith("assert")
-        return first_site.in_script or _same_subject(first_message, second_message, is_assert)
+        # A library's assert may be reworded around its subject. The script's own text is the same on every build.
+        return _same_subject(first_message, second_message, is_assert and not first_site.in_script)
     if first_site.guard == second_site.guard and (same_code or first_site.guard):
         return True
     if not first_message and not second_message:
@@ -134,6 +155,8 @@ def _same_subject(first: str, second: str, is_assert: bool) -> bool:
         first_terms, second_terms = ({*_quoted_names(text), *_SYMBOL.findall(text)[:1]} for text in (first, second))
     else:
         first_terms, second_terms = set(_words(first)), set(_words(second))
+    if _not_finite(first) != _not_finite(second):
+        return False
     return first_terms <= second_terms or second_terms <= first_terms
 
 
@@ -158,6 +181,11 @@ def _similarity(first: str, second: str) -> float:
 
 def _words(message: str, ignored: tuple[str, ...] = ()) -> list[str]:
     return [word for word in re.findall(r"\w+", message) if word not in ignored]
+
+
+def _not_finite(message: str) -> set[str]:
+    """A NaN and a result that is slightly off seldom have one cause."""
+    return set(_NOT_FINITE.findall(message.lower()))
 
 
 def _quoted_names(message: str) -> list[str]:

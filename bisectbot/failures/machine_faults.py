@@ -1,6 +1,7 @@
 """Recognises failures that the machine or the script causes and no build does, such as a missing GPU or file."""
 
 import re
+import signal
 from collections.abc import Callable
 
 from bisectbot.failures.run import Run
@@ -32,6 +33,7 @@ def _error_matches(pattern: str) -> Callable[[Run], bool]:
 
 gpu_busy = _error_matches("busy or unavailable|uncorrectable ECC error|fallen off the bus|cudaErrorDevicesUnavailable")
 out_of_gpu_memory = _error_matches("CUDA out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED")
+_lost_gpu = _error_matches("GPU is lost|CUDA unknown error|CUDA error: unknown error")
 disk_full = _error_matches("No space left on device|Disk quota exceeded")
 wrong_driver = _error_matches(
     "driver on your system is too old|CUDA driver version is insufficient|no kernel image is available"
@@ -43,6 +45,12 @@ def lacks_gpu(run: Run) -> bool:
     frames = run.chain[0].frames if run.chain else ()
     failed_own_check = bool(frames) and "cuda.is_available()" in frames[-1].guard
     return failed_own_check or bool(_NO_GPU.search(_error_text(run)))
+
+
+def may_be_temporary(run: Run) -> bool:
+    """A failure that a bug can cause, but that more often comes from what else the machine was doing."""
+    out_of_memory = run.status == -signal.SIGKILL or any(raised.type == "MemoryError" for raised in run.chain)
+    return out_of_memory or out_of_gpu_memory(run) or gpu_busy(run) or _lost_gpu(run)
 
 
 def port_taken(run: Run) -> bool:

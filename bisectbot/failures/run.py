@@ -1,6 +1,6 @@
 """The record of one run of a repro, and of each test in it. The field names are keys in the stored run log."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -56,7 +56,7 @@ class Run:
     status: int | None
     stopped: Limit | None
     seconds: float
-    chain: tuple[Raised, ...]  # The exception that ended the run, then its causes.
+    chain: tuple[Raised, ...]  # The exception that ended the run, then its causes. For a timeout, where it was stuck.
     tail: str  # The end of the output.
     matches: tuple[tuple[str, str], ...]
     """The first few lines that match `--fail-on` or `--metric`, each with its group 1."""
@@ -64,13 +64,17 @@ class Run:
     in_setup: bool = False  # The run ended in the `--setup` command, before the repro started.
     session: TestSession | None = None
     untested: str = ""  # Why the test in question did not run.
+    printed_errors: tuple[str, ...] = ()  # With `--fail-on`, the last line of each traceback in the output.
+    # These name a test and then its subtest. Only the first failing subtest of each test is kept.
+    failed_subtests: tuple[str, ...] = ()
+    skipped_subtests: tuple[str, ...] = ()
 
     @property
     def clean(self) -> bool:
         return self.status == 0
 
     def to_json(self) -> dict[str, Any]:
-        optional = ("in_setup", "session", "untested")
+        optional = ("in_setup", "session", "untested", "printed_errors", "failed_subtests", "skipped_subtests")
         return {key: value for key, value in asdict(self).items() if value or key not in optional}
 
 
@@ -89,8 +93,10 @@ def run_of_test(run: Run, test: str | None) -> Run:
     result = session.tests.get(test)
     if result is None:
         return _untested(run, session.uncollected or "the test was not collected, or not reached")
+    run = replace(run, failed_subtests=tuple(name for name in run.failed_subtests if name.startswith(f"{test} ")))
     if result.outcome == "running":  # The process ended during this test.
-        return _untested(run, "the test did not finish") if run.clean else replace(run, chain=(), session=None)
+        stuck_at = run.chain if run.stopped else ()
+        return _untested(run, "the test did not finish") if run.clean else replace(run, chain=stuck_at, session=None)
     if result.outcome == "skip":
         return _untested(run, result.said)
     status = 1 if result.outcome == "fail" else 0
@@ -106,20 +112,21 @@ def failing_tests(run: Run) -> list[str]:
     return [test for test, result in tests.items() if result.outcome in ("fail", "running")]
 
 
-def required_tests(runs: Iterable[Run]) -> frozenset[str]:
+def required_tests(runs: Sequence[Run]) -> frozenset[str]:
     """The tests that a run must not skip to be compared with `runs`: those that failed, or else those that passed."""
     results = [item for run in runs if run.session for item in run.session.tests.items()]
     failed = frozenset(test for test, result in results if result.outcome == "fail")
-    return failed or frozenset(test for test, result in results if result.outcome == "pass")
+    tests = failed or frozenset(test for test, result in results if result.outcome == "pass")
+    return tests.union(*(run.failed_subtests for run in runs))
 
 
 def skipped_test(run: Run, tests: frozenset[str]) -> str | None:
     """The first of `tests` that the run skipped or could not collect."""
-    if not run.session:
-        return None
-    skipped = {test for test, result in run.session.tests.items() if result.outcome == "skip"}
-    if run.session.uncollected:
-        skipped |= tests - run.session.tests.keys()
+    skipped = set(run.skipped_subtests)
+    if run.session:
+        skipped |= {test for test, result in run.session.tests.items() if result.outcome == "skip"}
+        if run.session.uncollected:
+            skipped |= {test for test in tests if not test.startswith(tuple(run.session.tests))}
     return min(tests & skipped, default=None)
 
 

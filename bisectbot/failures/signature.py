@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,11 +10,13 @@ from bisectbot.failures.run import SCRIPT, Frame, Raised, Run
 from bisectbot.text import plain, shorten
 
 PLACEHOLDERS = ("PATH", "TMP", "N")  # `normalize_message` puts these in place of the parts that vary.
-_VOLATILE_PARTS = (
+_ADDRESSES = (
     (re.compile(r"(?<![\w.])(?:/[\w.@+=-]+(?: [\w.@+=-]+(?=/))*){2,}/?"), "PATH"),
-    # Addresses and hashes.
+    # Memory addresses and hashes.
     (re.compile(r"\b0x[0-9a-fA-F]+\b|\b(?=[a-z]*\d)[0-9a-z]{24,}\b|\b(?=[a-f]*\d)[0-9a-f]{7,}\b"), "N"),
     (re.compile(r"\btmp\w{8}\b"), "TMP"),
+)
+_NUMBERS = (
     # Names that Inductor numbers, such as `arg0_1`. Symbolic sizes stay, because `u8` and `s32` may be data types.
     (re.compile(r"\b(buf|op|arg)\d+(?![^\W_])"), r"\1N"),
     # Numbers and versions. A digit inside a name, as in `conv1d`, stays.
@@ -29,6 +32,9 @@ _BOILERPLATE = re.compile(
 )
 _ASSERTION_HELPERS = ("torch/testing/", "numpy/testing/", "unittest/", "_pytest/")
 _LOG_NOISE = re.compile(r"(?i:warn)|^\s|^\[?[IW]\d{4}|^\[?INFO|^Skipping ")
+_SOUNDS_LIKE_AN_ERROR = re.compile(r"error|exception|fail|mismatch|differ|wrong|\bbad\b", re.IGNORECASE)
+_WORDS_OF_A_VERDICT = 3
+_VERSION = re.compile(r"\b\d+\.\d+\.\d[\w.+]*")
 _SITE_PACKAGES = re.compile(r"/[^(\n'\"]*?/(?:site|dist)-packages/")
 _HEAP_CORRUPTION = re.compile(r"free\(\)|malloc|double free|corrupted|munmap_chunk")
 
@@ -49,9 +55,12 @@ class Signature:
     summary: str  # The error line that reports show, and that a sweep stores.
     code: int = 0  # The signal's number or the exit status.
     causes: tuple[Cause, ...] = ()  # Wrappers come first, and the root cause last.
-    script_line: int | None = None  # The line of the script that called into the library.
+    script_path: frozenset[tuple[str, int]] = frozenset()  # Each file and line of the script that led to it.
     wrapper: str | None = None  # The type of the outermost exception, if it differs from the root cause's.
-    last_output: str = ""  # For an exit or an abort, the last line that was printed, normalized.
+    last_output: tuple[str, ...] = ()  # For an exit or an abort, the errors that were printed before it, normalized.
+    handled: Cause | None = None  # The exception in whose `except` block the root cause was raised.
+    stack: tuple[Frame, ...] = ()  # For a hang, the frames that did not move.
+    message: str = ""  # In full, and with its numbers.
 
     @property
     def where(self) -> str | None:
@@ -64,31 +73,52 @@ def signature_of(run: Run) -> Signature | None:
     if run.clean:
         return None
     if run.stopped == "time":
-        return Signature("hang", f"no exit after {run.seconds:.0f} s")
+        return _hang_signature(run)
     if run.status is None:
         return Signature("memory", "grew past the memory limit")
     if run.status < 0:
         return _signal_signature(-run.status, run.tail)
     chain = _relevant_chain(run.chain)
-    causes = tuple(map(_cause, chain))
+    causes, path = tuple(map(_cause, chain)), _script_path(chain[0].frames if chain else ())
     if not chain or chain[-1].type == "SystemExit":
-        message = chain[-1].message if chain and chain[-1].message else _last_error_line(run.tail)
-        summary = _summary(f"exit status {run.status}", message)
-        line = _script_line(chain[-1]) if chain else None
-        return Signature("exit", summary, run.status, causes, line, last_output=normalize_message(message))
+        own_message = chain[-1].message if chain else ""
+        lines = _last_error_lines(run.tail)
+        if own_message:
+            lines = [*(line for line in lines if line not in own_message), own_message]
+        summary = _summary(f"exit status {run.status}", " / ".join(lines[-2:]))
+        printed = tuple(map(normalize_message, lines))
+        return Signature("exit", summary, run.status, causes, path, last_output=printed, message="\n".join(lines))
     outermost, root = chain[0], chain[-1]
     first_line = next((line for line in root.message.split("\n") if line.strip()), "")
     summary = _summary(root.type, _SITE_PACKAGES.sub("", first_line[:1000]))
     wrapper = outermost.type if outermost.type != root.type else None
-    return Signature("exception", summary, 0, causes, _script_line(outermost), wrapper)
+    was_handling = run.chain[run.chain.index(root) + 1 :]
+    handled = _cause(was_handling[-1]) if was_handling and causes[-1].deliberate else None
+    message = f"{root.type}: {root.message}"
+    return Signature("exception", summary, 0, causes, path, wrapper, handled=handled, message=message)
 
 
 def normalize_message(message: str) -> str:
     """Replace what varies between runs. `size [3, 4] in /tmp/a.py` becomes `size [N] in PATH`."""
+    return _replace_all(message, (*_ADDRESSES, *_NUMBERS))
+
+
+def without_addresses(message: str) -> str:
+    """Replace only what differs between any two builds, even if the code is the same."""
+    return _replace_all(message, (*_ADDRESSES, (_VERSION, "N")))
+
+
+def _replace_all(message: str, replacements: Iterable[tuple[re.Pattern[str], str]]) -> str:
     text = _BOILERPLATE.sub("", plain(message)[:2000])
-    for pattern, placeholder in _VOLATILE_PARTS:
+    for pattern, placeholder in replacements:
         text = pattern.sub(placeholder, text)
     return " ".join(text.split())[:600]
+
+
+def _hang_signature(run: Run) -> Signature:
+    stack = run.chain[0].frames if run.chain else ()
+    causes = (Cause("hang", "", stack[-1], deliberate=False),) if stack else ()
+    return Signature("hang", f"no exit after {run.seconds:.0f} s", 0, causes, _script_path(stack), stack=stack)
 
 
 def _summary(kind: str, message: str) -> str:
@@ -100,20 +130,29 @@ def _signal_signature(number: int, output: str) -> Signature:
     script_lines = []
     if "Fatal Python error:" in output:
         output, _, dump = output.rpartition("Fatal Python error:")
-        # faulthandler lists the innermost frame first. In `Run.tail` the script's name has no folder.
-        script_lines = re.findall(r'File "[^/"<]+", line (\d+) in <module>', dump)
-    message = _last_error_line(output) if number == signal.SIGABRT else ""
-    line = int(script_lines[-1]) if script_lines else None
-    last_output = "heap corruption" if _HEAP_CORRUPTION.search(message) else normalize_message(message)
-    return Signature("signal", _summary(f"killed by {name}", message), number, (), line, last_output=last_output)
+        # In `Run.tail` the script's name has no folder. Other threads may be anywhere when the main one crashes.
+        main_thread = next((thread for thread in dump.split("\n\n")[::-1] if " in <module>" in thread), "")
+        script_lines = re.findall(r'File "([^/"<]+)", line (\d+) in', main_thread)
+    message = (_last_error_lines(output) or [""])[-1] if number == signal.SIGABRT else ""
+    path = frozenset((file, int(line)) for file, line in script_lines)
+    printed = "heap corruption" if _HEAP_CORRUPTION.search(message) else normalize_message(message)
+    summary = _summary(f"killed by {name}", message)
+    return Signature("signal", summary, number, (), path, last_output=(printed,) if printed else (), message=name)
 
 
-def _last_error_line(output: str) -> str:
-    """The message of an uncaught C++ exception, or else the last line that is not a warning or a log line."""
+def _last_error_lines(output: str) -> list[str]:
+    """The message of an uncaught C++ exception, or else the last line that is not a warning or a log line.
+
+    A script often prints an error, and then only a verdict such as `FAIL`. So the line of that error comes first.
+    """
     lines = [line for line in output.split("\n") if line.strip()]
     if cpp_errors := [line for line in lines if "what():" in line]:
-        return cpp_errors[-1].partition("what():")[2].strip()
-    return next((line for line in reversed(lines[-5:]) if not _LOG_NOISE.search(line)), "")
+        return [cpp_errors[-1].partition("what():")[2].strip()]
+    *earlier, last = [line for line in lines[-8:] if not _LOG_NOISE.search(line)] or [""]
+    errors = [line for line in earlier if _SOUNDS_LIKE_AN_ERROR.search(line)]
+    if not errors and _SOUNDS_LIKE_AN_ERROR.search(last) and len(last.split()) <= _WORDS_OF_A_VERDICT:
+        errors = earlier[-1:]
+    return list(filter(None, [*errors, last]))
 
 
 def _relevant_chain(chain: tuple[Raised, ...]) -> list[Raised]:
@@ -139,11 +178,5 @@ def _cause(raised: Raised) -> Cause:
     return Cause(raised.type, normalize_message(raised.message), frames[-1] if frames else None, deliberate)
 
 
-def _script_line(raised: Raised) -> int | None:
-    line = None
-    for frame in raised.frames:
-        if frame.in_script:
-            line = frame.line
-        elif line is not None:
-            break
-    return line
+def _script_path(frames: Iterable[Frame]) -> frozenset[tuple[str, int]]:
+    return frozenset((frame.file, frame.line) for frame in frames if frame.in_script)

@@ -12,19 +12,23 @@ import stat
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
 from bisectbot.failures.run import SCRIPT, Frame, Raised
+from bisectbot.failures.signature import without_addresses
 from bisectbot.text import plain
 
 _TRACEBACK_HEADER = "Traceback (most recent call last):"
 _FRAME_LINE = re.compile(r'\s+File "(.{1,1000})", line (\d{1,9}), in (.+)')
+_DUMPED_FRAME = re.compile(r'File "(.{1,1000})", line (\d{1,9}) in (.{1,200})')
 _ERROR_LINE = re.compile(r"(?:[\w<>]+\.)*([A-Za-z_]\w*)(?::(?: |$)(.*))?")
 _CHAINED_TO_NEXT = re.compile(r"(following exception|another exception occurred):\s*$")
 _RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
 _CHILD_PROCESS_ERRORS = ("CalledProcessError", "ProcessExitedException", "ChildFailedError")
 _MAX_LINES_AFTER_TRACEBACK = 10
+_MAX_PRINTED_ERRORS = 20
 _MAX_CHAIN_LENGTH, _MAX_FRAMES, _FRAMES_WITH_SOURCE = 9, 40, 6
 _MAX_REPORT_BYTES, _MAX_RECORD_BYTES = 16 << 20, 1 << 20
 _MAX_SOURCE_FILES, _MAX_SOURCE_BYTES = 60, 2_000_000
@@ -47,6 +51,8 @@ class HookReport:
     tests: dict[str, TestReport] = field(default_factory=dict)
     uncollected: str = ""  # Why a test file could not be collected.
     session: int | None = None  # pytest's own exit status.
+    failed_subtests: dict[str, str] = field(default_factory=dict)  # The first one of each test.
+    skipped_subtests: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,13 @@ def read_hook_report(path: Path) -> HookReport:
 
 
 def _add_record(report: HookReport, record: Any) -> None:
-    if "test" in record:
+    if "subtest" in record:
+        name = _bounded_text(f"{record['test']} {without_addresses(record['subtest'])}", 1000)
+        if record["outcome"] == "fail":
+            report.failed_subtests.setdefault(record["test"], name)
+        else:
+            report.skipped_subtests.append(name)
+    elif "test" in record:
         test = report.tests.setdefault(_bounded_text(record["test"], 1000), TestReport())
         if "chain" in record:
             test.links = test.links or _chain(record["chain"])
@@ -164,6 +176,25 @@ def _printed_chain(text: str, max_lines_after: int = _MAX_LINES_AFTER_TRACEBACK)
         if not _CHAINED_TO_NEXT.search(blocks[index - 1]):
             break
     return chain
+
+
+def printed_errors(text: str) -> tuple[str, ...]:
+    """The error line of each traceback in `text`, except those of destructors, which stop nothing."""
+    blocks = _RANK_PREFIX.sub("", plain(text)).split(_TRACEBACK_HEADER)
+    errors: dict[str, None] = {}
+    for before, block in pairwise(blocks):
+        line = next((line for line in block.split("\n")[1:] if not line.startswith(" ")), "")
+        if _ERROR_LINE.fullmatch(line) and "Exception ignored" not in before.rstrip().rpartition("\n")[2]:
+            errors[line[:300]] = None
+    return tuple(errors)[:_MAX_PRINTED_ERRORS]
+
+
+def stuck_at(dumps: str, sources: SourceFolders) -> tuple[Raised, ...]:
+    """The frames that are the same in each of faulthandler's dumps of a process that timed out."""
+    stacks = [_DUMPED_FRAME.findall(dump)[::-1] for dump in dumps.split("Stack (most recent call first):")[1:]]
+    unmoved = takewhile(lambda frames: len(set(frames)) == 1, zip(*stacks, strict=False))
+    frames = tuple(Frame(file, int(line), function) for (file, line, function), *_ in unmoved)
+    return (_with_source(Raised("hang", "", frames), sources),) if frames else ()
 
 
 def _with_source(raised: Raised, sources: SourceFolders) -> Raised:

@@ -15,9 +15,11 @@ from github import Auth, Consts, Github, GithubException
 from bisectbot.errors import InputError, MachineError
 from bisectbot.options.values import as_seconds, as_url
 from bisectbot.system.certificates import trusted_certificates
+from bisectbot.system.deadline import TooSlow, call_with_deadline
 from bisectbot.text import quote
 
 T = TypeVar("T")
+_SECONDS_FOR_AN_OPERATION = 80  # One may be several requests, such as the pages of a long thread.
 _STATUS_HINTS = {
     401: "The token is wrong or has expired.",
     403: "The issue may be locked, or the token may lack `issues: write`.",
@@ -82,13 +84,15 @@ class Client:
             reraise=True,
         )
         try:
-            return retrying(operation)
+            return retrying(lambda: call_with_deadline(operation, lambda: _SECONDS_FOR_AN_OPERATION))
         except GithubException as error:
             detail = quote(self.mask_token(_reply_message(error)), 160)
             message = f"GitHub answered {error.status}: {detail}. {_STATUS_HINTS.get(error.status, '')}".strip()
             if delay := _rate_limit_delay(error):
                 message = f"GitHub's rate limit lasts {math.ceil(delay)} s more: {detail}."
             raise GitHubError(message, error.status, permanent=not _is_transient(error)) from None
+        except TooSlow as error:
+            raise GitHubError(f"GitHub is too slow: {error}.") from None
         except ConcurrentChange as error:
             raise GitHubError(f"{error}.") from None
         except requests.RequestException as error:

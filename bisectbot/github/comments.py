@@ -9,6 +9,7 @@ import os
 import re
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,9 @@ from bisectbot.system.files import cache_root
 
 MARKER_PREFIX = "<!-- bisectbot:"
 _MAX_COMMENT_BYTES = 59_999
+_STATUS_BYTES_BELOW_AN_ANSWER = 3000  # GitHub's own limit is 65,536.
+# This ends a comment that shows a status. The number is the length of the answer before the status.
+_STATUS_MARKER = re.compile(r"\n<!-- status after (\d{1,6}) -->\s*\Z")
 
 
 class CommentNotPosted(MachineError):
@@ -44,15 +48,23 @@ class IssueThread:
     def __str__(self) -> str:
         return f"{self.repository}#{self.number}"
 
-    def post(self, key: str, body: str, max_wait: float | None = None) -> str:
-        """Create or edit the comment with this key, and return its URL."""
+    def post(self, key: str, body: str, max_wait: float | None = None, is_status: bool = False) -> str:
+        """Create or edit the comment with this key, and return its URL.
+
+        A status, such as that the job is running or was cancelled, goes below an earlier answer and never replaces it.
+        """
         if not re.fullmatch(r"[A-Za-z0-9._-]{1,100}", key):
             raise ValueError(f"{key!r} cannot be a comment's key")
         marker = f"{MARKER_PREFIX}{key} -->\n"
         full_text = self.client.mask_token(body).encode(errors="replace").decode()
-        text = marker + truncate_markdown(full_text, _MAX_COMMENT_BYTES - len(marker))
+
+        def text_after(previous: str) -> str:
+            if not is_status:
+                return marker + truncate_markdown(full_text, _MAX_COMMENT_BYTES - len(marker))
+            return marker + _below_answer(previous.partition("\n")[2], full_text, _MAX_COMMENT_BYTES - len(marker))
+
         try:
-            return self.client.with_retries(lambda: self._create_or_edit(marker, text), max_wait)
+            return self.client.with_retries(lambda: self._create_or_edit(marker, text_after), max_wait)
         except GitHubError as error:
             saved_to = self._save_unposted(key, full_text)
             where = f"Its text is in {saved_to}." if saved_to else "Its text could not be saved either."
@@ -82,12 +94,13 @@ class IssueThread:
         # A GET follows the redirect of a transferred issue or a renamed repository, which a write would not.
         return self.client.github.get_repo(self.repository).get_issue(self.number).complete()
 
-    def _create_or_edit(self, marker: str, text: str) -> str:
+    def _create_or_edit(self, marker: str, text_after: Callable[[str], str]) -> str:
         # Every attempt searches first, because a POST whose reply was lost may have created the comment.
         issue = self._fetch_issue()
         # Anyone can write the marker, and a repro's output can put one in the middle of the bot's comment.
         marked = (comment for comment in issue.get_comments() if (comment.body or "").startswith(marker.rstrip()))
         existing = [comment for comment in marked if comment.user and self.client.is_bot_login(comment.user.login)]
+        text = text_after(existing[0].body if existing else "")
         self.client.writes += 1
         if self.client.writes > 10:
             time.sleep(1)  # GitHub allows only 80 writes a minute.
@@ -125,6 +138,18 @@ class IssueThread:
             path.write_text(text, encoding="utf-8")
             return path
         return None
+
+
+def _below_answer(previous: str, status: str, max_bytes: int) -> str:
+    marked = _STATUS_MARKER.search(previous)
+    answer = (previous[: int(marked[1])] if marked else previous).rstrip()
+    if answer:
+        status = (
+            f"\n\n---\n\n**A later run of this job:**\n\n{truncate_markdown(status, _STATUS_BYTES_BELOW_AN_ANSWER)}"
+        )
+    else:
+        status = truncate_markdown(status, max_bytes - 30)
+    return f"{answer}{status}\n<!-- status after {len(answer)} -->"
 
 
 def open_issue(reference: str, cache_dir: Path | None = None) -> IssueThread:

@@ -105,7 +105,7 @@ class Catalog:
         """Return the CUDA variants that bisectbot knows, and any newer ones that PyTorch's index links to."""
         variants = {*KNOWN_VARIANTS, *self._extra_variants}
         with contextlib.suppress(MachineError):  # If the index is down, the project pages that are read next say so.
-            page = http.fetch(f"{self._options.torch_url}/nightly/", lambda reply: http.read_body(reply, 4 << 20))
+            page = http.fetch(f"{self._options.torch_url}/nightly/", lambda reply: http.read_page(reply, 4 << 20))
             variants.update(re.findall(r'href="[^"]*\b(cu1[3-9]\d)/?"', (page or b"").decode(errors="replace")))
         return sorted(variants)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -16,12 +17,15 @@ from urllib3.exceptions import HTTPError
 
 from bisectbot.errors import MachineError
 from bisectbot.system.certificates import trusted_certificates
+from bisectbot.system.deadline import TooSlow, call_with_deadline
 from bisectbot.text import plain
 
 _T = TypeVar("_T")
 _NETWORK_ERRORS = (requests.RequestException, HTTPError)
 _ATTEMPTS = 4
 _CHUNK_SIZE = 64 << 10
+# A silent server meets the socket's timeout first, and is asked again. One that only drips is not.
+_SECONDS_FOR_A_REPLY, _SLOWEST_BYTES_A_SECOND = 65, 10_000
 
 
 def on_main_host(text: str) -> str:
@@ -32,12 +36,14 @@ def on_main_host(text: str) -> str:
 def fetch(url: str, read: Callable[[requests.Response], _T], headers: dict[str, str] | None = None) -> _T | None:
     """Return `read(response)`, or None if there is nothing at `url`. A failure while reading is retried too."""
     if on_main_host(url) != url:
-        with contextlib.suppress(*_NETWORK_ERRORS):
+        with contextlib.suppress(TooSlow, *_NETWORK_ERRORS):
             if (result := _fetch(url, read, headers or {})) is not None:
                 return result
         url = on_main_host(url)
     try:
         return _fetch(url, read, headers or {})
+    except TooSlow as error:
+        raise MachineError(f"Cannot read {plain(url)}: {error}.") from None
     except _NETWORK_ERRORS as error:
         raise MachineError(f"Cannot read {plain(url)} after {_ATTEMPTS} tries: {_root_cause(error)}.") from None
 
@@ -50,6 +56,17 @@ def read_body(response: requests.Response, limit: int) -> bytes:
         if len(body) > limit:
             break
     return bytes(body[:limit])
+
+
+def read_page(response: requests.Response, limit: int) -> bytes:
+    """Like `read_body`. Without a Content-Length, only its own markup shows that an HTML page is whole."""
+    body = read_body(response, limit)
+    if "Content-Length" not in response.headers and len(body) < limit:
+        text = body.strip().lower()
+        never_closed = re.search(rb"<(!doctype|html|body)\b", text) and not re.search(rb"</(html|body)", text)
+        if never_closed or not text or (text.startswith(b"<") and text.count(b"<a ") > text.count(b"</a")):
+            raise requests.RequestException("the page is cut short")
+    return body
 
 
 def file_headers(url: str) -> Mapping[str, str] | None:
@@ -93,13 +110,22 @@ def _fetch(url: str, read: Callable[[requests.Response], _T], headers: dict[str,
     if headers.get("Range", "").startswith("bytes=-"):
         # Some servers refuse a range that counts from the end. The caller then asks in another way.
         missing_statuses += [400, 416, 501]
-    with session.send(request, timeout=(10, 60), **settings) as response:
-        if response.status_code in (304, *missing_statuses):
-            read_body(response, _CHUNK_SIZE)  # The connection can be reused only if the body has been read.
-        if response.status_code in missing_statuses:
-            return None
-        response.raise_for_status()
-        return read(response)
+    responses: list[requests.Response] = []
+
+    def send_and_read() -> _T | None:
+        with session.send(request, timeout=(10, 60), **settings) as response:
+            responses.append(response)
+            if response.status_code in (304, *missing_statuses):
+                read_body(response, _CHUNK_SIZE)  # The connection can be reused only if the body has been read.
+            if response.status_code in missing_statuses:
+                return None
+            response.raise_for_status()
+            return read(response)
+
+    def seconds_allowed() -> float:
+        return _SECONDS_FOR_A_REPLY + sum(response.raw.tell() for response in responses) / _SLOWEST_BYTES_A_SECOND
+
+    return call_with_deadline(send_and_read, seconds_allowed)
 
 
 @functools.cache

@@ -79,6 +79,14 @@ class Metadata:
             return self._fact(wheel, "fingerprint")
         return None
 
+    def was_replaced(self, wheel: Wheel) -> bool:
+        """Whether the index now gives another hash than when this cache first saw the file."""
+        key = [re.split("[?#]", plain(wheel.url))[0], "first sha256"]
+        first = self._disk_cache.get(key)
+        if wheel.sha256 and not first:
+            self._disk_cache.put(key, wheel.sha256)
+        return bool(wheel.sha256 and first) and first != wheel.sha256
+
     def _fact(self, wheel: Wheel, *fact: str) -> str:
         """`fact` is a key of `_READERS`, and any arguments for that reader."""
         answer = self._facts((wheel, fact))

@@ -92,7 +92,7 @@ def _files_on(page: Page, links: Sequence[Sequence[Any]], base_url: str) -> Iter
 
 
 def _parse_page(response: requests.Response, cached: _StoredPage | None) -> _StoredPage:
-    body = http.read_body(response, _MAX_PAGE_SIZE + 1)
+    body = http.read_page(response, _MAX_PAGE_SIZE + 1)
     if len(body) > _MAX_PAGE_SIZE:
         raise MachineError(f"Cannot read {plain(response.url)}: the page is over {_MAX_PAGE_SIZE >> 20} MiB.")
     digest = hashlib.sha256(body).hexdigest()

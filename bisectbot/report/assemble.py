@@ -30,7 +30,7 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
     builds, summary = found.builds, summarize(found, context)
     test_notes = [f"The test is {quote(found.test)}."] if found.test and name_the_test else []
     notes = [*summary.notes, *test_notes, *newest_build_notes(found), *caveats(found, context)]
-    fails, runs = found.failures_and_runs
+    fails, runs = found.failures_and_runs(Outcome.FAIL)
     newest = found.observations[found.newest] if found.newest else None
     return Result(
         status=summary.status,

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bisectbot.report.commit_notes import native_code_notes
+from bisectbot.report.other_changes import other_change_notes
 from bisectbot.repro.repro import Repro
 from bisectbot.search.outcome import Outcome
 from bisectbot.stages.candidate import Installed, PreparedBuild
@@ -28,11 +29,7 @@ def caveats(found: Findings, context: ReportContext) -> Iterator[str]:
     yield from _release_notes(found, context)
     if found.sides:
         yield from _missing_nightly_notes(found, context)
-    if builds.contradictions:
-        yield (
-            f"Not everything fits one change: {listing(map(found.label, builds.contradictions))} passed, among builds "
-            "that fail. The bug may come and go; --scan reports every change."
-        )
+    yield from other_change_notes(found, context)
     yield from _failure_notes(found, context)
     if not found.sides:
         yield from home_folder_notes(context.repro)

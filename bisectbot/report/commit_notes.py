@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from bisectbot.builds.build import commit_label
 from bisectbot.git.packaging import native_files
+from bisectbot.report.other_changes import other_commit_notes
 from bisectbot.report.result import Status
 from bisectbot.stages.candidate import OverlaidCommit
 from bisectbot.stages.findings import CommitFinding, CommitStep, CrossCheck, Findings
@@ -59,6 +60,8 @@ def _search_notes(finding: CommitFinding, is_fix: bool) -> Iterator[str]:
         yield f"{first} over the {step.after.wheel} wheel, but {finding.doubt}"
     elif step:
         yield from (_step_note(finding, step, is_fix), *finding.detours)
+        if finding.other_changes:
+            yield from other_commit_notes(finding.other_changes, is_fix)
         if finding.cherry_picked_from:
             yield f"It is a cherry-pick of {finding.cherry_picked_from[:10]} on main."
         yield f"Shipped files change in {considered}; {count(len(finding.overlays), 'overlay')} ran."
@@ -68,6 +71,9 @@ def _search_notes(finding: CommitFinding, is_fix: bool) -> Iterator[str]:
                 f"{commit.sha[:10]} also changes {listing(some_of(unbuilt))}, which the wheel was not built with. "
                 "Only its shipped files were run, and a full build of it may behave differently."
             )
+    elif finding.cut_short:
+        left = count(len(finding.suspects), "suspect")
+        yield f"The budget ran out in the commits of {finding.package}. That leaves {left} among {considered}."
     elif finding.cross_check:
         why = f"The shipped files of {finding.package} {_WHY_NO_COMMIT[finding.cross_check]}."
         yield f"{why} That leaves {count(len(finding.suspects), 'suspect')} among {considered}."

@@ -82,10 +82,12 @@ def confidence_notes(found: Findings, options: Options) -> Iterator[str]:
         if abs(shift.size) + shift.margin(0.95) < 0.8 * abs(whole.size):
             yield f"That is {abs(shift.size / whole.size):.0%} of the difference between the two ends."
     elif not options.steady:
-        fails, runs = found.failures_and_runs
+        fails, runs = found.failures_and_runs(Outcome.FAIL)
         flaky = f"The bug is flaky: it showed in {fails} of {runs} runs ({fails / runs:.0%})"
         rate = flaky if fails < runs else f"The bug showed in all {count(runs, 'run')}"
         yield f"{rate} on builds that have it. Confidence: {min(found.builds.search.confidence, 0.999):.1%}."
+        if (background := found.failures_and_runs(Outcome.PASS))[0]:
+            yield "Builds without the bug fail in the same way by chance: in {} of {} runs.".format(*background)
 
 
 def newest_build_notes(found: Findings) -> Iterator[str]:

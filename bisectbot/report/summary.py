@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from bisectbot.failures import machine_faults
 from bisectbot.report.commit_notes import commit_notes, not_rebuilt, summary_between_commits
+from bisectbot.report.other_changes import list_changes
 from bisectbot.report.result import Status
-from bisectbot.report.stage_notes import confidence_notes, package_notes, platform_notes, reason, scan_changes
+from bisectbot.report.stage_notes import confidence_notes, package_notes, platform_notes, reason
 from bisectbot.search.outcome import Ending, Outcome
-from bisectbot.search.posterior import rate_ruled_out
+from bisectbot.search.rates import rate_ruled_out
 from bisectbot.stages.candidate import PreparedBuild
 from bisectbot.stages.findings import Findings, ReportContext
-from bisectbot.text import count
+from bisectbot.text import count, quote
 
 
 class Summary(NamedTuple):
@@ -26,7 +27,8 @@ def summarize(found: Findings, context: ReportContext) -> Summary:
     bad_end_passed = found.verdict(bad_end) is Outcome.PASS and not options.metric and not options.scan
     match search.ending:
         case Ending.LOCATED:
-            return _located(found, context)
+            summary = _located(found, context)
+            return summary._replace(text=summary.text + _the_failure(found, context))
         case Ending.OUT_OF_BUDGET if not bad_end_passed:
             text = "No answer: the budget ran out before a passing and a failing build were known."
             return Summary("inconclusive", text)
@@ -70,11 +72,8 @@ def _located(found: Findings, context: ReportContext) -> Summary:
     before, after = _name(earlier), f"{lead} {_name(later)}"
     notes = [*commit_notes(found), *package_notes(found), *platform_notes(found)]
     notes += confidence_notes(found, context.options)
-    if changes := [
-        f"{'fixed' if change.direction == 'fix' else 'broke'} between {change.before} and {change.after}"
-        for change in scan_changes(found)
-    ]:
-        notes.insert(0, f"The scan found {count(len(changes), 'change')}: {'; '.join(changes)}.")
+    if context.options.scan:
+        notes.insert(0, f"The scan found {count(len(found.builds.changes), 'change')}: {list_changes(found)}.")
     range_notes = [*_what_hid_the_change(found, context), *notes] if search.between else notes
     if any(commit for _, commit in found.closest_sides):
         status, text = summary_between_commits(found, lead)
@@ -88,6 +87,12 @@ def _located(found: Findings, context: ReportContext) -> Summary:
     if is_fix:
         return Summary("found", f"Fixed in {after}. The build before it, {before}, fails.", notes)
     return Summary("found", f"First failing build: {after}. The build before it, {before}, passes.", notes)
+
+
+def _the_failure(found: Findings, context: ReportContext) -> str:
+    """A sentence for the headline, so that a reader sees at once if another bug than theirs was followed."""
+    failing = found.observations[found.closest_sides[0 if found.builds.is_fix else 1][0]]
+    return f" The failure: {quote(failing.detail, 160)}." if failing.detail and not context.options.metric else ""
 
 
 def _what_hid_the_change(found: Findings, context: ReportContext) -> Iterator[str]:

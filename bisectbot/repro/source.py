@@ -81,8 +81,7 @@ def read_header(source: str, name: str) -> Header:
         dependencies, tool = table.get("dependencies", []), table.get("tool", {})
         if not isinstance(dependencies, list):
             raise ValueError("`dependencies` must be a list")
-        if not isinstance(tool, dict) or not isinstance(options := tool.get("bisectbot", {}), dict):
-            raise ValueError("`tool.bisectbot` must be a table")
+        options = _own_table(tool)
         pythons = SpecifierSet(str(table.get("requires-python", "")))
         return Header(tuple(map(_parse_dependency, dependencies)), pythons, options)
     except InvalidSpecifier:
@@ -91,10 +90,22 @@ def read_header(source: str, name: str) -> Header:
         raise InputError(f"Bad header in {name}: {error}.") from None
 
 
+def _own_table(tool: object) -> dict[str, object]:
+    """Other tools' tables are ignored, so `[tool.BisectBot]` or `[tool.bisect-bot]` must not be taken for one."""
+    if not isinstance(tool, dict):
+        raise ValueError("`tool.bisectbot` must be a table")
+    names = [name for name in tool if re.sub(r"[-_ ]", "", name).lower() == "bisectbot"]
+    if names[1:]:
+        raise ValueError(f"it has both [tool.{names[0]}] and [tool.{names[1]}]; keep one")
+    if not isinstance(options := tool[names[0]] if names else {}, dict):
+        raise ValueError("`tool.bisectbot` must be a table")
+    return options
+
+
 def _extract_toml(source: str) -> str:
     """Return the block's TOML, padded so that errors name the script's own line numbers."""
     lines = [line.strip() for line in source.split("\n")]
-    starts = [number for number, line in enumerate(lines) if re.fullmatch(r"#\s*///\s*script", line)]
+    starts = [number for number, line in enumerate(lines) if re.fullmatch(r"(?i)#\s*///\s*script", line)]
     if not starts:
         return ""
     if len(starts) > 1:

@@ -15,7 +15,7 @@ from pathlib import Path
 from bisectbot.environments.venv import Venv
 from bisectbot.errors import InputError
 from bisectbot.failures.run import Run
-from bisectbot.failures.tracebacks import SourceFolders, read_file, read_hook_report
+from bisectbot.failures.tracebacks import SourceFolders, printed_errors, read_file, read_hook_report, stuck_at
 from bisectbot.repro.repro import Repro, StagedRepro
 from bisectbot.runner.injected import hook
 from bisectbot.runner.output import OutputBuffer, read_run
@@ -117,6 +117,11 @@ class Launcher:
         sites = [launch.venv.site, *map(Path, self.inherited.sites if self.inherited else ())]
         sources = SourceFolders([root / "src", root / "cwd"], sites)
         run = read_run(ended, log, read_hook_report(root / "out" / "report"), sources, staged.by_shell)
+        if run.stopped == "time":
+            dumps = read_file(root / "out" / f"report{hook.STACK_SUFFIX}", 1 << 20)
+            run = replace(run, chain=stuck_at(dumps.decode(errors="replace"), sources))
+        if pattern:
+            run = replace(run, printed_errors=printed_errors(log.decode(errors="replace")))
         return replace(run, matches=tuple(matches), log=launch.save_output(log))
 
     def _variables(self, launch: Launch, root: Path) -> dict[str, str]:

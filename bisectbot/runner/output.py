@@ -1,6 +1,7 @@
 """Collects a process's output in bounded memory, and builds a `Run` from that, its exit and the hook's report."""
 
 import re
+from dataclasses import replace
 
 from bisectbot.failures.run import Raised, Run, TestRun, TestSession
 from bisectbot.failures.tracebacks import HookReport, SourceFolders, ending_chain, raised_chain
@@ -8,7 +9,7 @@ from bisectbot.system.process import ProcessExit
 from bisectbot.text import plain
 
 _HEAD_BYTES, _TAIL_BYTES = 256 * 1024, 768 * 1024
-_MAX_FAILED_TESTS = 200
+_MAX_FAILED_TESTS, _MAX_SKIPPED_SUBTESTS = 200, 5000
 # When a signal kills a command, bash exits with 128 plus the signal's number, and prints a line such as
 # `bash: line 1: 4242 Segmentation fault python repro.py`.
 _SHELL_SIGNAL_STATUSES = range(129, 160)
@@ -60,7 +61,9 @@ def read_run(ended: ProcessExit, output: bytes, report: HookReport, sources: Sou
     chain: tuple[Raised, ...] = ()
     if status is not None and status > 0:
         chain = next(iter(test_chains.values()), ()) or ending_chain(report, ended.pid, text, sources)
-    return Run(status, ended.stopped, round(ended.seconds, 3), chain, tail, (), "", ended.in_setup, session)
+    run = Run(status, ended.stopped, round(ended.seconds, 3), chain, tail, (), "", ended.in_setup, session)
+    failed, skipped = tuple(report.failed_subtests.values()), tuple(report.skipped_subtests)
+    return replace(run, failed_subtests=failed[:_MAX_FAILED_TESTS], skipped_subtests=skipped[:_MAX_SKIPPED_SUBTESTS])
 
 
 def _clean(text: str, sources: SourceFolders) -> str:

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
 from bisectbot.search.outcome import Outcome, Tally
-from bisectbot.search.posterior import CONFIDENCE
+from bisectbot.search.rates import CONFIDENCE
 
 _FEWEST, _MOST = 6, 30  # Runs of one build.
 _LOG_ODDS_NEEDED = math.log(2000)
 _TAILS = 5  # Degrees of freedom of the noise: one stalled run must not decide a build.
+_SAME_LEVEL = 0.2  # As a share of the difference between the ends.
 _T = TypeVar("_T")
 _T_contra = TypeVar("_T_contra", contravariant=True)
 
@@ -133,6 +134,15 @@ class MetricTester(Generic[_T]):
 
     def tallies(self) -> dict[_T, Tally]:
         return self._tallies
+
+    def same_result(self, candidate: _T, reference: _T) -> bool:
+        assert self.ends
+        shift = Shift(Level.of(self.sampler.values(candidate)), Level.of(self.sampler.values(reference)))
+        noise = self.ends.spread * math.sqrt(1 / shift.start.count + 1 / shift.end.count)
+        return abs(shift.size) <= max(_SAME_LEVEL * abs(self.ends.size), 3 * noise)
+
+    def rule_out_slowness(self, candidate: _T) -> None:
+        """A run that is cut off gives no value, and so never counts as a failure."""
 
     def install_cost(self) -> float:
         return 1.0

@@ -41,8 +41,12 @@ class Tally:
         return self.passes + self.fails + self.others + self.skips
 
     @property
-    def verdict(self) -> Outcome | None:
-        """One failure outweighs any number of passes."""
+    def decided(self) -> tuple[int, int]:
+        return self.fails, self.passes
+
+    @property
+    def worst(self) -> Outcome | None:
+        """Here one failure outweighs any number of passes. `verdicts.py` allows for a failure by chance."""
         counts = {
             Outcome.FAIL: self.fails,
             Outcome.PASS: self.passes,
@@ -73,6 +77,12 @@ class Tester(Protocol[_T]):
 
     def tallies(self) -> Mapping[_T, Tally]:
         """Of every candidate run so far. Old runs may be reclassified as more is learned of the bug."""
+
+    def same_result(self, candidate: _T, reference: _T) -> bool:
+        """Whether two failing candidates show exactly the same message, or the same level of a metric."""
+
+    def rule_out_slowness(self, candidate: _T) -> None:
+        """If the candidate failed by running out of time, run it with much more. That may change its tally."""
 
     def install_cost(self) -> float:
         """How many repeats a new candidate's install is worth."""
@@ -116,6 +126,8 @@ class SearchResult:
     """Releases whose verdict differs from that of the nightlies at their branch cut. The nightlies were followed."""
     branch_only: bool = False
     """The change is in a release, and in none of the nightlies that follow its cut."""
+    change_of_failure: tuple[int, int] | None = None
+    """Towards the bad end, the last build that fails only much like it, and the first that fails exactly like it."""
 
     @property
     def ends(self) -> tuple[int, int]:

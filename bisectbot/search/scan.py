@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
 
-from bisectbot.search.outcome import DECIDED, Ending, OutOfBudget, SearchResult, Tally
-from bisectbot.search.posterior import chance_of_luck, passes_to_trust
+from bisectbot.search.outcome import DECIDED, Ending, Outcome, OutOfBudget, SearchResult, Tally
 from bisectbot.search.search import Search
+from bisectbot.search.verdicts import DOUBT_OF_A_SURPRISE, chance_of_bug, settle, verdict_of
 
 _RUNS_FOR_THE_RATE = 4
 
@@ -21,10 +21,10 @@ def scan(search: Search, line: Sequence[int]) -> SearchResult:
     if not (found := changes(line, tallies)):
         ending = Ending.OUT_OF_BUDGET if cut_short else Ending.NO_CHANGE
         return SearchResult(ending, line[0], line[-1], cut_short=cut_short)
-    first, second = min(found, key=lambda pair: (bool(tallies[pair[0]].fails), min(pair)))
-    good, bad = (second, first) if tallies[first].fails else (first, second)
+    first, second = min(found, key=lambda pair: (verdict_of(tallies, pair[0]) is Outcome.FAIL, min(pair)))
+    good, bad = (second, first) if verdict_of(tallies, first) is Outcome.FAIL else (first, second)
     between = tuple(sorted(line[line.index(first) + 1 : line.index(second)]))
-    confidence = 1.0 if search.steady else 1 - chance_of_luck(tallies.values(), tallies[good].passes)
+    confidence = 1.0 if search.steady else (1 - chance_of_bug(tallies, good)) * chance_of_bug(tallies, bad)
     return SearchResult(Ending.LOCATED, good, bad, between, confidence, cut_short)
 
 
@@ -38,34 +38,21 @@ def _run_all(search: Search, line: Sequence[int]) -> None:
             prefetcher.prefetch(order[done : done + per_round + 1])
             if done % per_round == 0:
                 prefetcher.start(order[done : done + per_round])
-        search.settle(index, passes=1)
+        search.run_until_failure(index, 1)
     tester.expect(0)
-    # A pass beside a failure may be luck. Repeating it may move the change, so go on until none moves.
+    # Either side of a change may be luck. Repeating it may move the change, so go on until none moves.
     while not search.steady:
         before = dict(tester.tallies())
         beside_a_change = {index for pair in changes(line, before) for index in pair}
         for index in sorted(beside_a_change, key=lambda index: (not before[index].fails, index)):
             while (tally := tester.tallies()[index]).fails and tally.runs < _RUNS_FOR_THE_RATE:
                 tester.run(index)
-            search.settle(index)
+            settle(tester, index, search.steady, prefetcher, DOUBT_OF_A_SURPRISE)
         if tester.tallies() == before:
             return
 
 
 def changes(line: Sequence[int], tallies: Mapping[int, Tally]) -> list[tuple[int, int]]:
     """Each pair of neighbours among the testable builds of which one passes and the other fails."""
-    decided = [index for index in line if index in tallies and tallies[index].verdict in DECIDED]
-    return [(first, second) for first, second in pairwise(decided) if tallies[first].verdict != tallies[second].verdict]
-
-
-def contradictions(line: Sequence[int], tallies: Mapping[int, Tally], steady: bool) -> list[int]:
-    """The builds after the first failure of `line` that passed too often for luck."""
-    tried = [index for index in line if index in tallies]
-    first_fail = next((place for place, index in enumerate(tried) if tallies[index].fails), len(tried))
-    enough = 1 if steady else passes_to_trust(tallies.values(), doubt=0.001)
-    found = []
-    for fails, stretch in groupby(tried[first_fail:], lambda index: bool(tallies[index].fails)):
-        passing = [index for index in stretch if tallies[index].passes]
-        if not fails and sum(tallies[index].passes for index in passing) >= enough:
-            found += passing
-    return found
+    verdicts = {index: verdict for index in line if (verdict := verdict_of(tallies, index)) in DECIDED}
+    return [(first, second) for first, second in pairwise(verdicts) if verdicts[first] is not verdicts[second]]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
 
 from bisectbot.search.candidate_order import (
     Position,
@@ -13,36 +12,17 @@ from bisectbot.search.candidate_order import (
     unlisted_days_to_try,
     visible,
 )
-from bisectbot.search.next_step import MAX_UNTESTABLE, Probe, Span, best_so_far, next_step
+from bisectbot.search.next_step import MAX_UNTESTABLE, Probe, Span, best_so_far, next_step, seeded_random
+from bisectbot.search.other_changes import OtherChanges
 from bisectbot.search.outcome import DECIDED, UNTRIED, Ending, Outcome, OutOfBudget, SearchResult, Tally, Tester
-from bisectbot.search.posterior import passes_to_trust
-from bisectbot.search.rounds import ParallelRunner, Prefetcher, likely_next, next_round
+from bisectbot.search.rates import FAILURES_TO_CONFIRM, Rates
+from bisectbot.search.rounds import Prefetcher, likely_next, next_round
+from bisectbot.search.verdicts import DOUBT_OF_A_SURPRISE, is_settled, run_all, run_until_failure, settle, verdict_of
 
 # The bad end must pass this many times before the bug counts as not reproduced.
 BAD_END_TRIES = 20
 # The bad end runs this often before any other install. If the bug is flaky, plain halving would be misled by luck.
-_EARLY_RUNS = 5
-_T = TypeVar("_T")
-
-
-def settle(
-    tester: Tester[_T], candidate: _T, steady: bool, passes: int | None, parallel: ParallelRunner[_T] | None
-) -> Outcome:
-    """Run a candidate until it fails, proves untestable, or passes `passes` times: by default, too often for luck."""
-    while True:
-        tally = tester.tallies().get(candidate, UNTRIED)
-        enough = 1 if steady else passes or passes_to_trust(tester.tallies().values())
-        if tally.verdict and (tally.fails or tally.passes >= enough or tally.blocked(steady)):
-            return tally.verdict
-        repeats = min(parallel.max_runs_at_once, enough - tally.passes) if parallel and tally.passes else 1
-        _run_all(tester, [candidate] * repeats, parallel)
-
-
-def _run_all(tester: Tester[_T], candidates: Sequence[_T], parallel: ParallelRunner[_T] | None) -> None:
-    if parallel and len(candidates) > 1:
-        parallel.start(candidates)
-    for candidate in candidates:
-        tester.run(candidate)
+_EARLY_RUNS = 3
 
 
 @dataclass
@@ -55,51 +35,64 @@ class Search:
     find_unlisted: Callable[[int], bool] = lambda _: False
     """Looks for an unlisted day's nightly. If it is found, that candidate is an ordinary one from then on."""
     prefetcher: Prefetcher | None = None
+    final_verdicts: bool = False
     _line: list[int] = field(default_factory=list)
 
     def search(self, good: int | None, bad: int) -> SearchResult:
         self._line = [] if good is None else line_between(self.positions, good, bad)
         try:
-            result = self._check_ends(good, bad) or self._locate(good, bad)
-            if result.ending is Ending.LOCATED and not self._failure_recurs():
-                return SearchResult(Ending.FAILED_ONLY_ONCE, good, bad)
+            while (result := self._check_ends(good, bad) or self._locate(good, bad)).ending is Ending.LOCATED:
+                self.tester.rule_out_slowness(result.ends[1])
+                if self._tally(result.ends[1]).fails:
+                    break
             return result
         except OutOfBudget:
             tallies = self._tallies(self._line)
-            if any(tally.fails for tally in tallies) and (span := best_so_far(tallies, self.steady)).good >= 0:
+            if tallies and tallies[-1].fails and (span := best_so_far(tallies, self._rates(self._line))).good >= 0:
                 return replace(self._located(span), cut_short=True)
             return SearchResult(Ending.OUT_OF_BUDGET, good, bad, cut_short=True)
 
-    def settle(self, index: int, passes: int | None = None) -> Outcome:
-        return settle(self.tester, index, self.steady, passes, self.prefetcher)
-
-    def _failure_recurs(self) -> bool:
-        """A single failure may be a temporary fault of the machine that no rule recognised."""
-        failing = [index for index, tally in self.tester.tallies().items() if tally.fails]
-        if self.steady or len(failing) > 1:
-            return True
-        while (tally := self._tally(failing[0])).fails < 2 and tally.runs <= 2 * BAD_END_TRIES:
-            self.tester.run(failing[0])
-        return tally.fails > 1
+    def run_until_failure(self, index: int, passes: int) -> Outcome:
+        return run_until_failure(self.tester, index, self.steady, passes, self.prefetcher)
 
     def _check_ends(self, good: int | None, bad: int) -> SearchResult | None:
-        """Returns None if the bad end fails and the good end passes."""
+        """Returns None if the bad end fails and the good end may be good."""
         if self.prefetcher and good is not None and not self._tally(bad).runs:
             expected = [Tally(passes=1), *self._tallies(self._line)[1:-1], Tally(fails=1)]
             middle = likely_next(self.prefetcher, self._line, [expected], partial(self._next_step, self._line))
             self.prefetcher.prefetch([bad, good, *middle])
             self.prefetcher.start([bad, good])
-        verdict = self.settle(bad, passes=BAD_END_TRIES)
+        verdict = self.run_until_failure(bad, BAD_END_TRIES)
         if verdict is not Outcome.FAIL:
             if verdict is Outcome.PASS and good is not None:
-                self.settle(good, passes=1)  # If it fails, the report suggests that the ends are swapped.
+                self.run_until_failure(good, 1)  # If it fails, the report suggests that the ends are swapped.
             return SearchResult(Ending.NOT_REPRODUCED if verdict is Outcome.PASS else Ending.BAD_UNTESTABLE, good, bad)
-        if good is not None and (verdict := self.settle(good, passes=1)) is not Outcome.PASS:
-            return SearchResult(Ending.GOOD_UNTESTABLE if verdict is Outcome.SKIP else Ending.GOOD_FAILS, good, bad)
-        while not self.steady and (tally := self._tally(bad)).runs < _EARLY_RUNS and not tally.passes:
-            at_once = self.prefetcher.max_runs_at_once if self.prefetcher else 1
-            _run_all(self.tester, [bad] * min(at_once, _EARLY_RUNS - tally.runs), self.prefetcher)
+        if good is not None and self.run_until_failure(good, 1) is Outcome.SKIP:
+            return SearchResult(Ending.GOOD_UNTESTABLE, good, bad)
+        if not self.steady and not self._failure_recurs(bad):
+            return SearchResult(Ending.FAILED_ONLY_ONCE, good, bad)
+        if good is not None and not self._good_end_passes(good, bad):
+            return SearchResult(Ending.GOOD_FAILS, good, bad)
         return None
+
+    def _failure_recurs(self, bad: int) -> bool:
+        """A single failure may be a temporary fault of the machine that no rule recognised."""
+        at_once = self.prefetcher.max_runs_at_once if self.prefetcher else 1
+        while (tally := self._tally(bad)).runs < _EARLY_RUNS and not tally.passes:
+            run_all(self.tester, [bad] * min(at_once, _EARLY_RUNS - tally.runs), self.prefetcher)
+        while (tally := self._tally(bad)).fails < FAILURES_TO_CONFIRM and tally.runs <= 2 * BAD_END_TRIES:
+            self.tester.run(bad)
+        return tally.fails >= FAILURES_TO_CONFIRM
+
+    def _good_end_passes(self, good: int, bad: int) -> bool:
+        """A good end that has failed may still fail far less often than the bad end. Both are run to compare them."""
+        while (tally := self._tally(good)).worst is not Outcome.PASS:
+            if is_settled(self.tester.tallies(), good, self.steady, DOUBT_OF_A_SURPRISE):
+                return verdict_of(self.tester.tallies(), good) is Outcome.PASS
+            runs_of_bad = self._tally(bad).runs
+            turn = seeded_random(tally.runs + runs_of_bad).uniform(-2, 2)
+            self.tester.run(bad if runs_of_bad + turn < tally.runs - 1 else good)
+        return True
 
     def _locate(self, good: int | None, bad: int) -> SearchResult:
         while True:
@@ -122,18 +115,24 @@ class Search:
         return result
 
     def _bisect(self, line: list[int]) -> SearchResult | None:
-        self._line = line
+        other_changes = OtherChanges(self.tester, self.steady, self.final_verdicts)
         while True:
+            self._line = line = other_changes.shorten(line)
             tallies = self._tallies(line)
             if not any(tally.fails for tally in tallies):
                 return None
             step = self._next_step(line, tallies)
-            if isinstance(step, Span):
-                return self._located(step) if step.good >= 0 else None
-            near = sorted(line[step.place - 1 : step.place + 2])
-            unlisted = sum(position.unlisted_day for position in self.positions[near[0] : near[-1]]) if near else 0
-            self.tester.expect(max(step.installs_left, unlisted.bit_length()))
-            _run_all(self.tester, self._round(line, tallies, step), self.prefetcher)
+            if isinstance(step, Probe):
+                near = sorted(line[step.place - 1 : step.place + 2])
+                unlisted = sum(position.unlisted_day for position in self.positions[near[0] : near[-1]]) if near else 0
+                self.tester.expect(max(step.installs_left, unlisted.bit_length()))
+                run_all(self.tester, self._round(line, tallies, step), self.prefetcher)
+            elif step.good < 0:
+                return None
+            elif (index := other_changes.next_run(line, step)) is not None:
+                self.tester.run(index)
+            else:
+                return replace(self._located(step), change_of_failure=other_changes.change_of_failure(line, step))
 
     def _round(self, line: list[int], tallies: list[Tally], step: Probe) -> list[int]:
         """The candidates to run now. This also starts to download those that may be needed next."""
@@ -151,7 +150,12 @@ class Search:
     def _next_step(self, line: Sequence[int], tallies: Sequence[Tally]) -> Probe | Span:
         releases = [place for place, index in enumerate(line) if self.positions[index].release]
         try_first = releases if len(releases) < len(line) else []
-        return next_step(tallies, self.steady, self.tester.install_cost(), try_first)
+        return next_step(tallies, self._rates(line), self.tester.install_cost(), try_first)
+
+    def _rates(self, line: Sequence[int]) -> Rates | None:
+        on_line = set(line)
+        others = (tally for index, tally in self.tester.tallies().items() if index not in on_line)
+        return None if self.steady else Rates.given(others)
 
     def _located(self, span: Span) -> SearchResult:
         between = tuple(sorted(self._line[span.good + 1 : span.bad]))
@@ -183,7 +187,7 @@ class Search:
         wanted = Outcome.PASS if release == good else Outcome.FAIL
         while True:
             new_end = self._first_giving(wanted, beyond)
-            if not (decided := [index for index in beyond if self._tally(index).verdict in DECIDED]):
+            if not (decided := [index for index in beyond if self._tally(index).worst in DECIDED]):
                 return result
             if new_end is None and step > 0:
                 return replace(result, branch_only=True)
@@ -208,7 +212,7 @@ class Search:
         seen: dict[int, Outcome] = {}
         for place in outward_order(len(outward), seen, lambda place: self.positions[outward[place]].unlisted_day):
             index = next(filter(exists, outward[place : place + 2]), None)
-            seen[place] = Outcome.SKIP if index is None else self.settle(index)
+            seen[place] = Outcome.SKIP if index is None else settle(self.tester, index, self.steady, self.prefetcher)
             if seen[place] is wanted:
                 return index
         return None

@@ -9,6 +9,7 @@ from bisectbot.builds.points import NEWEST
 from bisectbot.errors import InputError, MachineError
 from bisectbot.search.outcome import Ending, Outcome, OutOfBudget
 from bisectbot.search.search import BAD_END_TRIES
+from bisectbot.search.verdicts import run_until_failure
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.builds import describe_builds, search_builds
 from bisectbot.stages.candidate import Candidate
@@ -62,7 +63,10 @@ def verdict_at_common_ancestor(axis: BuildAxis, evaluator: Evaluator, ancestor: 
     experiment = evaluator.experiment
     assert experiment.bad
     with contextlib.suppress(OutOfBudget):
-        if evaluator.settle(experiment.bad, BAD_END_TRIES) is Outcome.FAIL:
+        at_bad = run_until_failure(
+            evaluator.tester, experiment.bad, evaluator.steady, BAD_END_TRIES, evaluator.parallel
+        )
+        if at_bad is Outcome.FAIL:
             candidate = axis.commit(ancestor, partial(experiment.settings, None))
             return evaluator.settle(candidate) if candidate else None
     return None
@@ -70,7 +74,7 @@ def verdict_at_common_ancestor(axis: BuildAxis, evaluator: Evaluator, ancestor: 
 
 def _test_newest(axis: BuildAxis, evaluator: Evaluator, add_note: Callable[[str], None]) -> Candidate | None:
     """Only a bug that has been seen can be looked for there. A problem with this must not cost the answer."""
-    if not any(tally.verdict is Outcome.FAIL for tally in evaluator.tester.tallies().values()):
+    if not any(tally.fails for tally in evaluator.tester.tallies().values()):
         return None
     try:
         evaluator.experiment.check_budget()

@@ -6,7 +6,7 @@ from functools import partial
 
 from bisectbot.search.candidate_order import line_between
 from bisectbot.search.outcome import Ending, OutOfBudget, SearchResult, Tally
-from bisectbot.search.scan import changes, contradictions, scan
+from bisectbot.search.scan import changes, scan
 from bisectbot.search.search import Search
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.evaluator import Evaluator
@@ -28,6 +28,12 @@ class BuildTester:
         tallies = self.evaluator.tester.tallies()
         return {index: tallies[build] for index, build in self.axis.candidates.items() if build in tallies}
 
+    def same_result(self, index: int, reference: int) -> bool:
+        return self.evaluator.tester.same_result(self.axis.candidate(index), self.axis.candidate(reference))
+
+    def rule_out_slowness(self, index: int) -> None:
+        self.evaluator.tester.rule_out_slowness(self.axis.candidate(index))
+
     def install_cost(self) -> float:
         return self.evaluator.tester.install_cost()
 
@@ -40,7 +46,8 @@ def search_builds(axis: BuildAxis, evaluator: Evaluator, good: int | None, line:
     bad, experiment = line[-1], evaluator.experiment
     prefetcher = BuildPrefetcher(axis, evaluator.parallel) if evaluator.parallel else None
     find_unlisted = partial(_find_unlisted, axis, evaluator)
-    search = Search(axis.timeline.positions, BuildTester(axis, evaluator), evaluator.steady, find_unlisted, prefetcher)
+    tester, is_metric = BuildTester(axis, evaluator), evaluator.metric is not None
+    search = Search(axis.timeline.positions, tester, evaluator.steady, find_unlisted, prefetcher, is_metric)
     try:
         if evaluator.metric and not evaluator.metric.learn(axis.candidate(line[0]), axis.candidate(bad)):
             return SearchResult(Ending.LEVELS_ALIKE, line[0], bad)
@@ -76,7 +83,6 @@ def describe_builds(
         bad_end=bad,
         timeline={index: _timeline_build(axis, index) for index in indexes},
         changes=changes(indexes, tallies) if evaluator.experiment.options.scan else (),
-        contradictions=(),
         unlisted_days_between=sum(timeline.positions[index].unlisted_day for index in inside),
         days_found_missing=len(timeline.missing_days.intersection(inside)),
         metric_at_ends=evaluator.metric.ends if evaluator.metric else None,
@@ -86,8 +92,8 @@ def describe_builds(
     # A release may disagree with main through its cherry-picks. That has a note of its own.
     if result.overruled or all(timeline.builds[index].nightly for index in result.ends):
         indexes = [index for index in indexes if timeline.builds[index].nightly]
-    good_to_bad = indexes[::-1] if finding.is_fix else indexes
-    return replace(finding, contradictions=sorted(contradictions(good_to_bad, tallies, evaluator.steady)))
+    seen = changes(indexes, tallies)
+    return replace(finding, changes=seen) if len(seen) > 1 and not result.cut_short else finding
 
 
 def _timeline_build(axis: BuildAxis, index: int) -> TimelineBuild:

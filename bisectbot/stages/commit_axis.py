@@ -84,6 +84,12 @@ class CommitTester:
         tallies = self.axis.evaluator.tester.tallies()
         return {index: tallies.get(candidate, UNTRIED) for index, candidate in self._chosen.items()}
 
+    def same_result(self, index: int, reference: int) -> bool:
+        return self.axis.evaluator.tester.same_result(self._chosen[index], self._chosen[reference])
+
+    def rule_out_slowness(self, index: int) -> None:
+        self.axis.evaluator.tester.rule_out_slowness(self._chosen[index])
+
     def install_cost(self) -> float:
         return _OVERLAY_COST
 

@@ -10,10 +10,11 @@ from bisectbot.git.history import Commit, revert_of
 from bisectbot.git.packaging import is_compiled_source, lists_requirements, native_distance
 from bisectbot.search.candidate_order import Position
 from bisectbot.search.outcome import DECIDED, Ending, Outcome, OutOfBudget
+from bisectbot.search.scan import changes
 from bisectbot.search.search import Search
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.commit_axis import EARLIER, LATER, CommitAxis, CommitTester
-from bisectbot.stages.findings import CrossCheck
+from bisectbot.stages.findings import CrossCheck, OtherCommitChanges
 from bisectbot.text import listing, quote, some_of
 
 _MOST_COMMITS_BACK = 511
@@ -42,6 +43,9 @@ class CommitSearch:
     """The swaps blamed this package alone."""
     cross_check: CrossCheck = CrossCheck.FOLLOWS_WHEEL
     detours: list[str] = field(default_factory=list)
+    commits_left: Sequence[Commit] | None = None
+    """The suspects so far, in case the budget runs out. None until a bisection has begun."""
+    other_changes: OtherCommitChanges | None = None
     _side_order: tuple[int, int] = (EARLIER, LATER)
     _prefer_nearer_wheel: bool = True
 
@@ -182,12 +186,22 @@ class CommitSearch:
         shas = [start, *(commit.sha for commit in line)]
         tester = CommitTester(self.axis, shas, self._sides_for, (self.old, self.new))
         good, bad = (0, len(line)) if self.old is Outcome.PASS else (len(line), 0)
-        result = Search([Position()] * len(shas), tester, self.axis.evaluator.steady).search(good, bad)
+        evaluator = self.axis.evaluator
+        search = Search([Position()] * len(shas), tester, evaluator.steady, final_verdicts=evaluator.metric is not None)
+        result = search.search(good, bad)
+        before, after = sorted(result.ends) if result.ending is Ending.LOCATED else (0, len(line))
+        if result.cut_short or result.ending is Ending.LOCATED:
+            self.commits_left = line[before:after]
         if result.cut_short:
             raise OutOfBudget
         if result.ending is not Ending.LOCATED:
             return None
-        before, after = sorted(result.ends)
+        tallies, pair = tester.tallies(), result.change_of_failure
+        self.other_changes = OtherCommitChanges(
+            undone=[(shas[old], shas[new]) for old, new in changes(range(len(shas)), tallies) if old != before],
+            change_of_failure=(shas[pair[0]], shas[pair[1]]) if pair else None,
+            later_were_run=[index in tallies for index in range(after + 1, len(line))],
+        )
         for sides in [*((side, side) for side in self._sides_for(shas[after])), (EARLIER, LATER)]:
             is_new_after = self.axis.verdict(shas[after], sides[1]) is self.new
             if is_new_after and self.axis.verdict(shas[before], sides[0]) is self.old:

@@ -38,6 +38,10 @@ def find_commits(
     return findings
 
 
+def _that_may_matter(commits: list[Commit], source: PackageSource) -> list[Commit]:
+    return [commit for commit in commits if source.changes_shipped(commit) or source.changes_native(commit)]
+
+
 @dataclass(frozen=True)
 class _PackageCommits:
     package: str
@@ -80,14 +84,15 @@ class _PackageCommits:
         only_this_package = self.packages.carriers == (self.package,) and not self.packages.unseparated
         search = CommitSearch(axis, Outcome.FAIL if self.is_fix else Outcome.PASS, only_this_package)
         finding = replace(self.link(), compared=(fork, source.ends[1]))
+        commits = history.after(fork, source.ends[1])
         try:
-            commits = history.after(fork, source.ends[1])
             if step := search.find(commits):
-                finding = self._with_step(finding, axis, step, commits)
+                finding = replace(self._with_step(finding, axis, step, commits), other_changes=search.other_changes)
             else:
                 finding = self._with_suspects(finding, search, fork)
         except OutOfBudget:
-            finding = replace(finding, cut_short=True)
+            left = search.commits_left or _that_may_matter(commits, source)
+            finding = replace(finding, suspects=left, commits_considered=len(commits), cut_short=True)
         else:
             matched_by = None if self._has_commit_point else (source.built_from[0].how, source.built_from[1].how)
             finding = replace(finding, cross_check=search.cross_check, detours=search.detours, matched_by=matched_by)
@@ -105,7 +110,7 @@ class _PackageCommits:
             overlaid, doubt = (first, second), doubt_about(last, step.sides[1], self.is_fix, axis, self.axis)
         if doubt and last in commits:  # Then the real change may come later.
             later = commits[commits.index(last) + 1 :]
-            suspects += [commit for commit in later if source.changes_shipped(commit) or source.changes_native(commit)]
+            suspects += _that_may_matter(later, source)
         original = original_of(last, source.history) if len(suspects) == 1 and not doubt else None
         return replace(
             finding,

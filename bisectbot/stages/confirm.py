@@ -6,7 +6,7 @@ from dataclasses import replace
 from bisectbot.builds.pairing import Pairer, Pairing
 from bisectbot.errors import Untestable
 from bisectbot.search.outcome import DECIDED, Ending, Outcome, OutOfBudget, SearchResult
-from bisectbot.search.posterior import CONFIDENCE
+from bisectbot.search.rates import CONFIDENCE
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.candidate import Candidate, Installed
 from bisectbot.stages.evaluator import Evaluator

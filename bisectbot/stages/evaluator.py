@@ -7,8 +7,8 @@ from bisectbot.errors import InputError
 from bisectbot.failures.bug import untestable, value_of
 from bisectbot.failures.run import Run
 from bisectbot.search.metric import Level, MetricTester
-from bisectbot.search.outcome import DECIDED, UNTRIED, Outcome, Tester
-from bisectbot.search.search import settle
+from bisectbot.search.outcome import DECIDED, UNTRIED, Outcome, Tally, Tester
+from bisectbot.search.verdicts import settle, verdict_of
 from bisectbot.stages.candidate import Candidate, Uninstallable
 from bisectbot.stages.experiment import Experiment
 from bisectbot.stages.findings import Observation, ObservedRun
@@ -26,12 +26,17 @@ class Evaluator:
         """One verdict on a candidate is final. A metric's tester makes its own repeats."""
         self.parallel = None if self.metric else ParallelRuns(experiment)  # Nothing may compete with a timed run.
 
-    def settle(self, candidate: Candidate, passes: int | None = None) -> Outcome:
-        return settle(self.tester, candidate, self.steady, passes, self.parallel)
+    def settle(self, candidate: Candidate) -> Outcome:
+        return settle(self.tester, candidate, self.steady, self.parallel)
 
     def verdict(self, candidate: Candidate) -> Outcome | None:
         """From the runs so far."""
-        return self.tester.tallies().get(candidate, UNTRIED).verdict
+        return self._verdict(self.tester.tallies(), candidate)
+
+    def _verdict(self, tallies: Mapping[Candidate, Tally], candidate: Candidate) -> Outcome | None:
+        """The bad end has the bug by definition, however seldom it fails."""
+        defines_the_bug = candidate is self.experiment.bad and not self.experiment.options.scan
+        return tallies.get(candidate, UNTRIED).worst if defines_the_bug else verdict_of(tallies, candidate)
 
     def observations(self) -> Mapping[Candidate, Observation]:
         """What is known of every candidate that has been run."""
@@ -41,7 +46,7 @@ class Evaluator:
             assert candidate.prepared
             values = self.metric.sampler.values(candidate) if self.metric else []
             unmeasurable = self.metric.sampler.obstacle(candidate) if self.metric else None
-            verdict = verdicts[candidate].verdict if candidate in verdicts else unmeasurable
+            verdict = self._verdict(verdicts, candidate) or unmeasurable
             entries = evidence.entries_of(candidate)
             typical = next((entry for entry in entries if evidence.outcome(entry, bug) is verdict), entries[-1])
             session = typical.logged_run and typical.logged_run.session

@@ -27,6 +27,8 @@ class Evidence:
         self._options, self._bad = options, bad
         self.test = test
         self.entries: list[Entry] = []
+        self.only_slow: set[Entry] = set()
+        """Runs that timed out on a candidate which ended once it was given more time. They count for nothing."""
         self._outcomes: dict[tuple[Entry, Bug], Outcome] = {}
 
     def add(self, candidate: Candidate, run: Run | None) -> Entry:
@@ -48,7 +50,7 @@ class Evidence:
         return [entry for entry in self.entries if entry.candidate is candidate]
 
     def runs_of(self, candidate: Candidate | None) -> list[Run]:
-        return [entry.run for entry in self.entries_of(candidate) if entry.run]
+        return [entry.run for entry in self.entries_of(candidate) if entry.run and entry not in self.only_slow]
 
     @property
     def runs(self) -> list[Run]:
@@ -84,8 +86,13 @@ class Evidence:
     def tallies(self) -> dict[Candidate, Tally]:
         bug, outcomes = self.bug, defaultdict(list)
         for entry in self.entries:
-            outcomes[entry.candidate].append(self.outcome(entry, bug))
+            if entry not in self.only_slow:
+                outcomes[entry.candidate].append(self.outcome(entry, bug))
         return {candidate: Tally.of(seen) for candidate, seen in outcomes.items()}
+
+    def failing_runs(self, candidate: Candidate) -> list[Run]:
+        bug, entries = self.bug, self.entries_of(candidate)
+        return [entry.run for entry in entries if entry.run and self.outcome(entry, bug) is Outcome.FAIL]
 
     def describe(self, entry: Entry) -> str:
         """The run's failure in one line, or why there was no run."""

@@ -1,12 +1,15 @@
 """Runs candidates and collects the evidence, within the job's budget and with a suitable timeout for each run."""
 
 import copy
+import math
 import statistics
 import threading
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 
+from bisectbot.failures import machine_faults
 from bisectbot.failures.bug import value_of
 from bisectbot.failures.run import Run
 from bisectbot.options import Options
@@ -23,6 +26,7 @@ from bisectbot.system.process import Cancelled
 from bisectbot.text import shorten
 
 _DEFAULT_MAX_RUNS = 400
+_SECONDS_TO_FINISH_A_DOWNLOAD = 30  # After --max-time.
 # For a bug that fails in several ways, such as memory corruption:
 _FAILURES_TO_LEARN_FROM = 10
 _RUNS_TO_SHOW_A_KNOWN_FAILURE = 5
@@ -61,6 +65,8 @@ class Experiment:
         """Add at least one run. If the bug fails in several ways, an unknown failure is looked into further."""
         self.run_once(candidate)
         evidence = self.evidence
+        if candidate is self.bad and list(map(machine_faults.may_be_temporary, evidence.runs_of(candidate))) == [True]:
+            self.run_once(candidate)  # Even with --steady, such a failure is the bug only if it recurs.
         if self.options.steady or self.options.scan or not self.bad or not evidence.entries_of(self.bad):
             return
         while evidence.bug.erratic and self.tallies()[candidate].others and self._may_learn_more():
@@ -91,6 +97,24 @@ class Experiment:
     def tallies(self) -> dict[Candidate, Tally]:
         return self.evidence.tallies()
 
+    def same_result(self, candidate: Candidate, reference: Candidate) -> bool:
+        return self.evidence.bug.shows_exactly(*map(self.evidence.failing_runs, (candidate, reference)))
+
+    def rule_out_slowness(self, candidate: Candidate) -> None:
+        """A limit that the user gave defines a hang, and is not extended."""
+        evidence, limit = self.evidence, timeouts.limit_to_prove_a_hang(self.evidence.runs)
+        failures = evidence.failing_runs(candidate)
+        if self.options.timeout or not all(run.stopped == "time" and run.seconds < limit for run in failures):
+            return
+        self.check_budget()
+        build, earlier = candidate.installed, evidence.entries_of(candidate)
+        self.progress_of(build.label)("note", f"Giving {build.label} up to {limit:.0f} s, in case it is only slow.")
+        settings = replace(self.settings(candidate, build.label), timeout=limit)
+        run = self.preparer.runner.run(self.preparer.trial(build.environment), settings, self.cursor)
+        self.progress_of(build.label)("outcome", self._outcome_line(evidence.add(candidate, run)))
+        if run.stopped != "time":
+            evidence.only_slow.update(entry for entry in earlier if entry.run and entry.run.stopped == "time")
+
     def install_cost(self) -> float:
         """It comes from logged times, so that a resumed search makes the same choices."""
         if not (runs := self.evidence.runs):
@@ -104,10 +128,13 @@ class Experiment:
         self._steps_left = installs
 
     def runs_left(self) -> int:
-        if self.options.max_time and time.monotonic() - self._started > self.options.max_time:
+        if self._seconds_left() < 0:
             return 0
         budget = self.options.max_runs or max(_DEFAULT_MAX_RUNS, 3 * len(self.evidence.candidates))
         return max(budget - len(self.evidence.entries), 0)
+
+    def _seconds_left(self) -> float:
+        return (self.options.max_time or math.inf) - (time.monotonic() - self._started)
 
     def check_budget(self) -> None:
         if not self.runs_left():
@@ -117,6 +144,8 @@ class Experiment:
         def on_progress(step: str, detail: str) -> None:
             if self.preparer.runner.cancelled.is_set():
                 raise Cancelled
+            if step == "download" and self._seconds_left() < -_SECONDS_TO_FINISH_A_DOWNLOAD:
+                raise OutOfBudget
             if step == "run":
                 self.repro_started.set()
             with self._listener_lock:

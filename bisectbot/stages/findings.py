@@ -64,9 +64,7 @@ class BuildFinding:
     timeline: Mapping[int, TimelineBuild]
     """In time order, from the first build that was run or named to the last."""
     changes: Sequence[tuple[int, int]]
-    """Each pair of neighbours that differ. Only --scan lists them."""
-    contradictions: Sequence[int]
-    """Builds that passed although they lie among failing ones."""
+    """Each pair of neighbours that differ. Without --scan they are listed only if there are several."""
     unlisted_days_between: int
     days_found_missing: int
     """Those of them whose nightly was asked for in vain."""
@@ -140,6 +138,18 @@ class CommitStep:
 
 
 @dataclass(frozen=True)
+class OtherCommitChanges:
+    """What a search saw of the commits beyond the two that it names."""
+
+    undone: Sequence[tuple[str, str]]
+    """The other pairs of commits, in time order, of which one passes and the other fails."""
+    change_of_failure: tuple[str, str] | None
+    """As in `SearchResult`."""
+    later_were_run: Sequence[bool]
+    """For each commit after the change, up to the later end."""
+
+
+@dataclass(frozen=True)
 class CommitFinding:
     """The commits of one package."""
 
@@ -159,6 +169,7 @@ class CommitFinding:
     cherry_picked_from: str | None = None
     detours: Sequence[str] = ()
     """Notes on the reverts and merges that the search followed."""
+    other_changes: OtherCommitChanges | None = None
     overlays: Sequence[OverlayRun] = ()
     matched_by: tuple[str, str] | None = None
     """How each wheel's commit was identified."""
@@ -208,10 +219,9 @@ class Findings:
     def tested_builds(self) -> list[int]:
         return [index for index in self.builds.timeline if self.verdict(index)]
 
-    @property
-    def failures_and_runs(self) -> tuple[int, int]:
-        """Counted over the candidates that have the bug."""
-        tallies = [seen.tally for seen in self.observations.values() if seen.tally.fails]
+    def failures_and_runs(self, verdict: Outcome) -> tuple[int, int]:
+        """Counted over the candidates that have the bug, or over those that have not."""
+        tallies = [seen.tally for seen in self.observations.values() if seen.verdict is verdict]
         return sum(tally.fails for tally in tallies), sum(tally.fails + tally.passes for tally in tallies)
 
     @property

@@ -98,7 +98,8 @@ class BuildPrefetcher:
 
     def _is_on_disk(self, index: int) -> bool:
         pairing = self._pairing(index)
-        return bool(pairing and self.axis.preparer.runner.venvs.has(unresolved_environment(pairing)))
+        venvs, metadata = self.axis.preparer.runner.venvs, self.axis.pairer.metadata
+        return bool(pairing and venvs.has(unresolved_environment(pairing, metadata)))
 
     def _pairing(self, index: int) -> Pairing | None:
         build = self.axis.timeline.builds[index]

@@ -1,7 +1,7 @@
 """Finds changes and broken nightlies in the repros' histories, and describes them. It does no I/O."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
@@ -12,7 +12,8 @@ from bisectbot.text import count, listing, quote
 
 _MAX_NAMES = 8
 _BUILD_WORKED = (*CONCLUSIVE, "other")
-_FLAKY_FOR_BUILDS = 14
+_FLAKY_FOR_BUILDS, _FLUKES_TO_BISECT = 14, 2
+_BUILDS_TO_RETRY_ON = 3
 _FAILURES_OF_A_BROKEN_BUILD = 10
 
 
@@ -30,19 +31,67 @@ class NightlyEvent:
 
 def next_change(history: History, known: Collection[SweepChange], tolerance: float) -> SweepChange | None:
     """The first suspected change after the `known` ones, in the repro itself or in one of its tests."""
-    tests = dict.fromkeys(test for run in history.values() for test in run.tests)
-    for test in (WHOLE_REPRO, *tests):
-        results: list[tuple[BuildId, SweepRun]] = []
-        for build, run in history.items():
-            # A replay of a build that is older than one with a result is left out.
-            if run.outcome_of(test) in PASS_OR_FAIL and (not results or results[-1][0] < build):
-                results.append((build, run))
+    for test in _tests_of(history):
+        changes = sorted((change for change in known if change.test == test), key=lambda change: change.after)
+        results = _results(history, test, changes)
         first_value = next((run.value for _, run in results if run.value is not None), None)
-        if last_change := max((change.after for change in known if change.test == test), default=None):
-            results = [(build, run) for build, run in results if not build < last_change]
+        if last := next((change for change in reversed(changes) if not _was_a_fluke(change, history)), None):
+            results = [(build, run) for build, run in results if not build < last.after]
         if results and (change := _first_change(results, test, first_value, tolerance)):
             return change
     return None
+
+
+def changes_to_reopen(history: History, known: Collection[SweepChange]) -> Iterator[SweepChange]:
+    """Dismissed changes that newer builds still show, each extended to the newest build.
+
+    The machine may have been at fault that night. So each is tried on the next few builds, and when its error changes.
+    """
+    for test in _tests_of(history):
+        changes = sorted((change for change in known if change.test == test), key=lambda change: change.after)
+        if not changes or (last := changes[-1]).status != "dismissed" or last.values or _was_a_fluke(last, history):
+            continue
+        since = [(build, run) for build, run in _results(history, test, changes) if not build < last.after]
+        if {_passes(run, test) for _, run in since} == {last.direction == "fix"}:
+            (newest, run), (_, previous) = since[-1], since[-2:][0]
+            if len(since) <= _BUILDS_TO_RETRY_ON or not run.fails_like(previous):
+                yield replace(last, after=newest, status="suspected", summary="", text="", markdown="")
+
+
+def _tests_of(history: History) -> list[str]:
+    return [WHOLE_REPRO, *dict.fromkeys(test for run in history.values() for test in run.tests)]
+
+
+def _passes(run: SweepRun, test: str) -> bool:
+    return run.outcome_of(test) == "pass"
+
+
+def _was_a_fluke(change: SweepChange, history: History) -> bool:
+    flaky = change.after in history and history[change.after].outcome_of(change.test) == "flaky"
+    return flaky and change.status == "dismissed"
+
+
+def _results(history: History, test: str, changes: Sequence[SweepChange]) -> list[tuple[BuildId, SweepRun]]:
+    """The runs to compare, oldest first.
+
+    A flaky run counts as a failure if the repro has hardly been flaky before, or if it is known to have regressed. A
+    repro that is always flaky would otherwise be bisected every few nights.
+    """
+    flukes = {change.after for change in changes if _was_a_fluke(change, history)}
+    standing = [change for change in changes if change.status != "dismissed"]
+    results: list[tuple[BuildId, SweepRun]] = []
+    outcomes: deque[str] = deque(maxlen=_FLAKY_FOR_BUILDS)
+    for build, run in history.items():
+        counts = (outcome := run.outcome_of(test)) in PASS_OR_FAIL
+        if outcome == "flaky" and build not in flukes:
+            is_news = bool(results) and _passes(results[-1][1], test) and outcomes.count("flaky") < _FLUKES_TO_BISECT
+            so_far = [change.direction for change in standing if not build < change.after]
+            counts = is_news or so_far[-1:] == ["regression"]
+        # A replay of a build that is older than one with a result is left out.
+        if counts and (not results or results[-1][0] < build):
+            results.append((build, run))
+        outcomes.append(outcome)
+    return results
 
 
 def _first_change(
@@ -55,7 +104,7 @@ def _first_change(
     for build, run in results[1:]:
         outcome = run.outcome_of(test)
         change = SweepChange(run.repro, run.recipe, test, "fix", before, build, origin.version, "suspected", run.date)
-        if outcome != start.outcome_of(test):
+        if _passes(run, test) != _passes(start, test):
             return replace(change, direction="fix" if outcome == "pass" else "regression")
         # A metric is compared with its level at the start, not with the previous run, so that a slow drift adds up.
         if level is not None and run.value is not None and abs(run.value - level) > tolerance * abs(level):
@@ -67,6 +116,13 @@ def _first_change(
             origin = build
         before, previous = build, run
     return None
+
+
+def open_regressions(changes: Iterable[SweepChange], recipe: str) -> list[SweepChange]:
+    """Those of one repro's regressions that no fix has followed, including any that still wait to be confirmed."""
+    standing = (change for change in changes if change.recipe == recipe and change.status != "dismissed")
+    latest = {change.test: change for change in sorted(standing, key=lambda change: change.after)}
+    return [change for change in latest.values() if change.direction == "regression"]
 
 
 def is_flaky(history: History) -> bool:
@@ -170,5 +226,5 @@ def describe(change: SweepChange) -> str:
     else:
         old, new = ("failed", "passes") if change.direction == "fix" else ("passed", "fails")
     difference = f"{quote(change.subject, 120)} {old} on {change.before} and {new} on {change.after.version}."
-    conclusion = "Its bisection is left for the next sweep." if change.awaits_bisection else change.summary
-    return f"{difference} {conclusion}"
+    still_open = "Its bisection is left for the next sweep." if change.awaits_bisection else ""
+    return " ".join(filter(None, [difference, change.summary, still_open]))

@@ -9,7 +9,7 @@ from bisectbot.errors import InputError, MissingResource
 from bisectbot.progress import Progress
 from bisectbot.report.redact import without_paths
 from bisectbot.report.result import Result
-from bisectbot.sweep.changes import is_flaky, next_change
+from bisectbot.sweep.changes import changes_to_reopen, is_flaky, next_change
 from bisectbot.sweep.records import CONCLUSIVE, WHOLE_REPRO, BuildId, SweepChange, SweepOutcome, SweepRun
 from bisectbot.sweep.runner import ReproRunner, combine_runs
 from bisectbot.text import quote
@@ -17,6 +17,7 @@ from bisectbot.text import quote
 # A check ends after three passes but at its first failure, so a failing build needs several checks.
 _CHECKS_OF_A_FAILING_BUILD = 3
 _FACTOR_IF_RECENTLY_FLAKY = 3
+_BISECTIONS_BEFORE_A_RANGE = 3
 _MAX_REPORT_LENGTH = 20_000
 
 
@@ -29,36 +30,42 @@ class ChangeConfirmer:
         self._state = runner.sweep.state
         self._changes = self._state.changes[runner.repro.name]
         self._reruns: dict[BuildId, list[SweepRun]] = {}
+        self._bisected: set[str] = set()
         self._results: dict[tuple[str, str, bool], Result] = {}
 
     def confirm(self) -> None:
+        history, today = self.runner.history, self.runner.sweep.today
+        for change in list(changes_to_reopen(history, self._known_changes())):
+            examined = None if change.id in self._bisected else self._examine(change)
+            if examined and examined.status != "dismissed":
+                self._state.add_change(replace(examined, date=today))
         # The loop ends because each round either records a change or takes a run out of the comparison.
-        while True:
-            known = [change for change in self._changes.values() if change.recipe == self.runner.recipe]
-            if not (change := next_change(self.runner.history, known, self._tolerance)):
-                return
-            change = replace(change, date=self.runner.sweep.today)
-            if change.values:  # Only a bisection takes enough samples to tell two levels of a metric apart.
-                self._state.add_change(change)
-            elif examined := self._examine(change):
-                self._state.add_change(examined)
+        while suspected := next_change(history, self._known_changes(), self._tolerance):
+            if examined := self._examine(suspected):
+                self._state.add_change(replace(examined, date=today))
 
     def bisect(self) -> None:
-        """Bisect the waiting changes, oldest first, while there is time."""
+        """Bisect the waiting changes, oldest first, while there is time. Each gets one attempt in a sweep."""
         for change in [change for change in self._changes.values() if change.awaits_bisection]:
             time_left = self._deadline - time.monotonic()
             if change.recipe != self.runner.recipe:
                 self._state.add_change(_unbisected(change, "The repro was edited before that could be bisected."))
             elif time_left <= 0:
                 return
-            else:
+            elif change.id not in self._bisected:
+                self._bisected.add(change.id)
                 # Only the first attempt has a time limit, or a runner without a cache might start over every night.
                 is_limited = time_left < math.inf and not change.cut_short
                 self._state.add_change(self._bisect_change(change, time_left if is_limited else None))
 
+    def _known_changes(self) -> list[SweepChange]:
+        return [change for change in self._changes.values() if change.recipe == self.runner.recipe]
+
     def _examine(self, change: SweepChange) -> SweepChange | None:
-        """Returns None if the newer build does not repeat its result."""
+        """Returns None if the newer build does not repeat its result. A change left `suspected` is still bisected."""
         test, before, after = change.test, change.before, change.after
+        if change.values or self._is_flaky_on(after, test):
+            return change  # Only a bisection makes enough runs to tell two levels or two failure rates apart.
         old_outcome, new_outcome = ("fail", "pass") if change.direction == "fix" else ("pass", "fail")
         note = f"{old_outcome} on {before}, {new_outcome} on {after}. Confirming."
         self.runner.on_progress(Progress("note", detail=note))
@@ -73,12 +80,15 @@ class ChangeConfirmer:
             return replace(change, status="confirmed")
         if outcome == "flaky":
             self._overrule(before, test, "flaky")
-            reason = f"It is flaky on {before}."
-        elif outcome == new_outcome:
+        if self._is_flaky_on(before, test):
+            return change
+        if outcome == new_outcome:
             reason = f"{before} now does the same, so the cause is not in the builds."
-        else:
-            reason = f"{before} cannot be run again to compare: {quote(detail or outcome)}."
-        return replace(change, status="dismissed", summary=reason)
+            return replace(change, status="dismissed", summary=reason)
+        return replace(change, summary=f"{before} cannot be run again to compare: {quote(detail or outcome)}.")
+
+    def _is_flaky_on(self, build: BuildId, test: str) -> bool:
+        return build in self.runner.history and self.runner.history[build].outcome_of(test) == "flaky"
 
     def _rerun(self, build: BuildId, test: str) -> tuple[str, str]:
         """The outcome and the error line that the build gives on this machine today."""
@@ -119,7 +129,7 @@ class ChangeConfirmer:
             except MissingResource:
                 raise
             except InputError as error:
-                bisected = _unbisected(change, f"It could not be bisected: {quote(str(error))}.")
+                bisected = _left_open(change, f"It could not be bisected: {quote(str(error))}.")
                 continue
             if result.status != "found" and max_time and time.monotonic() >= self._deadline:
                 return replace(change, cut_short=True)
@@ -136,7 +146,9 @@ class ChangeConfirmer:
         if (good, bad, metric_moved) not in self._results:
             given = {**repro.options, "good": good, "bad": bad, "max_time": max_time, "scan": False, "newest": False}
             # A value from an earlier sweep says as much about that sweep's machine as about the build.
-            given["fresh"] = metric_moved and not change.cut_short
+            given["fresh"] = (metric_moved or bool(change.failed_bisections)) and not change.cut_short
+            if is_flaky(self.runner.history):
+                given["steady"] = False
             if options.metric and not metric_moved:
                 given |= {"metric": None, "any_failure": True}
             # The runner's log and its folders mean nothing to someone who reads the report elsewhere.
@@ -153,12 +165,25 @@ def _with_result(change: SweepChange, result: Result) -> SweepChange:
     markdown = result.to_markdown()
     if len(markdown) > _MAX_REPORT_LENGTH:
         markdown = replace(result, failures=(), stretches=(), swaps=(), timeline=()).to_markdown()
+    if result.status in ("inconclusive", "good-fails") and _an_end_did_not_run(result):
+        return _left_open(change, result.summary)
     change = replace(change, summary=result.summary, text=result.to_text()[:_MAX_REPORT_LENGTH], markdown=markdown)
     if result.status in ("found", "range") and result.direction == change.direction:
         return replace(change, status="found" if result.status == "found" else "range", suspects=result.suspects)
     if result.status == "inconclusive":
         return _unbisected(change, result.summary)
     return replace(change, status="dismissed")
+
+
+def _an_end_did_not_run(result: Result) -> bool:
+    return any(end.outcome in ("skip", "other") for end in (*result.timeline[:1], *result.timeline[-1:]))
+
+
+def _left_open(change: SweepChange, reason: str) -> SweepChange:
+    """A wheel that is missing today may be back tomorrow. A confirmed change does not wait for it for ever."""
+    change = replace(change, summary=reason, failed_bisections=change.failed_bisections + 1)
+    gives_up = change.status == "confirmed" and change.failed_bisections >= _BISECTIONS_BEFORE_A_RANGE
+    return _unbisected(change, reason) if gives_up else change
 
 
 def _unbisected(change: SweepChange, reason: str) -> SweepChange:

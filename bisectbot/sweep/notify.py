@@ -112,6 +112,22 @@ def cannot_run_comments(state: SweepState, repros: Iterable[SweepRepro]) -> Iter
                 yield Comment(repro.issue, key, body, [repro.name])
 
 
+def already_passing_comments(state: SweepState, repros: Iterable[SweepRepro]) -> Iterator[Comment]:
+    """A script that passes from the start is never seen to be fixed, so its issue would wait for nothing."""
+    advice = (
+        "Either the bug is already fixed, or the script does not show it by failing. `/bisect` with a failing `--bad` "
+        "and a newer `--good` finds the fix. The sweep goes on, and will comment if the script starts to fail."
+    )
+    for repro in repros:
+        if repro.watched and repro.issue and (run := state.latest.get(repro.name)) and run.value is None:
+            outcomes = {past.outcome for past in state.history(repro.name, run.recipe).values()}
+            key = f"sweep-passes-{digest(run.recipe)}"
+            only_passed = run.outcome == "pass" and outcomes.isdisjoint(("fail", "flaky"))
+            if only_passed and not state.commented[repro.issue.lower(), key]:
+                title = prose(f"This issue's script already passes on {run.build}")
+                yield Comment(repro.issue, key, f"### {title}\n\n{advice}\n", [repro.name])
+
+
 def event_comments(state: SweepState, events: Iterable[NightlyEvent], issue: str | None) -> Iterator[Comment]:
     explanation = "No repro's issue got a comment. The next working build will be compared with the last one."
     for event in events:

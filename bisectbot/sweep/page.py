@@ -8,23 +8,24 @@ import hashlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
-from itertools import groupby
+from datetime import UTC, date, datetime, timedelta
+from itertools import groupby, pairwise
 from pathlib import Path
 
 import jinja2
 from markupsafe import Markup, escape
 
-from bisectbot.sweep.changes import current_events, describe, group_changes, headline, is_flaky
-from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
+from bisectbot.sweep.changes import current_events, describe, group_changes, headline, is_flaky, open_regressions
+from bisectbot.sweep.records import PASS_OR_FAIL, BuildId, SweepChange, SweepRun
 from bisectbot.sweep.report import OUTCOME_LABELS, count_outcomes
 from bisectbot.sweep.repros import SweepRepro
-from bisectbot.sweep.state import SweepState
+from bisectbot.sweep.state import History, SweepState
 from bisectbot.text import plain
 
 _SIGNS = {"pass": "+", "fail": "x", "flaky": "~", "other": "?", "skip": "s", "broken": "b", "error": "!"}
+_NEW_ERROR_SIGN = "#"
 _ROW_ORDER = ("invalid", "error", "fail", "flaky", "other", "broken", "skip", "pass")
 _RECENT_BUILDS = 7
 _MAX_COLUMNS = 366
@@ -43,13 +44,20 @@ class _Row:
         self.changes = list(state.changes[repro.name].values())
         recent_builds = list(self.runs)[-_RECENT_BUILDS:]
         self.changed_recently = any(change.confirmed and change.after in recent_builds for change in self.changes)
+        self.error_changed_at = set(_builds_with_a_new_error(current))
+        self.open_regressions = open_regressions(self.changes, self.latest.recipe)
         # These three are indexed by column.
         self.cells: list[SweepRun | None] = []
         self.failure_numbers: dict[int, int] = {}
         self.change_ids: dict[int, list[str]] = defaultdict(list)
 
     def signs(self) -> str:
-        return "".join(_SIGNS.get(run.outcome, "!") if run else "." for run in self.cells)
+        return "".join(map(self._sign, self.cells))
+
+    def _sign(self, run: SweepRun | None) -> str:
+        if not run:
+            return "."
+        return _NEW_ERROR_SIGN if run.build in self.error_changed_at else _SIGNS.get(run.outcome, "!")
 
     def encoded_failures(self) -> str:
         """The failure numbers in run-length encoding: 7, 7, 7, none, 2 becomes "7*3 0 2"."""
@@ -61,8 +69,9 @@ class _Row:
 @dataclass(frozen=True)
 class _Grid:
     title: str
-    columns: Sequence[tuple[BuildId | None, str]]  # A build and its day, or None and a day that had no nightly.
+    columns: Sequence[tuple[BuildId | None, str]]  # A build and its day, or None and a day with no swept nightly.
     rows: Sequence[_Row]
+    days_without_nightly: Collection[str]
 
     def months(self) -> Iterator[tuple[str, int]]:
         """Each month's label and its number of columns. There are none unless every build is a dated nightly."""
@@ -85,7 +94,7 @@ class _Details:
                 column = len(row.cells) - age
                 if column >= 0 and self._size < _MAX_DETAIL_BYTES and (run := row.cells[column]):
                     self._add_changes(row, column, run)
-                    if message := _cell_message(run, edited=run.build in row.edited_at):
+                    if message := _cell_message(run, row):
                         row.failure_numbers[column] = self._add_failure(message, state.output_of(run))
         self.changes.sort(key=lambda change: (change.date, change.after.day), reverse=True)
 
@@ -110,12 +119,18 @@ class _Details:
 
 def render_page(state: SweepState, repros: Sequence[SweepRepro], damaged: Sequence[str]) -> str:
     rows = [_Row(state, repro) for repro in repros if repro.name in state.latest]
-    rows.sort(key=lambda row: (not row.changed_recently, _ROW_ORDER.index(row.latest.outcome)))
+    rows.sort(
+        key=lambda row: (not row.open_regressions, not row.changed_recently, _ROW_ORDER.index(row.latest.outcome))
+    )
     grids, latest_runs = list(_make_grids(state, rows)), [row.latest for row in rows]
     details = _Details(state, rows)
     groups = [[change] for change in details.changes if change.awaits_bisection]
     groups += group_changes(details.changes)
     groups += [[change] for change in details.changes if change.status == "dismissed"]
+    still_open = [change for row in rows for change in row.open_regressions]
+    still_open.sort(key=lambda change: (change.date, change.after.day), reverse=True)
+    open_groups = [[change] for change in still_open if change.awaits_bisection] + group_changes(still_open)
+    legend = [(sign, outcome, OUTCOME_LABELS[outcome]) for outcome, sign in _SIGNS.items()]
     script = (_TEMPLATES / "page.js").read_text("utf-8")
     jinja = jinja2.Environment(loader=jinja2.FileSystemLoader(_TEMPLATES), autoescape=True, finalize=_sanitize)
     jinja.trim_blocks = jinja.lstrip_blocks = True
@@ -126,7 +141,8 @@ def render_page(state: SweepState, repros: Sequence[SweepRepro], damaged: Sequen
         now=datetime.now(UTC),
         outcome_counts=count_outcomes(latest_runs),
         events=current_events(state, latest_runs),
-        legend=[(sign, outcome, OUTCOME_LABELS[outcome]) for outcome, sign in _SIGNS.items()],
+        legend=[*legend, (_NEW_ERROR_SIGN, "new-error", "failing with a new error")],
+        open_groups=open_groups,
         damaged=damaged,
         rows=rows,
         grids=grids,
@@ -145,17 +161,36 @@ def _make_grids(state: SweepState, rows: Sequence[_Row]) -> Iterator[_Grid]:
         builds = {build for row in grid_rows for build in row.runs if build.package == package}
         days_with_build = {build.day for build in builds}  # A nightly may have been published after it was missed.
         columns: list[tuple[BuildId | None, str]] = []
-        for build in sorted(builds):
+        for build, following in pairwise([*sorted(builds), None]):
+            assert build
             columns.append((build, build.day))
-            columns += [(None, day) for day in sorted(state.missing_days[build] - days_with_build)]
+            gap = state.missing_days[build].union(_days_between(build, following))
+            columns += [(None, day) for day in sorted(gap - days_with_build)]
         columns = columns[-_MAX_COLUMNS:]
+        missing = {day for build in builds for day in state.missing_days[build]}
         for row in grid_rows:
             row.cells = [row.runs.get(build) if build else None for build, _ in columns]
-        yield _Grid(f"{package} releases" if of_releases else package, columns, grid_rows)
+        yield _Grid(f"{package} releases" if of_releases else package, columns, grid_rows, missing)
 
 
-def _cell_message(run: SweepRun, edited: bool) -> str:
-    lines = ["The repro or its options were edited, so this is a new baseline."] if edited else []
+def _days_between(build: BuildId, following: BuildId | None) -> list[str]:
+    if not (following and build.nightly and following.nightly and build.day and following.day):
+        return []
+    last = date.fromisoformat(following.day)
+    days = min((last - date.fromisoformat(build.day)).days, _MAX_COLUMNS)
+    return [(last - timedelta(back)).isoformat() for back in range(1, days)]
+
+
+def _builds_with_a_new_error(history: History) -> Iterator[BuildId]:
+    results = [(build, run) for build, run in history.items() if run.outcome in PASS_OR_FAIL]
+    for (_, previous), (build, run) in pairwise(results):
+        both_fail = previous.outcome == run.outcome == "fail"
+        if both_fail and previous.detail != run.detail and not run.fails_like(previous):
+            yield build
+
+
+def _cell_message(run: SweepRun, row: _Row) -> str:
+    lines = ["The repro or its options were edited, so this is a new baseline."] if run.build in row.edited_at else []
     if run.value is not None:
         lines.append(f"metric {run.value:g}")
     tests = [f"{outcome}: {test}" for test, outcome in run.tests.items() if outcome != "pass"]

@@ -77,7 +77,7 @@ class SweepRun:
         if test != WHOLE_REPRO:
             return self.tests.get(test, "skip")
         # Each test is followed separately, so the file's failure must not be a change as well.
-        return "other" if self.tests and self.outcome == "fail" else self.outcome
+        return "other" if self.tests and self.outcome in ("fail", "flaky") else self.outcome
 
     @property
     def error(self) -> ErrorLine:
@@ -112,6 +112,7 @@ class SweepChange:
     date: _Date
     values: tuple[float, ...] = ()  # For a metric, its value before and after.
     cut_short: bool = False  # A bisection of this change has already run out of time.
+    failed_bisections: int = 0  # These could not run one of the two builds.
     suspects: tuple[_Version, ...] = ()
     summary: str = ""
     text: str = ""

@@ -106,6 +106,7 @@ def run_sweep(
                 issues = {repro.name: repro.issue or flags.issue for repro in all_repros}
                 comments += notify.change_comments(state, issues, names)
                 comments += notify.cannot_run_comments(state, repros)
+                comments += notify.already_passing_comments(state, repros)
                 comments += notify.event_comments(state, events, flags.issue)
             posted, errors = notify.post_comments(state, comments, options.cache_dir)
             statuses = _statuses(state, repros, earlier_runs)
@@ -200,7 +201,7 @@ def _changes_to_report(
         reported = earlier.get(change.id) if change.id in state.reported else None
         if change.awaits_bisection or change != reported:
             changes.append(change)
-            if change.status != "suspected" and (not reported or reported.status == "suspected"):
+            if change.status != "suspected" and (not reported or reported.status in ("suspected", "dismissed")):
                 new_ids.add(change.id)
     return changes, new_ids
 

@@ -7,6 +7,7 @@ import os
 import re
 import select
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -27,6 +28,7 @@ SUPERVISOR = Path(__file__).with_name("supervisor.py").resolve()
 _Sink = Callable[[bytes], object]
 _STDOUT = 1
 _SECONDS_BETWEEN_CHECKS = 0.2
+_PAUSES_AFTER_DUMPS = (0.023, 0.037, 0.059, 0.041, 0.031)  # Uneven, so as not to keep step with a loop.
 _DISK_RESERVE = 256 << 20
 
 
@@ -85,6 +87,8 @@ def run_tree(
             # The disk is measured at the parent folder, because the repro may delete its working directory.
             stopped = supervisor.wait(sink, started + timeout, memory, stop, cwd.parent if sandbox else None)
             seconds = time.monotonic() - started
+            if stopped == "time":
+                supervisor.request_stack_dumps()
         config_file.seek(config_size)
         finished_steps = config_file.read().splitlines()
 
@@ -153,6 +157,17 @@ class _Supervisor:
                 private_kb += int(sizes.get(b"RssAnon") or sizes[b"VmRSS"])
                 shared_kb = max(shared_kb, int(sizes.get(b"RssShmem", 0)))
         return 1024 * (private_kb + shared_kb)
+
+    def request_stack_dumps(self) -> None:
+        """Send SIGURG to the outermost process that handles it. It gets several, to show whether it is moving."""
+        for process in self._find_descendants():
+            with contextlib.suppress(OSError, psutil.Error):
+                caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{process.pid}/status").read_text(errors="replace"))
+                if caught and int(caught[1], 16) >> (signal.SIGURG - 1) & 1:
+                    for pause in _PAUSES_AFTER_DUMPS:
+                        process.send_signal(signal.SIGURG)
+                        time.sleep(pause)
+                    return
 
     def close(self) -> None:
         """Close the supervisor's stdin, which tells it to kill its descendants, and wait for it."""

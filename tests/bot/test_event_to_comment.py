@@ -166,7 +166,9 @@ def test_a_point_that_the_commenter_typed_is_never_replaced(bot):
 def test_a_failure_that_differs_from_the_reported_one_gets_a_warning(bot):
     trace = "Traceback (most recent call last):\n  File \"bug.py\", line 2, in <module>\nKeyError: 'weight'"
     bot.handle("/bisect good=2.0 bad=3.0", bug_report(SCRIPT, f"```\n{trace}\n```"))
-    assert bot.reply.startswith(f"{FOUND}\n\n- This is not the failure in the issue's traceback")
+    assert bot.reply.startswith(
+        f"{FOUND} The failure: `AssertionError: too big`.\n\n- This is not the failure in the issue's traceback"
+    )
 
 
 @pytest.mark.parametrize(("gpu", "differs"), [("NVIDIA GeForce RTX 4090", True), ("NVIDIA H100 PCIe", False)])

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from bisectbot.bot import steps
 from bisectbot.bot.answer import Answer
 from bisectbot.bot.artifacts import NothingToRun, Ticket, read_artifact, read_event, write_artifact
+from bisectbot.bot.reply import render_answer
 from bisectbot.errors import InputError, MachineError
 from bisectbot.report.records import MetricChange
 from bisectbot.report.result import Result
@@ -191,9 +192,8 @@ def test_every_text_in_an_answer_is_escaped(github):
 def test_released_files_still_open():
     ticket = read_artifact(DATA / "ticket-format-1.json", Ticket)
     assert (ticket.issue, ticket.comment_body) == ("owner/repo#1", "/bisect --good 1.0")
-    assert steps.render_answer_file(DATA / "answer-format-1.json", ticket).startswith(
-        "### First failing build: lib 3.0."
-    )
+    answer = steps.read_answer_file(DATA / "answer-format-1.json", ticket)
+    assert render_answer(answer).startswith("### First failing build: lib 3.0.")
 
 
 def test_released_files_lose_no_field_when_read():
@@ -259,5 +259,5 @@ def test_no_tampering_with_an_answer_crashes_the_report(workspace, data):
         parent = parent[name]
     parent[name] = data.draw(_VALUES)
     ANSWER.write_text(json.dumps(record))
-    body = steps.render_answer_file(ANSWER, read_artifact(DATA / "ticket-format-1.json", Ticket))
-    assert body is None or body.startswith("### ")
+    answer = steps.read_answer_file(ANSWER, read_artifact(DATA / "ticket-format-1.json", Ticket))
+    assert answer is None or render_answer(answer).startswith("### ")

@@ -31,6 +31,7 @@ BAD_SCRIPTS = {
     header("[tool.bisectbot]", 'python = "/tmp/python"'): "not a path",
     header("[tool.bisectbot]", "good = 2.10"): "in quotes",
     header("[tool.bisectbot]", "timout = 5"): "Did you mean 'timeout'",
+    header("[tool.bisectbot]", "[tool.BisectBot]"): "keep one",
     "# /// script\n# dependencies = []\nimport torch": "no closing",
 }
 BAD_OPTIONS = [
@@ -142,6 +143,11 @@ def test_no_header_causes_a_traceback(text):
         assert "header" in str(error) or "table" in str(error)
     else:
         assert options.find_links == ()
+
+
+@pytest.mark.parametrize("table", ["BisectBot", "BISECTBOT", "bisect-bot"])
+def test_a_header_table_is_read_in_any_spelling(table):
+    assert read_header(header(f"[tool.{table}]", "steady = true"), "repro.py").options == {"steady": True}
 
 
 def test_a_flag_overrides_the_environment_which_overrides_the_header(workspace, monkeypatch):

@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,14 @@ from tests.world.venv_pool import MB, compiled_modules, lib, overlaid, run_in, v
 from tests.world.wheels import Dist, module
 
 pytestmark = pytest.mark.slow
+
+
+def test_venvs_that_share_a_wheel_keep_one_file_open_for_it(pools):
+    shared = [module(f"dep{number}", "1.0") for number in range(12)]
+    environments = [pools.environment(lib(number), *shared) for number in (1, 2)]
+    with pools.open() as pool, pools.acquire(pool, environments[0]), pools.acquire(pool, environments[1]):
+        targets = [os.path.realpath(descriptor) for descriptor in Path("/proc/self/fd").iterdir()]
+        assert sum(target.startswith(f"{pools.cache}/wheels/dep") for target in targets) == len(shared)
 
 
 def test_scripts_data_and_namespace_packages_are_installed_readable_whatever_the_umask(pools):

@@ -7,92 +7,11 @@ import psutil
 import pytest
 
 import bisectbot
+from bisectbot.runner import timeouts
+from tests.failures.libs import CALL, WRAPPED, lib_with
+from tests.world.wheels import module
 
 pytestmark = pytest.mark.slow
-
-CALL = "import lib\nlib.go()\n"
-WRAPPED = """
-class BackendCompilerFailed(RuntimeError):
-    pass
-def inner():
-    {}
-def go():
-    try:
-        inner()
-    except Exception as error:
-        raise BackendCompilerFailed(f"backend='inductor' raised:\\n{{type(error).__name__}}: {{error}}") from None
-"""
-RELAY = "def unimplemented(message):\n    raise NotImplementedError(message)\ndef go():\n    {}\n"
-
-
-def lib_with(body):
-    """The source of a `lib` whose `go()` runs `body`."""
-    return f"import os, sys\nkernels = None\ndef go():\n    {body}\n"
-
-
-SAME = {
-    "addresses, sizes and paths": (
-        lib_with("raise ValueError(f'{object()} of size [3, 4] in {__file__}')"),
-        lib_with("raise ValueError(f'{object()} of size [12, 1, 7] in {__file__}')"),
-    ),
-    "an assert with new wording": (
-        lib_with("assert kernels, 'old words'"),
-        lib_with("assert kernels, 'put quite differently'"),
-    ),
-    "a raise with new wording": (
-        lib_with("if kernels is None:\n        raise ImportError('Requires fbgemm-gpu-genai >= 1.2.0')"),
-        lib_with("if kernels is None:\n        raise ImportError('Requires mslk >= 1.0.0')"),
-    ),
-    "a bare assert that moved down the file": (lib_with("assert kernels"), "\n\n\n" + lib_with("assert kernels")),
-    "a wrapper that came later": (
-        lib_with("assert 0, 'outputs alias each other'"),
-        WRAPPED.format("assert 0, 'outputs alias each other'"),
-    ),
-    "a signal": (lib_with("os.kill(os.getpid(), 11)"), lib_with("import ctypes; ctypes.string_at(0)")),
-}
-DIFFERENT = {
-    "two bare asserts": (lib_with("assert kernels"), lib_with("assert len(sys.argv) == 7")),
-    "two raises in one function": (
-        lib_with("raise RuntimeError('engine is corrupt')"),
-        lib_with("raise RuntimeError('bad dtype')"),
-    ),
-    "two missing names": (lib_with("from os import int8_weight_only"), lib_with("from os import do_bench")),
-    "two causes in one wrapper": (WRAPPED.format("assert 0, 'outputs alias'"), WRAPPED.format("{}['weight']")),
-    "two callers of one raising helper": (
-        RELAY.format("unimplemented('call_method __mro__')"),
-        RELAY.format("unimplemented('dynamic shape')"),
-    ),
-    "one raise about two operators": (
-        lib_with(
-            "for op in ['relu']:\n        raise NotImplementedError(f'Conversion of function {op} not currently supported')"
-        ),
-        lib_with(
-            "for op in ['scatter']:\n        raise NotImplementedError(f'Conversion of function {op} not currently supported')"
-        ),
-    ),
-    "two raised exits": (
-        lib_with("raise SystemExit('cannot build the model')"),
-        lib_with("raise SystemExit('outputs differ')"),
-    ),
-    "two aborts": (
-        lib_with("print('free(): invalid pointer'); os.abort()"),
-        lib_with("print('  what():  bad engine'); os.abort()"),
-    ),
-    "two signals": (lib_with("os.abort()"), lib_with("os.kill(os.getpid(), 11)")),
-    "two exit messages": (lib_with("sys.exit('accuracy is off')"), lib_with("sys.exit('could not open dataset')")),
-    "one short message in two places": (
-        lib_with("[][0]"),
-        "def other(rows):\n    return rows[5]\n" + lib_with("other([])"),
-    ),
-}
-
-
-@pytest.mark.parametrize("case", [*SAME, *DIFFERENT])
-def test_whether_two_failures_count_as_the_same_bug(workspace, case):
-    workspace.releases(*(SAME | DIFFERENT)[case])
-    result = workspace.bisect(CALL, steady=True)
-    assert [run.outcome for run in result.runs] == ["fail", "fail" if case in SAME else "other"]
-    assert result.status == "good-fails"
 
 
 def test_the_cause_inside_a_wrapper_is_what_the_report_shows(workspace):
@@ -186,11 +105,14 @@ def test_a_timeout_kills_detached_descendants(workspace):
     assert not [process for process in psutil.process_iter(["cmdline"]) if marker in (process.info["cmdline"] or ())]
 
 
-def test_without_a_timeout_a_hang_at_exit_is_judged_against_the_passing_runs(workspace):
-    workspace.releases("", "")
-    code = "import lib, threading, time\nif lib.N == 2: threading.Thread(target=time.sleep, args=[600]).start()"
+def test_without_a_timeout_a_hang_at_exit_is_found_and_a_slow_build_is_not_blamed(workspace, monkeypatch):
+    monkeypatch.setattr(timeouts, "FIRST_RUN", 1.0)
+    monkeypatch.setattr(timeouts, "_LEAST_SECONDS", 1.0)
+    monkeypatch.setattr(timeouts, "_TIMES_THE_SLOWEST", 1)
+    workspace.releases("SECONDS = 0", "SECONDS = 3", "SECONDS = 600")
+    code = "import lib, threading, time\nthreading.Thread(target=time.sleep, args=[lib.SECONDS]).start()"
     result = workspace.bisect(code, steady=True)
-    assert (result.status, result.failures[0].summary[:13]) == ("found", "no exit after")
+    assert (result.suspects, result.failures[0].summary[:13]) == (("3.0",), "no exit after")
 
 
 def test_memory_growth_is_stopped_at_the_cap(workspace):
@@ -218,6 +140,40 @@ def test_a_flaky_bug_that_fails_in_two_ways_is_found(workspace):
     assert result.confidence >= 0.99
     assert 0.3 < result.failure_rate < 0.9
     assert {failure.summary.split(":")[0] for failure in result.failures} == {"killed by SIGSEGV", "TypeError"}
+
+
+def test_the_report_quotes_the_bisected_failure_and_tells_what_else_was_seen(workspace):
+    workspace.releases(*[""] * 12)
+    code = (
+        "import lib\nif lib.N == 9: {}['weight']\nerror = (lib.N > 2) * 0.2 + (lib.N > 9) * 5\nassert not error, error"
+    )
+    result = workspace.bisect(code, steady=True)
+    assert result.summary.endswith("2.0, passes. The failure: `AssertionError: 0.2`.")
+    notes = "\n".join(result.notes)
+    assert "second change, between 8.0 and 10.0. 8.0 shows `AssertionError: 0.2`, and 10.0 shows" in notes
+    assert "Another failure was first seen on 9.0, and not on 8.0: `KeyError: 'weight'`." in notes
+    unrun = sum(build.outcome is None for build in result.timeline[3:])
+    assert f"Of 8 builds between the change and the later end, {unrun} did not run" in notes
+
+
+def test_a_swap_that_fails_by_chance_blames_no_package(workspace):
+    for number in (1, 2):
+        module("lib", f"{number}.0", f"N = {number}", requires=[f"dep=={number}.0"]).save(workspace.wheels)
+        module("dep", f"{number}.0", f"N = {number}").save(workspace.wheels)
+    flag = workspace.root / "failed once"
+    code = f"""
+        import dep, lib, pathlib
+        flag = pathlib.Path({str(flag)!r})
+        fluke = (lib.N, dep.N) == (2, 1) and not flag.exists() and not flag.touch()
+        assert dep.N == 1 and not fluke
+    """
+    assert workspace.bisect(code).blame == ("dep",)
+    assert flag.exists()
+
+
+def test_a_metric_s_spike_does_not_hide_the_change_that_stayed(workspace):
+    workspace.releases(*(f"MS = {ms}" for ms in (10, 10, 20, 20, 20, 20, 10, 10, 10, 20, 20)))
+    assert workspace.bisect("import lib\nprint('ms:', lib.MS)", metric=r"ms: (\d+)").suspects == ("10.0",)
 
 
 def test_a_passing_bad_end_is_retried_and_a_scan_is_suggested_which_finds_both_changes(workspace):

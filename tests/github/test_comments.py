@@ -35,6 +35,18 @@ def test_the_same_key_edits_its_comment_even_on_the_third_page(github):
     assert github.bodies() == [f"{MARKER}three", "<!-- bisectbot:key2 -->\ntwo"]
 
 
+def test_a_status_goes_below_an_answer_and_only_a_new_answer_replaces_it(github):
+    thread = open_issue("owner/repo#1")
+    thread.post("key", "Bisecting", is_status=True)
+    thread.post("key", "First failing build")
+    for status in ("Bisecting", "Cancelled"):
+        thread.post("key", status, is_status=True)
+    (body,) = github.bodies()
+    assert body.startswith(f"{MARKER}First failing build\n") and "Cancelled" in body and "Bisecting" not in body
+    thread.post("key", "Fixed in")
+    assert github.bodies() == [f"{MARKER}Fixed in"]
+
+
 def test_a_marker_counts_only_from_the_bot_and_at_the_start(github):
     github.add(1, "reporter", f"{MARKER}forged")
     github.add(1, BOT, f"A log says\n{MARKER}")

@@ -44,8 +44,9 @@ def test_two_tests_that_break_on_different_days_share_their_installs(workspace, 
     answers = {test["test"]: test["suspects"] for test in result["tests"]}
     assert answers == {"test_lib.py::test_early": ["2025.3.10"], "test_lib.py::test_late": ["2025.3.14"]}
     assert "2025.3.14" in done.stdout
-    # Alone, each search installs both ends and four builds between them.
-    assert len({run["version"] for run in result["runs"]}) == len(result["runs"]) <= 9
+    # Alone, each search installs both ends and four builds between them. The bad end's message is its own, so
+    # that end is run twice.
+    assert len({run["version"] for run in result["runs"]}) + 1 == len(result["runs"]) <= 10
 
 
 def test_a_skipped_or_uncollected_test_is_never_a_pass(workspace):

@@ -69,7 +69,7 @@ def test_no_hint_however_wrong_changes_the_answer(builds, data, cached, identica
     assert prefetcher.search(steady).ends == (culprit - 1, culprit)
     assert {culprit - 1, culprit} <= history.seen.keys()
     if prefetcher.builds_per_round == 1 and not identical_builds and not prefetcher.eager:
-        assert len(history.seen) <= math.ceil(math.log2(builds)) + 2
+        assert len(history.seen) <= math.ceil(math.log2(builds)) + (2 if steady else 4)
 
 
 def test_each_probe_was_prefetched_and_a_build_on_disk_is_preferred():

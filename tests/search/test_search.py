@@ -1,4 +1,7 @@
-"""The search alone, on histories written as strings: + passes, x fails, ? fails otherwise, s is skipped."""
+"""The search alone, on histories written as strings.
+
++ passes, x fails, y fails with a slightly different message, ? fails otherwise, and s is skipped.
+"""
 
 import math
 import random
@@ -12,15 +15,16 @@ from hypothesis import strategies as st
 
 from bisectbot.search.candidate_order import Position
 from bisectbot.search.outcome import Ending, Outcome, OutOfBudget, Tally
-from bisectbot.search.scan import changes, contradictions, scan
+from bisectbot.search.scan import changes, scan
 from bisectbot.search.search import Search
 
-OUTCOMES = {"+": Outcome.PASS, "x": Outcome.FAIL, "?": Outcome.OTHER, "s": Outcome.SKIP}
+OUTCOMES = {"+": Outcome.PASS, "x": Outcome.FAIL, "y": Outcome.FAIL, "?": Outcome.OTHER, "s": Outcome.SKIP}
 
 
 class History:
-    def __init__(self, signs, rate=1.0, seed=0, budget=1000):
+    def __init__(self, signs, rate=1.0, seed=0, budget=1000, background=0.0):
         self.signs, self.rate, self.budget, self.rng = signs, rate, budget, random.Random(seed)
+        self.background = background
         self.seen = defaultdict(list)
         self.order = []
 
@@ -28,11 +32,19 @@ class History:
         if len(self.order) == self.budget:
             raise OutOfBudget
         lucky = self.signs[candidate] == "x" and self.rng.random() >= self.rate
-        self.seen[candidate].append(Outcome.PASS if lucky else OUTCOMES[self.signs[candidate]])
+        unlucky = self.signs[candidate] == "+" and self.background and self.rng.random() < self.background
+        outcome = Outcome.PASS if lucky else Outcome.FAIL if unlucky else OUTCOMES[self.signs[candidate]]
+        self.seen[candidate].append(outcome)
         self.order.append(candidate)
 
     def tallies(self):
         return {candidate: Tally.of(outcomes) for candidate, outcomes in self.seen.items()}
+
+    def same_result(self, candidate, reference):
+        return self.signs[candidate] == self.signs[reference]
+
+    def rule_out_slowness(self, candidate):
+        pass
 
     def install_cost(self):
         return 10
@@ -56,7 +68,9 @@ def test_every_clean_history_is_solved_within_the_install_bound(steady):
             result = history.search(steady)
             assert (result.good, result.between, result.bad) == (culprit - 1, (), culprit)
             assert result.confidence >= 0.99
-            assert len(history.seen) <= math.ceil(math.log2(candidates)) + 2
+            # Up to two more look for a bug that was fixed and came back.
+            assert len(history.seen) <= math.ceil(math.log2(candidates)) + (2 if steady else 4)
+            assert steady or len(history.seen[culprit]) >= 2
             assert not steady or len(history.order) == len(history.seen)
 
 
@@ -109,6 +123,50 @@ def test_ends_that_are_not_as_claimed_end_the_search(signs, ending):
 def test_a_flaky_bug_is_found(rate):
     results = {seed: History("+" * seed + "x" * (61 - seed), rate, seed).search() for seed in range(1, 61)}
     assert sum((result.good, result.bad) == (seed - 1, seed) for seed, result in results.items()) >= 58
+
+
+@pytest.mark.parametrize(("rate", "background"), [(1.0, 0.1), (0.5, 0.05)])
+def test_failures_by_chance_on_good_builds_blame_none_of_them(rate, background):
+    histories = {seed: History("+" * seed + "x" * (31 - seed), rate, seed, 400, background) for seed in range(1, 31)}
+    assert sum(history.search().ends == (seed - 1, seed) for seed, history in histories.items()) >= 29
+    assert any(Outcome.FAIL in history.seen[0] for history in histories.values())  # A good end failed too.
+
+
+@pytest.mark.parametrize("fluke", range(1, 8))
+def test_one_failure_of_a_good_build_does_not_move_the_answer(fluke):
+    history = History("+" * 8 + "xxx")
+    history.seen[fluke].append(Outcome.FAIL)
+    assert history.search().ends == (7, 8)
+
+
+@pytest.mark.parametrize("came", range(1, 18, 4))
+def test_a_bug_that_was_fixed_and_came_back_gives_the_later_change(came):
+    for fixed in range(came + 1, 20):
+        signs = ("+" * came + "x" * (fixed - came) + "+" * 10).ljust(31, "x")
+        assert History(signs).search().ends == (fixed + 9, fixed + 10), signs
+
+
+@pytest.mark.parametrize("steady", [True, False])
+def test_both_changes_are_given_when_the_failure_changes_before_the_bad_end(steady):
+    result = History("+++yyyyyyyyyxxxx").search(steady)
+    assert (result.ends, result.change_of_failure) == ((2, 3), (11, 12))
+
+
+def test_a_look_alike_bug_that_was_fixed_is_passed_over():
+    assert History("++yyyyyyyyy++xxx").search(steady=True).ends == (12, 13)
+
+
+@pytest.mark.parametrize("period", [3, 4])
+def test_a_fault_on_every_few_runs_of_any_build_blames_none(period):
+    class Periodic(History):
+        def run(self, candidate):
+            self.signs = "xxx" if (len(self.order) + self.phase) % period == 0 else "+++"
+            super().run(candidate)
+
+    for phase in range(period):
+        history = Periodic("+++")
+        history.phase = phase
+        assert history.search().ending is Ending.GOOD_FAILS
 
 
 def test_a_good_end_that_passed_by_luck_is_found_out():
@@ -166,13 +224,6 @@ def test_a_scan_reports_every_change(rate):
     result = scan(history.new_search(), range(17))
     assert changes(range(17), history.tallies()) == [(2, 3), (7, 8), (11, 12), (15, 16)]
     assert (result.good, result.bad) == (2, 3)
-
-
-def test_passes_among_failures_are_a_contradiction_only_beyond_luck():
-    steady = {0: Tally(passes=3), 1: Tally(fails=9), 2: Tally(passes=9), 3: Tally(fails=9)}
-    flaky = {**steady, 1: Tally(passes=20, fails=4), 3: Tally(passes=20, fails=5)}
-    assert contradictions(range(4), steady, steady=False) == [2]
-    assert contradictions(range(4), flaky, steady=False) == []
 
 
 def test_stepping_back_looks_past_one_broken_build():

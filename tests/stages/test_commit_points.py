@@ -285,7 +285,7 @@ def test_a_change_in_the_wheel_beneath_a_commit_is_not_blamed_on_that_commit(wor
     sha = project.commit("Faster kernel", {"native.txt": "FACTOR = 2"})
     project.release("2.0")
     result = bisect(workspace, project, bad=f"git:{bad}")
-    assert result.summary == "The change is between two wheels of lib, 1.0 and 2.0, whichever source runs."
+    assert result.summary.startswith("The change is between two wheels of lib, 1.0 and 2.0, whichever source runs.")
     assert sha in [commit.sha for commit in result.commits]
 
 
@@ -330,4 +330,4 @@ def test_a_python_error_that_shares_a_word_with_new_native_code_is_still_named(w
     sha = project.commit("Break it", {"src/lib/core.py": "def scale():\n    return None.shape\n"})
     result = bisect(workspace, project, bad="git:main")
     assert culprit(result) == sha
-    assert result.summary.endswith("The native code was that of 1.0.")
+    assert "The native code was that of 1.0." in result.summary

@@ -118,6 +118,26 @@ def test_a_commit_that_was_reverted_is_not_the_culprit(workspace, project):
     assert culprit(bisect(workspace, project)) == second
 
 
+def test_a_commit_that_was_fixed_without_a_revert_is_not_the_culprit(workspace, project):
+    project.release("1.0")
+    project.commit("Double it", BROKEN)
+    project.busywork(5)
+    project.commit("Mend", MENDED)
+    project.busywork(3)
+    second = project.commit("Speed it up", BROKEN)
+    project.release("2.0")
+    result = bisect(workspace, project, steady=False)
+    assert culprit(result) == second
+    assert any("comes and goes among the commits" in note for note in result.notes)
+
+
+def test_a_commit_search_out_of_budget_gives_the_commits_that_are_left(workspace, project):
+    sha = one_culprit(project)
+    result = bisect(workspace, project, max_runs=5)
+    assert not result.commit_found
+    assert sha in [commit.sha for commit in result.commits] and len(result.commits) < 6
+
+
 def test_the_search_goes_inside_a_merge(workspace, project):
     project.release("1.0")
     project.git("switch", "-qc", "feature")

@@ -1,6 +1,7 @@
 """The status page, in Chromium."""
 
 import random
+import re
 from datetime import date, timedelta
 
 import pytest
@@ -14,6 +15,10 @@ from tests.world.browser import CHROMIUM, open_tab
 pytestmark = pytest.mark.slow
 
 MARKUP = '</pre></script><img src=x onerror="document.title=1"><script>document.title=2</script>'
+NEWEST_CELL_IS_ON_TOP = """{
+    const cell = document.querySelector("td b:last-child"), box = cell.getBoundingClientRect();
+    document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2) === cell
+}"""
 
 
 def build(number):
@@ -63,6 +68,27 @@ def test_a_cell_leads_to_its_failure_and_a_change_to_its_bisection(tmp_path):
         assert tab.events_named("Runtime.exceptionThrown") + tab.events_named("Log.entryAdded") == []
 
 
+@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on the path")
+def test_on_a_phone_the_page_shows_open_regressions_gaps_new_errors_and_the_newest_night(tmp_path):
+    state = SweepState(tmp_path)
+    known, regressed = "a_known_failure.py", "tests/dynamo/conversion/test_a_repro_with_a_long_name.py"
+    for number in (*range(40), 42):
+        state.add_run(
+            SweepRun(known, "", build(number), "fail", "2025-03-01", "KeyError" if number < 39 else "OSError")
+        )
+        state.add_run(SweepRun(regressed, "", build(number), "fail" if number else "pass", "2025-03-01"))
+    state.add_change(SweepChange(regressed, "", "", "regression", build(0), build(1), "0", "range", "2025-01-02"))
+    repros = [SweepRepro(name, {}, issue="owner/repo#12345") for name in (known, regressed)]
+    (page := tmp_path / "index.html").write_text(render_page(state, repros, []))
+
+    with open_tab() as tab:
+        tab.open(page, width=420)
+        assert regressed in tab.evaluate("document.querySelector('#open').textContent")
+        rows = tab.evaluate("[...document.querySelectorAll('[data-failures]')].map(row => row.textContent.slice(-5))")
+        assert rows == ["xx..x", "x#..x"]
+        assert tab.evaluate(NEWEST_CELL_IS_ON_TOP)
+
+
 def test_the_page_stays_small_when_no_two_failures_are_alike(tmp_path):
     rng, repros = random.Random(0), [SweepRepro(f"{number}.py", {}) for number in range(100)]
     records = []
@@ -84,4 +110,4 @@ def test_the_page_stays_small_when_no_two_failures_are_alike(tmp_path):
     Journal(tmp_path, "nights").add(*records)
     page = render_page(SweepState(tmp_path), repros, [])
     assert len(page.encode()) < 2_500_000
-    assert page.count("x" * 60) == 100
+    assert len(re.findall("[x#]{60}", page)) == 100

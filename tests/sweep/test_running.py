@@ -79,7 +79,10 @@ def test_a_watched_script_gets_neither_the_operators_files_nor_their_variables(s
     assert [sweep.run_on_day(day, "--env", "SECRET=1").outcomes for day in (1, 2)] == [
         {"owner/repo#3": outcome} for outcome in ("pass", "fail")
     ]
-    assert sweep.headlines(3) == ["`owner/repo#3` broke in lib 2025.3.2"]
+    assert sweep.headlines(3) == [
+        "This issue's script already passes on lib 2025.3.1",
+        "`owner/repo#3` broke in lib 2025.3.2",
+    ]
     unwatch(sweep.state, "owner/repo#3", "maintainer")
     assert sweep.run_on_day(2).outcomes == {}
 

@@ -22,7 +22,7 @@ from bisectbot.options import gather, requirement
 from bisectbot.sweep.branch import synced
 from bisectbot.sweep.changes import next_change
 from bisectbot.sweep.known_urls import SweepUrls
-from bisectbot.sweep.notify import change_comments
+from bisectbot.sweep.notify import already_passing_comments, change_comments
 from bisectbot.sweep.records import BuildId, SweepRun
 from bisectbot.sweep.repros import SweepRepro, find_repros, repros_of_shard
 from bisectbot.sweep.runner import recipe_of
@@ -163,6 +163,20 @@ def test_errors_about_two_operators_are_different_failures_with_their_own_output
     assert next_change(history, [], 0.1).origin == "2.0"
 
 
+@pytest.mark.parametrize(("outcomes", "comments"), [(["pass", "pass"], 1), (["fail", "pass"], 0)])
+def test_a_watched_script_that_passes_from_the_start_is_told_so_once(tmp_path, outcomes, comments):
+    state, repros = SweepState(tmp_path), [SweepRepro("a.py", {}, issue="owner/repo#1", watched=True)]
+    for number, outcome in enumerate(outcomes):
+        state.add_run(SweepRun("a.py", "", BuildId("lib", f"{number}.0"), outcome, "2025-02-01"))
+    due = list(already_passing_comments(state, repros))
+    assert [comment.body.split("\n")[0] for comment in due] == [
+        "### This issue's script already passes on lib 1.0"
+    ] * comments
+    for comment in due:
+        state.add("told", issue=comment.issue, key=comment.key, subjects=comment.subjects, url="")
+    assert not list(already_passing_comments(state, repros))
+
+
 def test_a_newer_format_is_refused(tmp_path):
     Journal(tmp_path, "nights").add({"format": 2})
     with pytest.raises(InputError, match="newer bisectbot"):
@@ -188,7 +202,7 @@ def test_the_recipe_of_a_script_matches_the_one_in_stored_runs(workspace):
 @pytest.mark.slow
 @given(
     st.lists(
-        st.tuples(st.integers(1, 20), st.sampled_from(["pass", "fail", "flaky", "broken"])),
+        st.tuples(st.integers(1, 20), st.sampled_from(["pass", "fail", "other", "broken"])),
         unique_by=lambda result: result[0],
     )
 )

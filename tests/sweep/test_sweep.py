@@ -104,9 +104,43 @@ def test_a_flaky_repro_is_marked_and_gets_no_comment(sweep):
     counter = sweep.workspace.root / "runs"
     code = f"with open({str(counter)!r}, 'a') as file:\n    file.write('.')\n    assert file.tell() % 4"
     sweep.add_repro("a.py", code, issue=1, header="")
-    results = [sweep.run_on_day(day) for day in (1, 2, 3)]
-    assert [(result.status, result.outcomes["a.py"]) for result in results] == [(0, "pass"), (0, "flaky"), (0, "flaky")]
+    results = [sweep.run_on_day(day) for day in (1, 2)]
+    assert [result.status for result in results] == [0, 0]
+    assert [result.outcomes["a.py"] for result in results] == ["pass", "flaky"]
     assert sweep.headlines() == []
+
+
+def test_a_steady_repro_that_turns_flaky_is_bisected_and_told_once(sweep):
+    sweep.publish(1, 2, 3, 4)
+    counter = sweep.workspace.root / "runs"
+    code = f"with open({str(counter)!r}, 'a') as file:\n    file.write('.')\n    assert lib.N < 2 or file.tell() % 2"
+    sweep.add_repro("a.py", code, issue=1, header="")
+    for day in (1, 3, 4):
+        sweep.run_on_day(day)
+    assert sweep.headlines() == ["`a.py` broke in lib 2025.3.2"]
+
+
+def test_a_regression_that_a_machine_fault_hid_is_found_by_the_next_sweep(sweep):
+    sweep.publish(1, 2, 3)
+    fault = sweep.workspace.root / "fault"
+    sweep.add_repro("a.py", f"import os\nassert not os.path.exists({str(fault)!r})\nassert lib.N < 2, 'the bug'", 1)
+    sweep.run_on_day(1)
+    fault.touch()
+    assert sweep.run_on_day(2).changes == [("a.py", "regression", "dismissed")]
+    fault.unlink()
+    assert sweep.run_on_day(3).status == 1
+    assert sweep.headlines() == ["`a.py` broke in lib 2025.3.2"]
+
+
+def test_a_change_whose_older_wheel_is_missing_stays_open(sweep):
+    sweep.publish(1, 2, 3)
+    sweep.add_repro("a.py", "assert lib.N < 3", issue=1)
+    sweep.run_on_day(1)
+    (sweep.workspace.wheels / "lib-2025.3.1-py3-none-any.whl").unlink()
+    sweep.run_on_day(3)
+    sweep.publish(1)
+    sweep.run_on_day(3)
+    assert sweep.headlines() == ["`a.py` broke in lib 2025.3.3"]
 
 
 def test_a_bisection_with_no_time_left_waits_for_the_next_sweep(sweep):

@@ -4,12 +4,19 @@ It is copied into each venv and loaded by a .pth file, so the script still runs 
 survives an exec. Until something fails it imports only what is built into the interpreter.
 """
 
+import _signal  # type: ignore[import-not-found]
 import atexit
+import faulthandler
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
 REPORT_VARIABLE = "_BISECTBOT_REPORT"
 MODULES_VARIABLE = "_BISECTBOT_MODULES"
+STACK_SUFFIX = ".stack"
 IMPORTED_SUFFIX, IMPORTED_BYTES = ".imported", 4_000_000
 _MAX_MESSAGE, MAX_TEST_MESSAGE = 20_000, 3000
 _REPORT = os.environ.get(REPORT_VARIABLE, os.devnull)  # Read now: a test may clear the environment.
@@ -108,6 +115,15 @@ def _patch_getpwuid() -> None:
         pwd.getpwuid = lambda requested: entry if requested == uid else getpwuid(requested)
 
 
+def _dump_stack_on_request() -> None:
+    """`system/process.py` sends this signal before it stops a run that timed out."""
+    try:
+        dumps = os.open(_REPORT + STACK_SUFFIX, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    except OSError:
+        return
+    faulthandler.register(_signal.SIGURG, dumps, all_threads=False)
+
+
 def install() -> None:
     original_excepthook, original_exit = sys.excepthook, sys.exit
     if original_exit.__module__ == __name__:  # A .pth file is read twice where lib64 is a link to lib.
@@ -119,8 +135,11 @@ def install() -> None:
 
     def exit(code: "str | int | None" = None) -> None:
         if code:
-            caller = sys._getframe(1)
-            frames = [[caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name]]
+            caller: FrameType | None = sys._getframe(1)
+            frames: list[list[object]] = []
+            while caller and len(frames) < 40:
+                frames.insert(0, [caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name])
+                caller = caller.f_back
             message = "" if isinstance(code, int) else str(code)[:_MAX_MESSAGE]
             system_exit: dict[str, object] = {"type": "SystemExit", "message": message, "frames": frames}
             write_record({"chain": [system_exit, *exception_chain(sys.exc_info()[1])]})
@@ -129,6 +148,8 @@ def install() -> None:
     # It goes just before the standard path finder, so that other import hooks still come first.
     sys.meta_path.insert(sys.meta_path.index(_PATH_FINDER), _SitePackagesFinder)  # type: ignore[arg-type]
     _patch_getpwuid()
+    if REPORT_VARIABLE in os.environ:
+        _dump_stack_on_request()
     atexit.register(_record_imports)
     sys.excepthook = excepthook
     sys.exit = exit  # type: ignore[assignment]

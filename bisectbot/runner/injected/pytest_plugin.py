@@ -19,6 +19,9 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Iterator[None]:
 
 def pytest_runtest_logreport(report: Any) -> None:
     is_subtest = hasattr(report, "context")
+    if is_subtest and not report.passed:
+        name = f"{report.context.msg} {dict(report.context.kwargs)}"
+        hook.write_record({"test": report.nodeid, "subtest": name, "outcome": "fail" if report.failed else "skip"})
     if report.failed:
         said = report.longreprtext[-hook.MAX_TEST_MESSAGE :]
         hook.write_record({"test": report.nodeid, "outcome": "fail", "said": said})

@@ -28,7 +28,7 @@ def patch_results(result_class: Any) -> None:
     after("addSkip", _record_skip)
     after("addError", _record_failure)
     after("addFailure", _record_failure)
-    after("addSubTest", lambda result, test, subtest, error: _record_failure(result, test, error) if error else None)
+    after("addSubTest", _record_subtest)
 
 
 def _record(test: Any, **fields: object) -> None:
@@ -40,7 +40,15 @@ def _record(test: Any, **fields: object) -> None:
 def _record_skip(result: Any, test: Any, reason: object) -> None:
     if type(test).__name__ in ("_ErrorHolder", "ModuleSkipped"):
         hook.write_record({"uncollected": f"Skipped: {reason}"})
+    if type(test).__name__ == "_SubTest":
+        _record(test.test_case, subtest=test._subDescription(), outcome="skip")
     _record(test, outcome="skip", said=f"Skipped: {reason}")
+
+
+def _record_subtest(result: Any, test: Any, subtest: Any, error: Any) -> None:
+    if error:
+        _record(test, subtest=subtest._subDescription(), outcome="fail")
+        _record_failure(result, test, error)
 
 
 def _record_failure(result: Any, test: Any, error: Any) -> None:

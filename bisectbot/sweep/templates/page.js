@@ -91,7 +91,7 @@ for (const row of document.querySelectorAll("[data-failures]")) {
 }
 for (const box of document.querySelectorAll(".scroll")) {
   box.style.setProperty("--names", `${box.querySelector("th").offsetWidth + 4}px`);
-  box.style.scrollPadding = "48px 160px 0 var(--names)";
+  box.style.scrollPadding = `48px ${box.querySelector(".now").offsetWidth + 4}px 0 var(--names)`;
   box.scrollLeft = box.scrollWidth;
 }
 

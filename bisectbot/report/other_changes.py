@@ -1,0 +1,80 @@
+"""Words what a search saw beyond the change that it names, and how much it did not look at."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from bisectbot.failures.signature import normalize_message
+from bisectbot.report.stage_notes import scan_changes
+from bisectbot.search.outcome import Outcome
+from bisectbot.stages.findings import Findings, OtherCommitChanges, ReportContext
+from bisectbot.text import count, listing, quote
+
+_MAX_OTHER_FAILURES = 3
+
+
+def list_changes(found: Findings) -> str:
+    return "; ".join(
+        f"{'fixed' if change.direction == 'fix' else 'broke'} between {change.before} and {change.after}"
+        for change in scan_changes(found)
+    )
+
+
+def other_change_notes(found: Findings, context: ReportContext) -> Iterator[str]:
+    builds = found.builds
+    if not found.sides or context.options.scan:
+        return
+    if builds.changes:
+        yield f"The bug comes and goes: {list_changes(found)}. --scan finds every change."
+    if builds.search.change_of_failure:
+        like, exact = builds.search.change_of_failure
+        yield (
+            f"There is a second change, between {listing(map(found.label, sorted((like, exact))))}. "
+            f"{found.label(like)} shows {_result(found, like)}, and {found.label(exact)} shows "
+            f"{_result(found, exact)}, as the bad point does. If that is another bug, this is its place."
+        )
+    yield from _other_failure_notes(found)
+    later_end = max(builds.bad_end, builds.good_end or 0)
+    later = [index for index in builds.timeline if max(builds.search.ends) < index < later_end]
+    if unrun := _not_run([bool(found.verdict(index)) for index in later], "build", builds.is_fix):
+        yield f"{unrun} --scan runs them all."
+
+
+def other_commit_notes(seen: OtherCommitChanges, is_fix: bool) -> Iterator[str]:
+    if seen.undone:
+        places = listing(f"{old[:10]}..{new[:10]}" for old, new in seen.undone)
+        yield f"The bug comes and goes among the commits. It also changes in {places}."
+    if seen.change_of_failure:
+        like, exact = (sha[:10] for sha in seen.change_of_failure)
+        yield f"There is a second change: {like} fails much like the wheel, and {exact} exactly like it."
+    if unrun := _not_run(seen.later_were_run, "commit", is_fix):
+        yield unrun
+
+
+def _not_run(were_run: Sequence[bool], noun: str, is_fix: bool) -> str:
+    if not (gaps := [len(list(gap)) for was_run, gap in groupby(were_run) if not was_run]):
+        return ""
+    unseen = "came back and was fixed again" if is_fix else "was fixed and came back"
+    return (
+        f"Of {count(len(were_run), noun)} between the change and the later end, {sum(gaps)} did not run, "
+        f"at most {max(gaps)} in a row. If the bug {unseen} there, that was not seen."
+    )
+
+
+def _result(found: Findings, index: int) -> str:
+    observed = found.observed(index)
+    return f"{observed.level.centre:.4g}" if observed.level else quote(observed.detail)
+
+
+def _other_failure_notes(found: Findings) -> Iterator[str]:
+    """Failures that hide the change have a note of their own."""
+    index_of = {build.candidate: index for index, build in found.builds.timeline.items()}
+    seen_on: dict[str, dict[int, str]] = {}
+    for run in found.runs:
+        if run.outcome is Outcome.OTHER and run.detail and run.candidate in index_of:
+            seen_on.setdefault(normalize_message(run.detail), {})[index_of[run.candidate]] = run.detail
+    others = [details for details in seen_on.values() if not details.keys() & set(found.builds.search.between)]
+    for details in sorted(others, key=min)[:_MAX_OTHER_FAILURES]:
+        first = min(details)
+        before = [index for index in found.tested_builds if index < first]
+        since = f", and not on {found.label(before[-1])}" if before else ""
+        yield f"Another failure was first seen on {found.label(first)}{since}: {quote(details[first])}."
