@@ -53,6 +53,7 @@ class Resolver:
     def __init__(self, uv: Uv, pairer: Pairer) -> None:
         self._uv, self._pairer = uv, pairer
         self._is_listed: Memo[str, bool] = Memo(pairer.catalog.has)
+        self._dependency_pin = Memo(self._pin_for_dependency)
 
     def resolve(self, pairing: Pairing) -> Environment:
         """Resolve the pairing's wheels together with the repro's requirements. Raises `Untestable`."""
@@ -142,14 +143,19 @@ class Resolver:
         return tuple(dict.fromkeys(modules))
 
     def _pins(self, resolved: list[Requirement], chosen: Mapping[str, Pin]) -> dict[str, Pin]:
-        return {package.name: chosen.get(package.name) or self._pin_for_dependency(package) for package in resolved}
+        dependencies = self._dependency_pin.each(package for package in resolved if package.name not in chosen)
+        pins = {**chosen, **{pin.name: pin for pin in dependencies}}
+        return {package.name: pins[package.name] for package in resolved}
 
     def _pin_for_dependency(self, resolved: Requirement) -> Pin:
         """The pin for a package whose version uv chose."""
         if not resolved.url:
             version = next(iter(resolved.specifier)).version
-            local = [wheel for wheel in self._pairer.catalog.folders(resolved.name) if str(wheel.version) == version]
-            return Pin(resolved.name, version, stamp=" ".join(_local_stamp(wheel.url) for wheel in local))
+            files = [
+                file for file in self._pairer.catalog.folders_and_pypi(resolved.name) if str(file.version) == version
+            ]
+            stamps = (_local_stamp(file.url) or self._pairer.metadata.new_hash(file) for file in files)
+            return Pin(resolved.name, version, stamp=" ".join(filter(None, stamps)))
         filename = unquote(urlsplit(resolved.url).path.rpartition("/")[2])
         try:
             version = str(parse_wheel_filename(filename)[1])
@@ -222,8 +228,8 @@ def unresolved_environment(pairing: Pairing, metadata: Metadata) -> Environment:
 def _pin_for_wheel(wheel: Wheel, metadata: Metadata) -> Pin:
     url = None if wheel.source == "pypi" else wheel.url
     index_stamp = f"{wheel.filename} {wheel.uploaded}" if wheel.uploaded else wheel.filename
-    if metadata.was_replaced(wheel):  # A hash in every stamp would change the keys of runs already stored.
-        index_stamp += f" {wheel.sha256}"
+    if new_hash := metadata.new_hash(wheel):  # A hash in every stamp would change the keys of runs already stored.
+        index_stamp += f" {new_hash}"
     return Pin(wheel.name, str(wheel.version), url, sdist=not wheel.tags, stamp=_local_stamp(wheel.url) or index_stamp)
 
 

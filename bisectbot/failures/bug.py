@@ -3,16 +3,19 @@
 import functools
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from bisectbot.failures import machine_faults
 from bisectbot.failures.compare import same_failure
 from bisectbot.failures.run import CANNOT_TEST, Run, required_tests, skipped_test
-from bisectbot.failures.signature import Signature, normalize_message, signature_of, without_addresses
+from bisectbot.failures.signature import Signature, normalize_message, signature_of, without_noise
 from bisectbot.search.outcome import Outcome
 from bisectbot.text import shorten
 
 _NUMBER_WITH_COMMAS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+# If one check fails in this many wordings at the bad point, its message quotes something random.
+WORDINGS_OF_A_RANDOM_MESSAGE = 3
 
 failure_of = functools.lru_cache(maxsize=2048)(signature_of)
 
@@ -29,6 +32,7 @@ class Bug:
     """A run does not pass if it skipped one of these tests or subtests."""
     harmless_errors: frozenset[str] = frozenset()
     """Under `--fail-on`, the tracebacks that the bad point prints too. These did not keep it from showing the bug."""
+    any_wording: bool = False
 
     @staticmethod
     def learned(runs: list[Run], loaded: bool, in_output: bool, any_failure: bool) -> "Bug":
@@ -36,20 +40,30 @@ class Bug:
 
         It is each failure that recurs. Until one does, the first that is unlikely to be the machine's stands in.
         """
-        failures, distinct = _failures(runs), distinct_failures(runs)
+        wordings = _distinct(failures_of(runs))
+        of_one_check = len(wordings) - len(_distinct(map(Signature.without_wording, wordings))) + 1
+        any_wording = of_one_check >= WORDINGS_OF_A_RANDOM_MESSAGE
+        failures = [_comparable(failure, any_wording) for failure in failures_of(runs)]
+        distinct = _distinct(failures)
         erratic = len(distinct) > 1 or (bool(distinct) and any(run.clean for run in runs))
         recurring = tuple(known for known in distinct if sum(_alike(seen, known, erratic) for seen in failures) > 1)
-        first = distinct_failures([run for run in runs if not machine_faults.may_be_temporary(run)])[:1]
+        first = failures_of([run for run in runs if not machine_faults.may_be_temporary(run)])[:1]
         harmless = frozenset(normalize_message(line) for run in runs if run.matches for line in run.printed_errors)
-        return Bug(recurring or first, in_output, any_failure, not loaded, erratic, required_tests(runs), harmless)
+        signatures = recurring or tuple(first)
+        return Bug(signatures, in_output, any_failure, not loaded, erratic, required_tests(runs), harmless, any_wording)
 
     def is_like(self, failure: Signature) -> bool:
         """Whether `failure` is one of the failures seen at the bad point."""
-        return any(_alike(failure, known, self.erratic) for known in self.signatures)
+        return any(_alike(_comparable(failure, self.any_wording), known, self.erratic) for known in self.signatures)
+
+    def differs_only_in_wording(self, run: Run) -> bool:
+        if self.in_output or not (failure := failure_of(run)) or self.is_like(failure):
+            return False
+        return any(same_failure(failure.without_wording(), known.without_wording()) for known in self.signatures)
 
     def shows_exactly(self, runs: list[Run], reference: list[Run]) -> bool:
         """Whether `runs` fail in the very words and numbers of `reference`, as far as those repeat themselves."""
-        for simplify in (without_addresses, normalize_message):
+        for simplify in (without_noise, normalize_message):
             seen, expected = ({simplify(self._message(run)) for run in some} for some in (runs, reference))
             if len(expected) == 1:
                 return expected <= seen
@@ -94,23 +108,46 @@ class Bug:
         if run.clean and (test := skipped_test(run, self.tests)):
             return shorten(f"{test} did not run", 300)
         if not (failure := failure_of(run)):
-            return shorten(self._swallowed_error(run) or "", 300)
-        return f"in --setup: {failure.summary}" if run.in_setup else failure.summary
+            error = self._swallowed_error(run)
+            return shorten(f"a traceback before exit status 0: {error}", 300) if error else ""
+        if run.in_setup:
+            return f"in --setup: {failure.summary}"
+        summaries = [normalize_message(known.summary) for known in self.signatures]
+        if normalize_message(failure.summary) in summaries and not self.is_like(failure):
+            return shorten(f"{failure.summary} ({_context_of(failure)})", 300)
+        return failure.summary
+
+
+def _context_of(failure: Signature) -> str:
+    """What tells it from another failure with the same error line."""
+    if failure.handled:
+        return f"while handling {failure.handled.type}: {failure.handled.message}"
+    if failure.kind == "exception" and failure.last_output:
+        return f"after printing {failure.last_output[-1]}"
+    lines = ", ".join(str(line) for _, line in sorted(failure.script_path))
+    return (
+        "; ".join(filter(None, [failure.where and f"at {failure.where}", lines and f"script lines {lines}"]))
+        or "elsewhere"
+    )
 
 
 def untestable(run: Run) -> bool:
     return run.status == CANNOT_TEST or machine_faults.wrong_driver(run)
 
 
-def distinct_failures(runs: list[Run]) -> tuple[Signature, ...]:
+def _comparable(failure: Signature, any_wording: bool) -> Signature:
+    return failure.without_wording() if any_wording else failure
+
+
+def _distinct(failures: Iterable[Signature]) -> list[Signature]:
     distinct: list[Signature] = []
-    for failure in _failures(runs):
+    for failure in failures:
         if not any(same_failure(failure, known) for known in distinct):
             distinct.append(failure)
-    return tuple(distinct)
+    return distinct
 
 
-def _failures(runs: list[Run]) -> list[Signature]:
+def failures_of(runs: list[Run]) -> list[Signature]:
     return [failure for run in runs if not run.in_setup and not untestable(run) and (failure := failure_of(run))]
 
 

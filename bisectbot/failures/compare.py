@@ -51,9 +51,10 @@ def same_failure(first: Signature, second: Signature) -> bool:
         return False
     if first.kind == "hang":
         return _is_stuck_within(first.stack, second.stack) or _is_stuck_within(second.stack, first.stack)
-    if first.kind != "exception":
-        fewer, more = sorted((first.last_output, second.last_output), key=len)
-        return all(any(_same_printed_line(line, other) for other in more) for line in fewer)
+    fewer, more = sorted((first.last_output, second.last_output), key=len)
+    same_output = all(any(_same_printed_line(line, other) for other in more) for line in fewer)
+    if first.kind != "exception" or not same_output:
+        return same_output
     if first.handled and second.handled and not _same_cause(first.handled, second.handled, same_script_line=True):
         return False
     first_root, second_root = first.causes[-1], second.causes[-1]

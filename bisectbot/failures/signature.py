@@ -3,7 +3,7 @@
 import re
 import signal
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from bisectbot.failures.run import SCRIPT, Frame, Raised, Run
@@ -31,10 +31,13 @@ _BOILERPLATE = re.compile(
     re.DOTALL,
 )
 _ASSERTION_HELPERS = ("torch/testing/", "numpy/testing/", "unittest/", "_pytest/")
-_LOG_NOISE = re.compile(r"(?i:warn)|^\s|^\[?[IW]\d{4}|^\[?INFO|^Skipping ")
+# A log line, a warning or a traceback's frame, with the indented lines below it.
+_LOG_NOISE = re.compile(r'^(?:.*(?i:warn)|\[?[IW]\d{4}|\[?INFO|Skipping |\s+File ").*\n(?:[ \t].*\n)*', re.MULTILINE)
+_NAMES_AN_EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception)[:(]")
 _SOUNDS_LIKE_AN_ERROR = re.compile(r"error|exception|fail|mismatch|differ|wrong|\bbad\b", re.IGNORECASE)
 _WORDS_OF_A_VERDICT = 3
 _VERSION = re.compile(r"\b\d+\.\d+\.\d[\w.+]*")
+_DECIMAL = re.compile(r"(?<![\w.])\d+\.\d+(?:e[-+]?\d+)?\b(?!\.\d)")
 _SITE_PACKAGES = re.compile(r"/[^(\n'\"]*?/(?:site|dist)-packages/")
 _HEAP_CORRUPTION = re.compile(r"free\(\)|malloc|double free|corrupted|munmap_chunk")
 
@@ -57,7 +60,7 @@ class Signature:
     causes: tuple[Cause, ...] = ()  # Wrappers come first, and the root cause last.
     script_path: frozenset[tuple[str, int]] = frozenset()  # Each file and line of the script that led to it.
     wrapper: str | None = None  # The type of the outermost exception, if it differs from the root cause's.
-    last_output: tuple[str, ...] = ()  # For an exit or an abort, the errors that were printed before it, normalized.
+    last_output: tuple[str, ...] = ()  # The errors printed before an exit, an abort or the script's check, normalized.
     handled: Cause | None = None  # The exception in whose `except` block the root cause was raised.
     stack: tuple[Frame, ...] = ()  # For a hang, the frames that did not move.
     message: str = ""  # In full, and with its numbers.
@@ -66,6 +69,10 @@ class Signature:
     def where(self) -> str | None:
         site = self.causes[-1].site if self.causes else None
         return f"{site.file.removeprefix(SCRIPT + '/')}:{site.line} in {site.function}" if site else None
+
+    def without_wording(self) -> "Signature":
+        causes = tuple(replace(cause, message="") for cause in self.causes)
+        return replace(self, causes=causes, handled=self.handled and replace(self.handled, message=""), last_output=())
 
 
 def signature_of(run: Run) -> Signature | None:
@@ -94,8 +101,10 @@ def signature_of(run: Run) -> Signature | None:
     wrapper = outermost.type if outermost.type != root.type else None
     was_handling = run.chain[run.chain.index(root) + 1 :]
     handled = _cause(was_handling[-1]) if was_handling and causes[-1].deliberate else None
+    is_own_check = len(run.chain) == 1 and causes[0].deliberate and causes[0].site and causes[0].site.in_script
+    printed = _exception_printed_last(run.tail) if is_own_check else ()
     message = f"{root.type}: {root.message}"
-    return Signature("exception", summary, 0, causes, path, wrapper, handled=handled, message=message)
+    return Signature("exception", summary, 0, causes, path, wrapper, printed, handled, message=message)
 
 
 def normalize_message(message: str) -> str:
@@ -106,6 +115,11 @@ def normalize_message(message: str) -> str:
 def without_addresses(message: str) -> str:
     """Replace only what differs between any two builds, even if the code is the same."""
     return _replace_all(message, (*_ADDRESSES, (_VERSION, "N")))
+
+
+def without_noise(message: str) -> str:
+    """Also round decimals to two digits, since a kernel's error moves a little with every build."""
+    return without_addresses(_DECIMAL.sub(lambda number: f"{float(number[0]):.2g}", message[:2000]))
 
 
 def _replace_all(message: str, replacements: Iterable[tuple[re.Pattern[str], str]]) -> str:
@@ -145,14 +159,24 @@ def _last_error_lines(output: str) -> list[str]:
 
     A script often prints an error, and then only a verdict such as `FAIL`. So the line of that error comes first.
     """
-    lines = [line for line in output.split("\n") if line.strip()]
-    if cpp_errors := [line for line in lines if "what():" in line]:
-        return [cpp_errors[-1].partition("what():")[2].strip()]
-    *earlier, last = [line for line in lines[-8:] if not _LOG_NOISE.search(line)] or [""]
+    if cpp_errors := re.findall(r"what\(\):(.*)", output):
+        return [cpp_errors[-1].strip()]
+    *earlier, last = _last_lines(output) or [""]
     errors = [line for line in earlier if _SOUNDS_LIKE_AN_ERROR.search(line)]
     if not errors and _SOUNDS_LIKE_AN_ERROR.search(last) and len(last.split()) <= _WORDS_OF_A_VERDICT:
         errors = earlier[-1:]
     return list(filter(None, [*errors, last]))
+
+
+def _exception_printed_last(output: str) -> tuple[str, ...]:
+    """A script may catch an exception, print it, and then fail a check of its own."""
+    before_traceback = output.rpartition("Traceback (most recent call last):")[0]
+    return tuple(map(normalize_message, filter(_NAMES_AN_EXCEPTION.search, _last_lines(before_traceback))))[-1:]
+
+
+def _last_lines(output: str) -> list[str]:
+    lines = _LOG_NOISE.sub("", f"{output}\n").split("\n")
+    return [line.strip() for line in lines if line.strip()][-8:]
 
 
 def _relevant_chain(chain: tuple[Raised, ...]) -> list[Raised]:

@@ -180,11 +180,14 @@ def _printed_chain(text: str, max_lines_after: int = _MAX_LINES_AFTER_TRACEBACK)
 
 def printed_errors(text: str) -> tuple[str, ...]:
     """The error line of each traceback in `text`, except those of destructors, which stop nothing."""
-    blocks = _RANK_PREFIX.sub("", plain(text)).split(_TRACEBACK_HEADER)
     errors: dict[str, None] = {}
-    for before, block in pairwise(blocks):
-        line = next((line for line in block.split("\n")[1:] if not line.startswith(" ")), "")
-        if _ERROR_LINE.fullmatch(line) and "Exception ignored" not in before.rstrip().rpartition("\n")[2]:
+    for before, block in pairwise(plain(text).split(_TRACEBACK_HEADER)):
+        *_, previous_line, prefix = f"\n{before}".rsplit("\n", 2)
+        # A logger may put a rank or a time before each line.
+        same_prefix = re.compile("^" + r"\d+".join(map(re.escape, re.split(r"\d+", prefix[:200]))))
+        lines = (same_prefix.sub("", line) for line in block.split("\n")[1:])
+        line = next((line for line in lines if not line.startswith(" ")), "")
+        if _ERROR_LINE.fullmatch(line) and "Exception ignored" not in previous_line:
             errors[line[:300]] = None
     return tuple(errors)[:_MAX_PRINTED_ERRORS]
 

@@ -63,7 +63,7 @@ def read_page(response: requests.Response, limit: int) -> bytes:
     body = read_body(response, limit)
     if "Content-Length" not in response.headers and len(body) < limit:
         text = body.strip().lower()
-        never_closed = re.search(rb"<(!doctype|html|body)\b", text) and not re.search(rb"</(html|body)", text)
+        never_closed = re.search(rb"<(html|body)\b", text) and not re.search(rb"</(html|body)", text)
         if never_closed or not text or (text.startswith(b"<") and text.count(b"<a ") > text.count(b"</a")):
             raise requests.RequestException("the page is cut short")
     return body

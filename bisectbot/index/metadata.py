@@ -79,13 +79,13 @@ class Metadata:
             return self._fact(wheel, "fingerprint")
         return None
 
-    def was_replaced(self, wheel: Wheel) -> bool:
-        """Whether the index now gives another hash than when this cache first saw the file."""
+    def new_hash(self, wheel: Wheel) -> str | None:
+        """The file's hash, if it is not the first that this cache saw for it. That first one is stored here."""
         key = [re.split("[?#]", plain(wheel.url))[0], "first sha256"]
         first = self._disk_cache.get(key)
         if wheel.sha256 and not first:
             self._disk_cache.put(key, wheel.sha256)
-        return bool(wheel.sha256 and first) and first != wheel.sha256
+        return wheel.sha256 if first and first != wheel.sha256 else None
 
     def _fact(self, wheel: Wheel, *fact: str) -> str:
         """`fact` is a key of `_READERS`, and any arguments for that reader."""

@@ -45,7 +45,7 @@ def commit_notes(found: Findings) -> Iterator[str]:
         subject = quote(shorten(commit.subject, 200))
         yield f"The commit is {commit.sha[:10]} in {named.package}{pull_request}: {subject}."
     for finding in found.commits:
-        yield from _search_notes(finding, found.builds.is_fix)
+        yield from _search_notes(finding, found)
         if finding.matched_by:
             yield "The earlier wheel was matched by {}, the later by {}.".format(*finding.matched_by)
     if not named:
@@ -53,15 +53,15 @@ def commit_notes(found: Findings) -> Iterator[str]:
     yield from (f"Compare {finding.package}: {url}" for finding in found.commits if (url := finding.compare_url))
 
 
-def _search_notes(finding: CommitFinding, is_fix: bool) -> Iterator[str]:
-    considered, step = count(finding.commits_considered, "commit"), finding.step
+def _search_notes(finding: CommitFinding, found: Findings) -> Iterator[str]:
+    considered, step, is_fix = count(finding.commits_considered, "commit"), finding.step, found.builds.is_fix
     if step and finding.doubt:
         first = f"{step.after.sha[:10]} is the first to {'pass' if is_fix else 'fail'}"
         yield f"{first} over the {step.after.wheel} wheel, but {finding.doubt}"
     elif step:
         yield from (_step_note(finding, step, is_fix), *finding.detours)
         if finding.other_changes:
-            yield from other_commit_notes(finding.other_changes, is_fix)
+            yield from other_commit_notes(finding.other_changes, found)
         if finding.cherry_picked_from:
             yield f"It is a cherry-pick of {finding.cherry_picked_from[:10]} on main."
         yield f"Shipped files change in {considered}; {count(len(finding.overlays), 'overlay')} ran."

@@ -6,7 +6,7 @@ from itertools import groupby
 from bisectbot.failures.signature import normalize_message
 from bisectbot.report.stage_notes import scan_changes
 from bisectbot.search.outcome import Outcome
-from bisectbot.stages.findings import Findings, OtherCommitChanges, ReportContext
+from bisectbot.stages.findings import Findings, Observation, OtherCommitChanges, ReportContext
 from bisectbot.text import count, listing, quote
 
 _MAX_OTHER_FAILURES = 3
@@ -29,8 +29,8 @@ def other_change_notes(found: Findings, context: ReportContext) -> Iterator[str]
         like, exact = builds.search.change_of_failure
         yield (
             f"There is a second change, between {listing(map(found.label, sorted((like, exact))))}. "
-            f"{found.label(like)} shows {_result(found, like)}, and {found.label(exact)} shows "
-            f"{_result(found, exact)}, as the bad point does. If that is another bug, this is its place."
+            f"{found.label(like)} shows {_result(found.observed(like))}, and {found.label(exact)} shows "
+            f"{_result(found.observed(exact))}, as the bad point does. If that is another bug, this is its place."
         )
     yield from _other_failure_notes(found)
     later_end = max(builds.bad_end, builds.good_end or 0)
@@ -39,14 +39,19 @@ def other_change_notes(found: Findings, context: ReportContext) -> Iterator[str]
         yield f"{unrun} --scan runs them all."
 
 
-def other_commit_notes(seen: OtherCommitChanges, is_fix: bool) -> Iterator[str]:
+def other_commit_notes(seen: OtherCommitChanges, found: Findings) -> Iterator[str]:
     if seen.undone:
         places = listing(f"{old[:10]}..{new[:10]}" for old, new in seen.undone)
         yield f"The bug comes and goes among the commits. It also changes in {places}."
     if seen.change_of_failure:
-        like, exact = (sha[:10] for sha in seen.change_of_failure)
-        yield f"There is a second change: {like} fails much like the wheel, and {exact} exactly like it."
-    if unrun := _not_run(seen.later_were_run, "commit", is_fix):
+        (_, before), (commit, after) = seen.change_of_failure
+        assert commit
+        yield (
+            f"There is a second change, at {commit.sha[:10]}: {quote(commit.subject, 200)}. There "
+            f"{_result(found.observations[before])} turns into {_result(found.observations[after])}. "
+            "If those are two bugs, that is the commit for the bad point's."
+        )
+    if unrun := _not_run(seen.later_were_run, "commit", found.builds.is_fix):
         yield unrun
 
 
@@ -60,8 +65,7 @@ def _not_run(were_run: Sequence[bool], noun: str, is_fix: bool) -> str:
     )
 
 
-def _result(found: Findings, index: int) -> str:
-    observed = found.observed(index)
+def _result(observed: Observation) -> str:
     return f"{observed.level.centre:.4g}" if observed.level else quote(observed.detail)
 
 

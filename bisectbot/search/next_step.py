@@ -124,5 +124,7 @@ def _most_informative(
         tally = line[place]
         if tally.blocked(steady=False) or (early and not tally.runs and place not in early):
             continue
-        value[place] = bits * rng.uniform(1 - jitter, 1 + jitter) if tally.runs else bits / (1 + install_cost / expected_runs)
+        value[place] = (
+            bits * rng.uniform(1 - jitter, 1 + jitter) if tally.runs else bits / (1 + install_cost / expected_runs)
+        )
     return max(value, key=lambda place: value[place], default=None)

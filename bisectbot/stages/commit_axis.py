@@ -60,35 +60,35 @@ class CommitTester:
     shas: Sequence[str]
     sides_for: Callable[[str], Sequence[int]]
     expected_at_ends: tuple[Outcome, Outcome]
-    _chosen: dict[int, Candidate] = field(default_factory=dict)
+    chosen: dict[int, Candidate] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for index, expected in zip((0, len(self.shas) - 1), self.expected_at_ends, strict=True):
             for candidate in self._candidates(index):
                 if self.axis.evaluator.verdict(candidate) is expected:
-                    self._chosen.setdefault(index, candidate)
+                    self.chosen.setdefault(index, candidate)
 
     def run(self, index: int) -> None:
         evaluator = self.axis.evaluator
-        if index in self._chosen:
-            evaluator.tester.run(self._chosen[index])
+        if index in self.chosen:
+            evaluator.tester.run(self.chosen[index])
             return
         for candidate in self._candidates(index):
             if not evaluator.verdict(candidate):
                 evaluator.tester.run(candidate)
-            self._chosen[index] = candidate
+            self.chosen[index] = candidate
             if evaluator.verdict(candidate) in DECIDED:
                 return
 
     def tallies(self) -> dict[int, Tally]:
         tallies = self.axis.evaluator.tester.tallies()
-        return {index: tallies.get(candidate, UNTRIED) for index, candidate in self._chosen.items()}
+        return {index: tallies.get(candidate, UNTRIED) for index, candidate in self.chosen.items()}
 
     def same_result(self, index: int, reference: int) -> bool:
-        return self.axis.evaluator.tester.same_result(self._chosen[index], self._chosen[reference])
+        return self.axis.evaluator.tester.same_result(self.chosen[index], self.chosen[reference])
 
     def rule_out_slowness(self, index: int) -> None:
-        self.axis.evaluator.tester.rule_out_slowness(self._chosen[index])
+        self.axis.evaluator.tester.rule_out_slowness(self.chosen[index])
 
     def install_cost(self) -> float:
         return _OVERLAY_COST

@@ -196,10 +196,10 @@ class CommitSearch:
             raise OutOfBudget
         if result.ending is not Ending.LOCATED:
             return None
-        tallies, pair = tester.tallies(), result.change_of_failure
+        tallies, pair = tester.tallies(), sorted(result.change_of_failure or ())
         self.other_changes = OtherCommitChanges(
             undone=[(shas[old], shas[new]) for old, new in changes(range(len(shas)), tallies) if old != before],
-            change_of_failure=(shas[pair[0]], shas[pair[1]]) if pair else None,
+            change_of_failure=[(line[index - 1] if index else None, tester.chosen[index]) for index in pair],
             later_were_run=[index in tallies for index in range(after + 1, len(line))],
         )
         for sides in [*((side, side) for side in self._sides_for(shas[after])), (EARLIER, LATER)]:

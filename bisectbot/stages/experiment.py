@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from bisectbot.failures import machine_faults
-from bisectbot.failures.bug import value_of
+from bisectbot.failures.bug import WORDINGS_OF_A_RANDOM_MESSAGE, value_of
 from bisectbot.failures.run import Run
 from bisectbot.options import Options
 from bisectbot.progress import Listener, OnProgress, Progress
@@ -63,10 +63,11 @@ class Experiment:
 
     def run(self, candidate: Candidate) -> None:
         """Add at least one run. If the bug fails in several ways, an unknown failure is looked into further."""
-        self.run_once(candidate)
-        evidence = self.evidence
+        run, evidence = self.run_once(candidate).run, self.evidence
         if candidate is self.bad and list(map(machine_faults.may_be_temporary, evidence.runs_of(candidate))) == [True]:
             self.run_once(candidate)  # Even with --steady, such a failure is the bug only if it recurs.
+        while run and self.bad and evidence.bug.differs_only_in_wording(run) and self._wording_may_be_random():
+            self.run_once(self.bad)
         if self.options.steady or self.options.scan or not self.bad or not evidence.entries_of(self.bad):
             return
         while evidence.bug.erratic and self.tallies()[candidate].others and self._may_learn_more():
@@ -182,6 +183,11 @@ class Experiment:
         self.progress_of(build.label)("note", "The bad end is slow or hangs. Timing the good end first.")
         self.run_once(self.good)
         return run if run.seconds >= self.timeout(candidate) else next_run()
+
+    def _wording_may_be_random(self) -> bool:
+        """It is not, once the bad end has repeated itself."""
+        runs = self.evidence.runs_of(self.bad)
+        return len(runs) < WORDINGS_OF_A_RANDOM_MESSAGE and (len(runs) == 1 or self.evidence.bug.erratic)
 
     def _may_learn_more(self) -> bool:
         runs = self.evidence.runs_of(self.bad)

@@ -143,8 +143,8 @@ class OtherCommitChanges:
 
     undone: Sequence[tuple[str, str]]
     """The other pairs of commits, in time order, of which one passes and the other fails."""
-    change_of_failure: tuple[str, str] | None
-    """As in `SearchResult`."""
+    change_of_failure: Sequence[tuple[Commit | None, Candidate]]
+    """The pair in `SearchResult`, in time order, or nothing. The commit before the searched ones is None."""
     later_were_run: Sequence[bool]
     """For each commit after the change, up to the later end."""
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from bisectbot.builds.tensorrt import family_of
 from bisectbot.environments.environment import Environment
-from bisectbot.failures.bug import Bug, distinct_failures
+from bisectbot.failures.bug import Bug, failures_of
 from bisectbot.search.outcome import DECIDED, Outcome, OutOfBudget
 from bisectbot.stacks import TORCH, Stacks
 from bisectbot.stages.candidate import Candidate, Installed
@@ -142,5 +142,5 @@ def _judge_swap(evaluator: Evaluator, swap: Candidate, bad: Candidate) -> Outcom
         return Outcome.SKIP
     if outcome is Outcome.FAIL and evidence.bug.any_failure:
         bug = Bug.learned(evidence.runs_of(bad), bad.installed.imports, in_output=False, any_failure=False)
-        return outcome if any(map(bug.is_like, distinct_failures(evidence.runs_of(swap)))) else Outcome.OTHER
+        return outcome if any(map(bug.is_like, failures_of(evidence.runs_of(swap)))) else Outcome.OTHER
     return outcome

@@ -13,7 +13,7 @@ from bisectbot.text import count, listing, quote
 _MAX_NAMES = 8
 _BUILD_WORKED = (*CONCLUSIVE, "other")
 _FLAKY_FOR_BUILDS, _FLUKES_TO_BISECT = 14, 2
-_BUILDS_TO_RETRY_ON = 3
+_BUILDS_TO_RETRY_ON = {*range(1, 7), *range(7, 57, 7)}  # Counted from the change. A nightly is kept for about 60 days.
 _FAILURES_OF_A_BROKEN_BUILD = 10
 
 
@@ -42,20 +42,33 @@ def next_change(history: History, known: Collection[SweepChange], tolerance: flo
     return None
 
 
-def changes_to_reopen(history: History, known: Collection[SweepChange]) -> Iterator[SweepChange]:
+def changes_to_reopen(history: History, known: Collection[SweepChange], tolerance: float) -> Iterator[SweepChange]:
     """Dismissed changes that newer builds still show, each extended to the newest build.
 
-    The machine may have been at fault that night. So each is tried on the next few builds, and when its error changes.
+    The machine may have been at fault. So each is tried daily and then weekly, and whenever its error changes.
     """
     for test in _tests_of(history):
         changes = sorted((change for change in known if change.test == test), key=lambda change: change.after)
-        if not changes or (last := changes[-1]).status != "dismissed" or last.values or _was_a_fluke(last, history):
+        if not changes or (last := changes[-1]).status != "dismissed" or _was_a_fluke(last, history):
             continue
-        since = [(build, run) for build, run in _results(history, test, changes) if not build < last.after]
-        if {_passes(run, test) for _, run in since} == {last.direction == "fix"}:
-            (newest, run), (_, previous) = since[-1], since[-2:][0]
-            if len(since) <= _BUILDS_TO_RETRY_ON or not run.fails_like(previous):
-                yield replace(last, after=newest, status="suspected", summary="", text="", markdown="")
+        if not (since := [(build, run) for build, run in _results(history, test, changes) if last.before < build]):
+            continue
+        (newest, run), (_, previous) = since[-1], since[-2:][0]
+        if len(since) not in _BUILDS_TO_RETRY_ON and (last.values or run.fails_like(previous)):
+            continue
+        reopened = replace(last, after=newest, status="suspected", summary="", text="", markdown="")
+        if not last.values:
+            if {_passes(run, test) for _, run in since} == {last.direction == "fix"}:
+                yield reopened
+        elif run.value is not None and newest != last.after:
+            # A value that only returns from a dismissed regression is no fix.
+            matters = last.direction == "regression" or open_regressions(changes, last.recipe)
+            if matters and _has_moved(last.values[0], run.value, tolerance):
+                yield replace(reopened, values=(last.values[0], run.value))
+
+
+def _has_moved(level: float, value: float, tolerance: float) -> bool:
+    return abs(value - level) > tolerance * abs(level)
 
 
 def _tests_of(history: History) -> list[str]:
@@ -74,24 +87,31 @@ def _was_a_fluke(change: SweepChange, history: History) -> bool:
 def _results(history: History, test: str, changes: Sequence[SweepChange]) -> list[tuple[BuildId, SweepRun]]:
     """The runs to compare, oldest first.
 
-    A flaky run counts as a failure if the repro has hardly been flaky before, or if it is known to have regressed. A
-    repro that is always flaky would otherwise be bisected every few nights.
+    A flaky run counts as a failure if the repro has hardly been flaky in that way before, or if it is known to have
+    regressed. A repro that is always flaky would otherwise be bisected every few nights.
     """
     flukes = {change.after for change in changes if _was_a_fluke(change, history)}
-    standing = [change for change in changes if change.status != "dismissed"]
     results: list[tuple[BuildId, SweepRun]] = []
-    outcomes: deque[str] = deque(maxlen=_FLAKY_FOR_BUILDS)
+    recent: deque[SweepRun] = deque(maxlen=_FLAKY_FOR_BUILDS)
     for build, run in history.items():
-        counts = (outcome := run.outcome_of(test)) in PASS_OR_FAIL
-        if outcome == "flaky" and build not in flukes:
-            is_news = bool(results) and _passes(results[-1][1], test) and outcomes.count("flaky") < _FLUKES_TO_BISECT
-            so_far = [change.direction for change in standing if not build < change.after]
-            counts = is_news or so_far[-1:] == ["regression"]
+        counts = run.outcome_of(test) in PASS_OR_FAIL
+        if run.outcome_of(test) == "flaky" and build not in flukes:
+            passed_before = bool(results) and _passes(results[-1][1], test)
+            counts = (passed_before and _is_newly_flaky(run, recent, test)) or _had_regressed(changes, build)
         # A replay of a build that is older than one with a result is left out.
         if counts and (not results or results[-1][0] < build):
             results.append((build, run))
-        outcomes.append(outcome)
+        recent.append(run)
     return results
+
+
+def _is_newly_flaky(run: SweepRun, recent: Iterable[SweepRun], test: str) -> bool:
+    return sum(older.outcome_of(test) == "flaky" and older.fails_like(run) for older in recent) < _FLUKES_TO_BISECT
+
+
+def _had_regressed(changes: Sequence[SweepChange], build: BuildId) -> bool:
+    so_far = [change.direction for change in changes if change.status != "dismissed" and not build < change.after]
+    return so_far[-1:] == ["regression"]
 
 
 def _first_change(
@@ -107,8 +127,8 @@ def _first_change(
         if _passes(run, test) != _passes(start, test):
             return replace(change, direction="fix" if outcome == "pass" else "regression")
         # A metric is compared with its level at the start, not with the previous run, so that a slow drift adds up.
-        if level is not None and run.value is not None and abs(run.value - level) > tolerance * abs(level):
-            recovered = first_value is not None and abs(run.value - first_value) <= tolerance * abs(first_value)
+        if level is not None and run.value is not None and _has_moved(level, run.value, tolerance):
+            recovered = first_value is not None and not _has_moved(first_value, run.value, tolerance)
             values = (level if previous.value is None else previous.value, run.value)
             return replace(change, direction="fix" if recovered else "regression", values=values)
         # While another failure hides the original one, the original may be fixed at any time. So `origin` stays put.

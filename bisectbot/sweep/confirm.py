@@ -35,7 +35,7 @@ class ChangeConfirmer:
 
     def confirm(self) -> None:
         history, today = self.runner.history, self.runner.sweep.today
-        for change in list(changes_to_reopen(history, self._known_changes())):
+        for change in list(changes_to_reopen(history, self._known_changes(), self._tolerance)):
             examined = None if change.id in self._bisected else self._examine(change)
             if examined and examined.status != "dismissed":
                 self._state.add_change(replace(examined, date=today))

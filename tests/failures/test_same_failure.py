@@ -93,6 +93,16 @@ ONE_CHECK = {
         lib_with("raise ValueError('scale must be positive')"),
         lib_with("raise OSError('no such engine')"),
     ),
+    "two indented errors before one summary": (
+        "import lib, sys\ntry:\n    lib.go()\nexcept Exception as error:\n    print('  caught:', repr(error))\nsys.exit('it is reproduced')",
+        lib_with("{}['weight']"),
+        lib_with("1 / 0"),
+    ),
+    "two errors printed before one assert": (
+        "import lib\ntry:\n    lib.go()\nexcept Exception as error:\n    print(repr(error))\nassert False, 'compile failed'",
+        lib_with("{}['weight']"),
+        lib_with("1 / 0"),
+    ),
     "two callers of the script's exit": (
         "import lib, sys\ndef need(value):\n    value or sys.exit(1)\nneed(lib.a)\nneed(lib.b)",
         "a, b = 0, 1",
@@ -122,6 +132,23 @@ def test_two_bugs_behind_one_check_are_told_apart(run, case):
     script, *libs = ONE_CHECK[case]
     first, second = (run(script, lib) for lib in libs)
     assert [outcome(seen, [second]) for seen in (first, second)] == [Outcome.OTHER, Outcome.FAIL]
+    bug = Bug.learned([second], loaded=True, in_output=False, any_failure=False)
+    assert bug.describe(first) != bug.describe(second)
+
+
+@pytest.mark.parametrize("steady", [True, False])
+def test_a_message_that_quotes_random_text_is_one_bug(workspace, steady):
+    workspace.releases(*[""] * 5)
+    garbage = "''.join(random.choices('ghijklmpqrs', k=12))"
+    result = workspace.bisect(f"import lib, random\nassert lib.N < 3, 'it said ' + {garbage}", steady=steady)
+    assert (result.status, result.suspects) == ("found", ("3.0",))
+
+
+def test_an_error_that_moves_in_its_later_digits_is_exactly_the_same(run):
+    script = "import lib\nassert lib.diff < 0.1, f'max diff {lib.diff}'"
+    bad, near, far = (run(script, f"diff = {diff}") for diff in (0.50002312, 0.50002498, 7.5))
+    bug = Bug.learned([bad], loaded=True, in_output=False, any_failure=False)
+    assert [bug.shows_exactly([seen], [bad]) for seen in (near, far)] == [True, False]
 
 
 def test_a_message_that_drifts_is_the_same_bug_but_not_exactly(run):
@@ -146,14 +173,16 @@ def test_a_failure_joins_the_bug_only_if_it_recurs(run, fluke):
     assert outcome(fluke, [fluke, bug, bug, fluke]) is Outcome.FAIL
 
 
-def test_under_fail_on_a_run_that_printed_another_traceback_is_no_pass(run):
-    script = """
+@pytest.mark.parametrize("prefix", ["", "[rank0]: ", "E1229 17:20:43.{} 4242 torch/_dynamo/convert_frame.py:1233] "])
+def test_under_fail_on_a_run_that_printed_another_traceback_is_no_pass(run, prefix):
+    script = f"""
         import lib, traceback
         for step in (lambda: int('optional'), lib.go):
             try:
                 step()
             except Exception:
-                traceback.print_exc()
+                for number, line in enumerate(traceback.format_exc().splitlines()):
+                    print({prefix!r}.format(number) + line)
     """
     bodies = "pass", "1 / 0", "print('ScaleMode is illegal')"
     runs = [run(script, lib_with(body), fail_on="illegal") for body in bodies]

@@ -49,11 +49,15 @@ def test_a_reply_that_drips_meets_a_deadline(read_reply, monkeypatch):
         read_reply(*[b" "] * 60, PAGE, pause=0.05)
 
 
-def test_a_wheel_whose_hash_changed_is_fetched_and_run_again(workspace, index):
-    index.details, script = True, workspace.script("import lib\nassert lib.OK")
+@pytest.mark.parametrize("replaced", ["lib", "dep"])
+def test_a_wheel_whose_hash_changed_is_fetched_and_run_again(workspace, index, replaced):
+    index.details, script = True, workspace.script("import lib\nassert lib.OK and lib.dep.OK")
     for oks, culprit in (((True, False, False), "2.0"), ((True, True, False), "3.0")):
         index.pages.clear()
         for number, ok in enumerate(oks, 1):
-            index.add("/simple", module("lib", f"{number}.0", f"OK = {ok}", uploaded=f"2025-01-0{number}T00:00:00Z"))
+            version, uploaded = f"{number}.0", f"2025-01-0{number}T00:00:00Z"
+            for name, requires in (("dep", []), ("lib", [f"dep=={version}"])):
+                code = f"import dep\nOK = {ok or name != replaced}"
+                index.add("/simple", module(name, version, code, requires=requires, uploaded=uploaded))
         options = {"package": "lib", "steady": True, "pypi_only": True, "python": sys.executable, **index.options}
         assert bisectbot.bisect(script, "1.0", "3.0", **options).suspects == (culprit,)

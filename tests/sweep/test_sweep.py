@@ -132,6 +132,19 @@ def test_a_regression_that_a_machine_fault_hid_is_found_by_the_next_sweep(sweep)
     assert sweep.headlines() == ["`a.py` broke in lib 2025.3.2"]
 
 
+def test_a_slowdown_that_a_busy_machine_hid_is_found_by_the_next_sweep(sweep):
+    sweep.publish(1, 2, 3)
+    busy = sweep.workspace.root / "busy"
+    code = f"import os\nprint('ms:', 20 if lib.N > 2 or os.path.exists({str(busy)!r}) else 10)"
+    sweep.add_repro("a.py", code, issue=1, header="metric = 'ms: (.+)'\nsteady = true")
+    sweep.run_on_day(1)
+    busy.touch()
+    sweep.run_on_day(2)
+    busy.unlink()
+    sweep.run_on_day(3)
+    assert sweep.headlines() == ["`a.py` changed in lib 2025.3.3"]
+
+
 def test_a_change_whose_older_wheel_is_missing_stays_open(sweep):
     sweep.publish(1, 2, 3)
     sweep.add_repro("a.py", "assert lib.N < 3", issue=1)
