@@ -15,7 +15,7 @@ from bisectbot.text import shorten
 
 _NUMBER_WITH_COMMAS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 # If one check fails in this many wordings at the bad point, its message quotes something random.
-WORDINGS_OF_A_RANDOM_MESSAGE = 3
+_WORDINGS_OF_A_RANDOM_MESSAGE = 3
 
 failure_of = functools.lru_cache(maxsize=2048)(signature_of)
 
@@ -32,7 +32,8 @@ class Bug:
     """A run does not pass if it skipped one of these tests or subtests."""
     harmless_errors: frozenset[str] = frozenset()
     """Under `--fail-on`, the tracebacks that the bad point prints too. These did not keep it from showing the bug."""
-    any_wording: bool = False
+    fixed_words: frozenset[str] | None = None
+    """If the message quotes something random, the words that it always has. Only those are compared."""
 
     @staticmethod
     def learned(runs: list[Run], loaded: bool, in_output: bool, any_failure: bool) -> "Bug":
@@ -42,19 +43,25 @@ class Bug:
         """
         wordings = _distinct(failures_of(runs))
         of_one_check = len(wordings) - len(_distinct(map(Signature.without_wording, wordings))) + 1
-        any_wording = of_one_check >= WORDINGS_OF_A_RANDOM_MESSAGE
-        failures = [_comparable(failure, any_wording) for failure in failures_of(runs)]
+        failures, fixed = failures_of(runs), None
+        if of_one_check >= _WORDINGS_OF_A_RANDOM_MESSAGE:
+            fixed = frozenset.intersection(*(failure.words for failure in failures))
+            failures = list(map(Signature.without_wording, failures))
         distinct = _distinct(failures)
         erratic = len(distinct) > 1 or (bool(distinct) and any(run.clean for run in runs))
         recurring = tuple(known for known in distinct if sum(_alike(seen, known, erratic) for seen in failures) > 1)
         first = failures_of([run for run in runs if not machine_faults.may_be_temporary(run)])[:1]
         harmless = frozenset(normalize_message(line) for run in runs if run.matches for line in run.printed_errors)
         signatures = recurring or tuple(first)
-        return Bug(signatures, in_output, any_failure, not loaded, erratic, required_tests(runs), harmless, any_wording)
+        return Bug(signatures, in_output, any_failure, not loaded, erratic, required_tests(runs), harmless, fixed)
 
     def is_like(self, failure: Signature) -> bool:
         """Whether `failure` is one of the failures seen at the bad point."""
-        return any(_alike(_comparable(failure, self.any_wording), known, self.erratic) for known in self.signatures)
+        if self.fixed_words is not None:
+            if not self.fixed_words <= failure.words:
+                return False
+            failure = failure.without_wording()
+        return any(_alike(failure, known, self.erratic) for known in self.signatures)
 
     def differs_only_in_wording(self, run: Run) -> bool:
         if self.in_output or not (failure := failure_of(run)) or self.is_like(failure):
@@ -133,10 +140,6 @@ def _context_of(failure: Signature) -> str:
 
 def untestable(run: Run) -> bool:
     return run.status == CANNOT_TEST or machine_faults.wrong_driver(run)
-
-
-def _comparable(failure: Signature, any_wording: bool) -> Signature:
-    return failure.without_wording() if any_wording else failure
 
 
 def _distinct(failures: Iterable[Signature]) -> list[Signature]:

@@ -31,8 +31,9 @@ _BOILERPLATE = re.compile(
     re.DOTALL,
 )
 _ASSERTION_HELPERS = ("torch/testing/", "numpy/testing/", "unittest/", "_pytest/")
-# A log line, a warning or a traceback's frame, with the indented lines below it.
-_LOG_NOISE = re.compile(r'^(?:.*(?i:warn)|\[?[IW]\d{4}|\[?INFO|Skipping |\s+File ").*\n(?:[ \t].*\n)*', re.MULTILINE)
+_LOG_NOISE = re.compile(r"(?i:warn)|^\[?[IW]\d{4}|^\[?INFO|^Skipping ")
+# A warning or a traceback's frame, with the source that it quotes.
+_QUOTED_SOURCE = re.compile(r'^(?:.*:\d+: \w*Warning: .*\n(?:  \S.*\n)?|\s+File ".*\n(?:    .*\n)*)', re.MULTILINE)
 _NAMES_AN_EXCEPTION = re.compile(r"\b[A-Z]\w*(?:Error|Exception)[:(]")
 _SOUNDS_LIKE_AN_ERROR = re.compile(r"error|exception|fail|mismatch|differ|wrong|\bbad\b", re.IGNORECASE)
 _WORDS_OF_A_VERDICT = 3
@@ -69,6 +70,11 @@ class Signature:
     def where(self) -> str | None:
         site = self.causes[-1].site if self.causes else None
         return f"{site.file.removeprefix(SCRIPT + '/')}:{site.line} in {site.function}" if site else None
+
+    @property
+    def words(self) -> frozenset[str]:
+        causes = (*self.causes[-1:], *filter(None, [self.handled]))
+        return frozenset(re.findall(r"\w+", " ".join([*(cause.message for cause in causes), *self.last_output])))
 
     def without_wording(self) -> "Signature":
         causes = tuple(replace(cause, message="") for cause in self.causes)
@@ -175,8 +181,9 @@ def _exception_printed_last(output: str) -> tuple[str, ...]:
 
 
 def _last_lines(output: str) -> list[str]:
-    lines = _LOG_NOISE.sub("", f"{output}\n").split("\n")
-    return [line.strip() for line in lines if line.strip()][-8:]
+    """An indented line mostly continues a log line, so it counts only if it sounds like an error."""
+    lines = [line for line in _QUOTED_SOURCE.sub("", f"{output}\n").split("\n") if not _LOG_NOISE.search(line)]
+    return [line.strip() for line in lines if line[:1].strip() or _SOUNDS_LIKE_AN_ERROR.search(line)][-8:]
 
 
 def _relevant_chain(chain: tuple[Raised, ...]) -> list[Raised]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from bisectbot.failures import machine_faults
-from bisectbot.failures.bug import WORDINGS_OF_A_RANDOM_MESSAGE, value_of
+from bisectbot.failures.bug import value_of
 from bisectbot.failures.run import Run
 from bisectbot.options import Options
 from bisectbot.progress import Listener, OnProgress, Progress
@@ -186,8 +186,8 @@ class Experiment:
 
     def _wording_may_be_random(self) -> bool:
         """It is not, once the bad end has repeated itself."""
-        runs = self.evidence.runs_of(self.bad)
-        return len(runs) < WORDINGS_OF_A_RANDOM_MESSAGE and (len(runs) == 1 or self.evidence.bug.erratic)
+        bug, runs = self.evidence.bug, self.evidence.runs_of(self.bad)
+        return (len(runs) == 1 or bug.erratic or bug.fixed_words is not None) and self._may_learn_more()
 
     def _may_learn_more(self) -> bool:
         runs = self.evidence.runs_of(self.bad)

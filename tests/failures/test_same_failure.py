@@ -94,7 +94,7 @@ ONE_CHECK = {
         lib_with("raise OSError('no such engine')"),
     ),
     "two indented errors before one summary": (
-        "import lib, sys\ntry:\n    lib.go()\nexcept Exception as error:\n    print('  caught:', repr(error))\nsys.exit('it is reproduced')",
+        "import lib, sys, warnings\nwarnings.warn('old')\ntry:\n    lib.go()\nexcept Exception as error:\n    print('  caught:', repr(error))\nsys.exit('it is reproduced')",
         lib_with("{}['weight']"),
         lib_with("1 / 0"),
     ),
@@ -137,11 +137,12 @@ def test_two_bugs_behind_one_check_are_told_apart(run, case):
 
 
 @pytest.mark.parametrize("steady", [True, False])
-def test_a_message_that_quotes_random_text_is_one_bug(workspace, steady):
+def test_a_message_that_quotes_random_text_is_one_bug_that_hides_no_other(workspace, steady):
     workspace.releases(*[""] * 5)
     garbage = "''.join(random.choices('ghijklmpqrs', k=12))"
-    result = workspace.bisect(f"import lib, random\nassert lib.N < 3, 'it said ' + {garbage}", steady=steady)
-    assert (result.status, result.suspects) == ("found", ("3.0",))
+    code = f"import lib, random\nassert lib.N < 2, 'no converter' if lib.N == 2 else 'it said ' + {garbage}"
+    result = workspace.bisect(code, steady=steady)
+    assert (result.status, result.suspects) == ("range", ("2.0", "3.0"))
 
 
 def test_an_error_that_moves_in_its_later_digits_is_exactly_the_same(run):
