@@ -1,6 +1,6 @@
 """How often the search is right, and at what cost, on seeded histories.
 
-    python benchmarks/simulate.py [--histories 1000]
+    python -m benchmarks.simulate [--histories 1000]
 
 The git-bayesect rows need `pip install git-bayesect`.
 """
@@ -15,6 +15,7 @@ from bisectbot.search.candidate_order import Position
 from bisectbot.search.metric import MetricTester
 from bisectbot.search.outcome import Ending, Outcome, OutOfBudget, Tally
 from bisectbot.search.search import Search
+from tests.world.rounds import WideRounds
 
 CANDIDATES = 60
 GOOD, BAD = 0, CANDIDATES
@@ -101,7 +102,7 @@ class History:
         return None
 
 
-def bisectbot(history, steady=False):
+def bisectbot(history, steady=False, width=1):
     """The suspects, which are none when it gives no answer, and the confidence that it states."""
     tester = MetricTester(history, steady) if history.shift else history
     try:
@@ -109,6 +110,8 @@ def bisectbot(history, steady=False):
             return NO_ANSWER
         is_metric = bool(history.shift)
         search = Search([Position()] * (BAD + 1), tester, steady or is_metric, final_verdicts=is_metric)
+        if width > 1:
+            search.prefetcher = WideRounds(history, width)
         result = search.search(GOOD, BAD)
         if result.ending is not Ending.LOCATED or (history.shift and not tester.confirm(result.good, result.bad)):
             return NO_ANSWER
@@ -161,6 +164,7 @@ COLUMNS = ["Right", "Range that holds it", "Wrong", "No answer", "Held at 99%", 
 TOOLS = {
     "bisectbot": bisectbot,
     "bisectbot --steady": lambda history: bisectbot(history, steady=True),
+    "bisectbot, 16 at once": lambda history: bisectbot(history, width=16),
     "plain bisection": plain,
     "git-bayesect": bayesect,
 }
@@ -191,6 +195,8 @@ def main():
     print("|---|---|" + "--:|" * len(COLUMNS))
     for row, kind in ROWS.items():
         for name in arguments.tool or TOOLS:
+            if "at once" in name and "shift" in kind:
+                continue  # A metric's runs are made alone.
             if "--steady" not in name or row in ROWS_WITHOUT_LUCK:
                 print("", row, name, *measure(TOOLS[name], kind, arguments.histories), "", sep=" | ", flush=True)
 

@@ -55,6 +55,10 @@ def run_bisection(
                 good, bad = plan.points.ends_of_a_fix()
             axis, experiment = _start(plan, pairer, preparer, good, bad)
             findings, unsearched = _search_each_test(plan, axis, experiment, good, _line(plan, good, bad))
+            capacity = preparer.runner.capacity
+            if options.jobs and not options.metric and (fit := capacity.runs_at_once) < options.jobs:
+                reason = capacity.alone_because or "no more fit on the GPUs"
+                plan.add_note(f"--jobs {options.jobs} came to {fit} at a time, because {reason}.")
             context = _report_context(plan, pairer, preparer, mention_log)
     if len(findings) == 1 and not unsearched:
         return assemble_result(findings[0], context)

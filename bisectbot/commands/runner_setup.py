@@ -8,6 +8,7 @@ from pathlib import Path
 from bisectbot.builds.pairing import Pairer
 from bisectbot.commands.plan import Plan
 from bisectbot.environments.resolve import Resolver
+from bisectbot.runner.capacity import Capacity
 from bisectbot.runner.launcher import Launcher
 from bisectbot.runner.run_log import RunLogs
 from bisectbot.runner.runner import Runner
@@ -15,9 +16,9 @@ from bisectbot.runner.variables import inherited_variables, withheld_variables
 from bisectbot.sandbox.detect import Sandbox
 from bisectbot.stages.prepare import EnvironmentPreparer
 from bisectbot.system.files import cache_root, remove_tree
-from bisectbot.system.gpu import GpuLeases
+from bisectbot.system.gpu_leases import GpuLeases
 from bisectbot.system.process import free_memory
-from bisectbot.text import count, listing, quote
+from bisectbot.text import listing, quote
 
 _SHARE_OF_FREE_MEMORY = 0.8
 
@@ -31,10 +32,8 @@ def open_preparer(plan: Plan, pairer: Pairer) -> Iterator[EnvironmentPreparer]:
     host_variables, variables = inherited_variables(sandbox.confines, options.allow_network), dict(options.env)
     if sandbox.confines and (withheld := withheld_variables({**host_variables, **variables}, repro.mentions)):
         plan.add_note(f"The sandbox kept {listing(map(quote, withheld))} from the repro. --env passes a variable in.")
-    if _runs_may_interfere(plan, sandbox):
-        plan.add_note(
-            "Runs went side by side with nothing to keep them apart. If they share a file or a port, use --jobs 1."
-        )
+    if _has_several_jobs(plan) and not sandbox.isolates_runs(options.allow_network):
+        plan.add_note("Nothing keeps concurrent runs apart here. If they share a file or a port, use --jobs 1.")
     venvs = plan.session.venv_pool(options, inherited)
     with _model_downloads(venvs.uv.work) if options.allow_network else contextlib.nullcontext() as downloads:
         launcher = Launcher(
@@ -42,7 +41,6 @@ def open_preparer(plan: Plan, pairer: Pairer) -> Iterator[EnvironmentPreparer]:
             inherited=inherited,
             pattern=options.output_pattern,
             sandbox=sandbox,
-            tasks=options.process_limit * (options.jobs or 1),
             downloads=downloads,
             host_variables=host_variables,
             scratch=plan.session.scratch,
@@ -51,9 +49,9 @@ def open_preparer(plan: Plan, pairer: Pairer) -> Iterator[EnvironmentPreparer]:
             venvs=venvs,
             launcher=launcher,
             logs=RunLogs(cache / "runs", _run_conditions(plan, pairer, sandbox), host_variables, options.fresh),
-            gpus=_gpu_leases(plan, [cache, plan.session.scratch.parent]),
-            memory_limit=options.memory_limit or _SHARE_OF_FREE_MEMORY * free_memory(),
-            memory_limit_is_per_run=bool(options.memory_limit),
+            capacity=_capacity(plan, sandbox, [cache, plan.session.scratch.parent]),
+            memory_limit=options.memory_limit,
+            process_limit=options.process_limit,
             runs_alone=bool(options.metric),
             warms_up=bool(options.metric or options.timeout),
         )
@@ -68,7 +66,8 @@ def _run_conditions(plan: Plan, pairer: Pairer, sandbox: Sandbox) -> dict[str, o
     options, inherited = plan.options, plan.request.inherited
     only_when_set = {
         "sandbox": sandbox.confines and [sandbox.name, options.allow_network, options.process_limit],
-        "mingled": _runs_may_interfere(plan, sandbox),
+        # Stored logs were keyed by this condition, which is wider than `not isolates_runs`.
+        "mingled": _has_several_jobs(plan) and (sandbox.name != "bwrap" or options.allow_network),
         "lent": options.gpus is not None and [options.gpus],
     }
     return {
@@ -81,9 +80,8 @@ def _run_conditions(plan: Plan, pairer: Pairer, sandbox: Sandbox) -> dict[str, o
     }
 
 
-def _runs_may_interfere(plan: Plan, sandbox: Sandbox) -> bool:
-    options = plan.options
-    return (options.jobs or 1) > 1 and not options.metric and not sandbox.isolates_runs(options.allow_network)
+def _has_several_jobs(plan: Plan) -> bool:
+    return (plan.options.jobs or 1) > 1 and not plan.options.metric
 
 
 def _choose_sandbox(plan: Plan) -> Sandbox:
@@ -95,14 +93,16 @@ def _choose_sandbox(plan: Plan) -> Sandbox:
     return sandbox
 
 
-def _gpu_leases(plan: Plan, lock_folders: list[Path]) -> GpuLeases:
-    gpus, per_run, jobs = plan.session.gpu_names, plan.options.gpus, plan.options.jobs
+def _capacity(plan: Plan, sandbox: Sandbox, lock_folders: list[Path]) -> Capacity:
+    options, gpus, per_run = plan.options, plan.session.gpu_names, plan.options.gpus
+    wants_all = per_run is None and not options.jobs and plan.repro and plan.repro.may_use_several_gpus
     if per_run is None:
-        per_run = len(gpus) if plan.repro and plan.repro.may_use_several_gpus and not jobs else 1
-    leases = GpuLeases(gpus, per_run, lock_folders)
-    if leases.runs_at_once and (jobs or 1) > leases.runs_at_once:
-        plan.add_note(f"With {count(len(gpus), 'GPU')}, --jobs {jobs} came to {leases.runs_at_once} at a time.")
-    return leases
+        per_run = len(gpus) if wants_all else 1
+    isolated = sandbox.isolates_runs(options.allow_network)
+    may_be_parallel = options.jobs > 1 if options.jobs else isolated
+    shares_gpus = may_be_parallel and per_run == 1 and not wants_all and not options.metric
+    leases = GpuLeases(gpus, per_run, lock_folders, watches_memory=shares_gpus)
+    return Capacity(leases, options.jobs, _SHARE_OF_FREE_MEMORY * free_memory(), isolated)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,11 @@
 """A standalone program that compiles sources to bytecode, without executing them. A venv's base interpreter runs it.
 
-Given a marshalled list of (digest, mtime, path), it compiles each path to `digest.pyc` in the current folder. With no
-argument, it prints the interpreter's cache tag and magic number. It starts for each batch, so it imports little.
+Given a marshalled list of (digest, mtime, path), it compiles each path to `digest.pyc` in the current folder. An
+inherited source has no digest, and gets the name that `bytecode_loader.py` looks for. With no argument, the program
+prints the interpreter's cache tag and magic number. It starts for each batch, so it imports little.
 """
 
+import _imp
 import contextlib
 import hashlib
 import marshal
@@ -24,13 +26,15 @@ def _compile_all(jobs: str) -> None:
         sources = marshal.load(file)
     for digest, mtime, path in sources:
         with contextlib.suppress(Exception), open(path, "rb") as file:
+            stamp = mtime or int(os.fstat(file.fileno()).st_mtime) & 0xFFFFFFFF
+            name = digest or _imp.source_hash(0, path.encode(errors="replace")).hex()
             source = file.read()
             if hashlib.sha256(source).hexdigest().startswith(digest):
                 code = compile(source, "<bytecode>", "exec", dont_inherit=True, optimize=0)
-                header = MAGIC_NUMBER + struct.pack("<III", 0, mtime, len(source))
+                header = MAGIC_NUMBER + struct.pack("<III", 0, stamp, len(source))
                 with open("part", "wb") as part:
                     part.write(header + marshal.dumps(code))
-                os.rename("part", f"{digest}.pyc")
+                os.rename("part", f"{name}.pyc")
 
 
 if __name__ == "__main__":

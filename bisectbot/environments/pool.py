@@ -68,7 +68,6 @@ class VenvPool:
         self._venvs_changed = threading.Condition()
         self._new_roots = (uv.work / f"venv{number}" for number in itertools.count())
         self._creation_locks: dict[Hashable, threading.Lock] = {}
-        self._overlay_lock = threading.Lock()
         self._short_of_room = threading.Lock()
         """A thread holds this while it makes room for its venv. Prefetches are cancelled meanwhile."""
 
@@ -100,10 +99,10 @@ class VenvPool:
             if downloaded:
                 self._limit.trim()
 
-    def has(self, environment: Environment) -> bool:
-        """Whether all the environment's wheels are already in the store."""
+    def has(self, pin: Pin, python: Python) -> bool:
+        """Whether the wheel is already in the store."""
         with contextlib.suppress(MachineError, OSError):
-            return all(folder.is_dir() for folder in self._pins_by_folder(environment))
+            return all(folder.is_dir() for folder in self._store.folders_for([pin], python))
         return False
 
     def compile(self, venv: Venv, files: Collection[str], wait: bool = False) -> None:
@@ -111,8 +110,13 @@ class VenvPool:
         for pooled in [pooled for pooled in self._venvs if pooled.venv is venv]:
             bytecode, site = self._bytecode(pooled.python), site_of(pooled.python)
             bytecode.compile_imported(pooled.tree, (f"{site}/{file}" for file in files))
+            bytecode.compile_inherited(files)
             if wait or self._runs_are_timed:
                 bytecode.wait()
+
+    def wait_for_bytecode(self) -> None:
+        for python in {pooled.python for pooled in list(self._venvs)}:
+            self._bytecode(python).wait()
 
     def close(self) -> None:
         self.uv.tasks.closing.set()
@@ -176,8 +180,8 @@ class VenvPool:
     def _create(self, key: Hashable, environment: Environment, on_progress: OnProgress) -> _PooledVenv:
         overlaid = environment.overlaid_files
         on_progress("overlay" if overlaid else "install", count(len(overlaid), "file") if overlaid else "")
-        with self._overlay_lock:  # All overlays read their files from one git process.
-            overrides = site_overrides(environment, self._inherited, self._extra_files)
+        overrides = site_overrides(environment, self._inherited, self._extra_files)
+        overrides |= self._bytecode(environment.python).site_files
         for _ in range(_MAX_ASSEMBLY_ATTEMPTS):
             with contextlib.ExitStack() as locks:
                 wheels, downloaded = self._lock_wheels(environment, locks, functools.partial(on_progress, "download"))
@@ -223,7 +227,14 @@ class VenvPool:
                 new_paths = pooled.tree.arrange(layout_of(root, template, wheels.values(), overrides))
                 if pooled.tree.is_intact():
                     bytecode.populate(pooled.tree, new_paths)
-                    pooled.venv = Venv(root, root / template.site, dependencies, origins, template.interpreter)
+                    pooled.venv = Venv(
+                        root,
+                        root / template.site,
+                        dependencies,
+                        origins,
+                        template.interpreter,
+                        bytecode.inherited_folder,
+                    )
                     on_failure.pop_all()
                     return pooled
             for wheel in wheels.values():
@@ -252,7 +263,7 @@ class VenvPool:
         return self._store.folders_for(pins, environment.python)
 
     def _open_bytecode_cache(self, python: Python) -> BytecodeCache:
-        return BytecodeCache(self._cache, self.uv, self._template(python).interpreter, self._limit)
+        return BytecodeCache(self._cache, self.uv, self._template(python).interpreter, self._limit, self._inherited)
 
 
 @contextlib.contextmanager

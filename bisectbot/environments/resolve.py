@@ -61,7 +61,7 @@ class Resolver:
             raise Untestable(pairing.obstacle)
         requirements, stacks = self._pairer.needs, self._pairer.stacks
         chosen = {
-            wheel.name: _pin_for_wheel(wheel, self._pairer.metadata)
+            wheel.name: pin_for_wheel(wheel, self._pairer.metadata)
             for wheel in with_private_pins(pairing, self._pairer)
         }
         bare_tensorrt = self._bare_tensorrt_names(chosen)
@@ -93,7 +93,7 @@ class Resolver:
         """Add a project and its dependencies, as of the build's day, without changing any version already pinned."""
         stacks = self._pairer.stacks
         if project in stacks:
-            companion = _pin_for_wheel(self._pairer.companion_for(pairing, project), self._pairer.metadata)
+            companion = pin_for_wheel(self._pairer.companion_for(pairing, project), self._pairer.metadata)
             chosen, line = {project: companion}, self._requirement_line(companion, pairing)
         else:
             chosen, line = {}, project
@@ -220,12 +220,7 @@ class Resolver:
         return self._uv.resolutions.get([*key, request.python.version, *request.constraints], request.stamps, run_uv)
 
 
-def unresolved_environment(pairing: Pairing, metadata: Metadata) -> Environment:
-    """An environment of only the pairing's wheels. They are most of the download, and are known without running uv."""
-    return Environment(pairing.python, {wheel.name: _pin_for_wheel(wheel, metadata) for wheel in pairing.wheels}, ())
-
-
-def _pin_for_wheel(wheel: Wheel, metadata: Metadata) -> Pin:
+def pin_for_wheel(wheel: Wheel, metadata: Metadata) -> Pin:
     url = None if wheel.source == "pypi" else wheel.url
     index_stamp = f"{wheel.filename} {wheel.uploaded}" if wheel.uploaded else wheel.filename
     if new_hash := metadata.new_hash(wheel):  # A hash in every stamp would change the keys of runs already stored.

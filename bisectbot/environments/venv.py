@@ -29,6 +29,7 @@ class Venv:
     origins: Mapping[str, Origin]
     interpreter: Path
     """The base interpreter, which `bin/python` links to."""
+    inherited_bytecode: Path | None = None
 
     @property
     def python(self) -> Path:

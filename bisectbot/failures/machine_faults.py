@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from bisectbot.failures.run import Run
 from bisectbot.text import quote
@@ -13,7 +13,12 @@ _NO_GPU = re.compile(
     r"|CUDA (is )?(not |un)available|(needs|requires) (a |an )?(CUDA|NVIDIA )?\s?(GPU|device)",
     re.IGNORECASE,
 )
-_PORT_TAKEN = re.compile(r"address already in use|EADDRINUSE", re.IGNORECASE)
+_EXHAUSTED = re.compile(
+    r"address already in use|EADDRINUSE|out ?of ?memory|can(no|')t allocate memory|bad_alloc|_ALLOC_FAILED"
+    r"|can't start new thread|Resource temporarily unavailable",
+    re.IGNORECASE,
+)
+_TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
 _NO_NETWORK = re.compile(r"Temporary failure in name resolution|Name or service not known|Network is unreachable")
 _NO_LIBRARY = re.compile(r"(lib[\w+-]+\.so[.\d]*): cannot open shared|Could not find (lib\S+\.so[.\d]*)")
 _FILE_ERROR = re.compile(r"(No such file or directory|Read-only file system|Permission denied): ['\"](.+?)['\"]")
@@ -53,8 +58,18 @@ def may_be_temporary(run: Run) -> bool:
     return out_of_memory or out_of_gpu_memory(run) or gpu_busy(run) or _lost_gpu(run)
 
 
-def port_taken(run: Run) -> bool:
-    return not run.clean and bool(_PORT_TAKEN.search(run.tail + _error_text(run)))
+def met_a_limit(run: Run) -> bool:
+    """Whether it lacked something that other runs at the same time may have taken. It may have caught that error."""
+    printed_it = (run.matches or not run.clean) and _EXHAUSTED.search(run.tail + _error_text(run))
+    return bool(run.stopped or may_be_temporary(run) or printed_it)
+
+
+def may_depend_on_load(run: Run, modules: Collection[str]) -> bool:
+    """A check may be of the repro's speed. A failed import is not, nor any other error raised inside `modules`."""
+    if not run.chain or not (error := run.chain[0]).frames or _TIMED_OUT.search(_error_text(run)):
+        return True
+    raised_inside = error.frames[-1].file.split("/")[0] in modules
+    return error.type == "AssertionError" or not (raised_inside or error.type == "ImportError")
 
 
 def missing_module(run: Run) -> str | None:

@@ -68,6 +68,7 @@ class Run:
     # These name a test and then its subtest. Only the first failing subtest of each test is kept.
     failed_subtests: tuple[str, ...] = ()
     skipped_subtests: tuple[str, ...] = ()
+    concurrent: bool = False  # Other runs were made at the same time.
 
     @property
     def clean(self) -> bool:
@@ -75,7 +76,7 @@ class Run:
 
     def to_json(self) -> dict[str, Any]:
         optional = ("in_setup", "session", "untested", "printed_errors", "failed_subtests", "skipped_subtests")
-        return {key: value for key, value in asdict(self).items() if value or key not in optional}
+        return {key: value for key, value in asdict(self).items() if value or key not in (*optional, "concurrent")}
 
 
 def run_of_test(run: Run, test: str | None) -> Run:

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -61,6 +62,7 @@ class History:
 
     def __init__(self, repo: git.Repo, may_fetch: bool = False) -> None:
         self._repo = repo
+        self._reading = threading.Lock()
         self.may_fetch = may_fetch
         self.main = self.branch("main") or self.branch("master") or self.resolve("HEAD") or ""
         if not self.main:
@@ -179,7 +181,8 @@ class History:
 
     def read(self, blob: str) -> bytes:
         try:
-            return bytes(self._repo.git.get_object_data(blob)[3])
+            with self._reading:  # All blobs come from one git process.
+                return bytes(self._repo.git.get_object_data(blob)[3])
         except ValueError:
             raise NoCommit("the repository lacks the content of some files") from None
 

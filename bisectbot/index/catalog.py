@@ -1,11 +1,15 @@
 """Lists a project's files in the --find-links folders, on PyPI, and on PyTorch's and NVIDIA's indexes."""
 
 import contextlib
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from bisectbot.errors import MachineError
 from bisectbot.index import http
@@ -39,6 +43,7 @@ class Catalog:
         self._page_files = Memo(self._read_page)
         self._exists = memoize(lambda url: http.fetch(url, lambda _: True))
         self._variants = memoize(self._list_variants)
+        self._served_size = Memo(_served_size)
         self._latest_upload = Memo(_latest_upload)
 
     def pypi(self, name: str) -> list[Wheel]:
@@ -68,6 +73,14 @@ class Catalog:
     def has(self, name: str) -> bool:
         """Return whether uv will find a project of this name. Its page is not downloaded."""
         return bool(self.folders(name)) or any(self._exists(page.url) for page in self._pypi_pages(name))
+
+    def size(self, wheel: Wheel) -> float:
+        """Infinite if it is unknown, or if the file is an sdist, which may download anything."""
+        if not wheel.is_wheel:
+            return math.inf
+        if wheel.url.startswith("file:"):
+            return Path(url2pathname(urlsplit(wheel.url).path)).stat().st_size
+        return wheel.size or self._served_size(wheel.url)
 
     def as_served(self, wheel: Wheel) -> Wheel:
         """Give a release candidate its current upload time, which alone tells its runs from the previous upload's."""
@@ -113,6 +126,13 @@ class Catalog:
         paths = [path for folder in self._options.find_links for path in sorted(folder.iterdir()) if path.is_file()]
         files = {path: parse_file(name, path.name, path.as_uri(), "folder") for path in paths}
         return [replace(file, size=path.stat().st_size) for path, file in files.items() if file]
+
+
+def _served_size(url: str) -> float:
+    with contextlib.suppress(MachineError, KeyError, ValueError):
+        headers = http.file_headers(url) or {}
+        return int(headers.get("Content-Range", "").rpartition("/")[2] or headers["Content-Length"])
+    return math.inf
 
 
 def _latest_upload(wheel: Wheel) -> Wheel:

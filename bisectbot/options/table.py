@@ -87,7 +87,7 @@ class Options:
     max_runs: int | None = _option(values.as_count(2), "N", "Stop with a range after this many runs. Default: 400.")
     max_time: float | None = _option(values.as_seconds, "SECONDS", "Stop with a range after this long.")
     fresh: bool = _flag("Reuse no earlier run.")
-    jobs: int | None = _option(values.as_count(1), "N", "Run this many builds at once, each on its own GPU.")
+    jobs: int | None = _option(values.as_count(1), "N", "The most runs at once. Default: as many as fit.")
     cache_limit: int | None = _option(values.as_size, "SIZE", "The cache's size. Default: from the free disk.")
     cache_dir: Path | None = _option(values.as_path, "DIR", "Where wheels, venvs and run logs are kept.")
     args: tuple[str, ...] = _option(values.as_argument, "ARG", "The script's own arguments.", (), header=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import EntryPoint, distributions
 from pathlib import Path
+from typing import NamedTuple
 
 from bisectbot.environments.venv import Venv
 from bisectbot.errors import InputError
@@ -23,7 +24,7 @@ from bisectbot.runner.variables import select_gpus, user_name
 from bisectbot.sandbox.detect import Sandbox
 from bisectbot.sandbox.policy import Policy, is_safe_to_expose, python_paths
 from bisectbot.system.files import remove_tree
-from bisectbot.system.process import run_tree
+from bisectbot.system.process import Usage, run_tree
 from bisectbot.system.pythons import Inherited
 from bisectbot.system.regex import BadPattern, searching
 from bisectbot.text import quote
@@ -51,9 +52,17 @@ class Launch:
     variables: Mapping[str, str]
     timeout: float
     memory: float
+    tasks: int  # The limit on the processes and threads of all runs together.
     gpus: Sequence[str] | None
     stop: threading.Event
     save_output: Callable[[bytes], str]
+
+
+class Launched(NamedTuple):
+    run: Run
+    imported: list[str]
+    """The stack's modules, files relative to site-packages, and the inherited files that had no bytecode."""
+    usage: Usage
 
 
 @dataclass(frozen=True)
@@ -62,25 +71,20 @@ class Launcher:
     inherited: Inherited | None
     pattern: re.Pattern[str] | None
     sandbox: Sandbox
-    tasks: int  # The limit on processes and threads.
     downloads: Path | None  # The folder for model hubs' downloads. It is set if and only if the network is allowed.
     host_variables: Mapping[str, str]
     scratch: Path
 
-    def run(self, launch: Launch) -> tuple[Run, list[str]]:
-        """Return the run, and what it imported: the stack's modules, and files relative to site-packages."""
+    def run(self, launch: Launch) -> Launched:
         # The name is short because the path of a Unix socket under the run's TMPDIR must fit in 108 bytes.
         root = Path(tempfile.mkdtemp(prefix="", dir=self.scratch)).resolve()
         try:
             self._create_folders(root)
             if isinstance(launch.program, Repro):
                 staged = launch.program.stage(root, launch.venv.python, self.installed, self.sandbox.confines)
-                run = self._run_staged(launch, root, staged, self.pattern and self.pattern.pattern)
-            else:
-                code = "\n".join(f"import {module}" for module in launch.program)
-                run = self._run_staged(launch, root, StagedRepro([str(launch.venv.python), "-c", code], root / "cwd"))
-            imported = read_file(root / "out" / f"report{hook.IMPORTED_SUFFIX}", hook.IMPORTED_BYTES)
-            return run, list(dict.fromkeys(imported.decode(errors="replace").split("\n")))
+                return self._run_staged(launch, root, staged, self.pattern and self.pattern.pattern)
+            code = "\n".join(f"import {module}" for module in launch.program)
+            return self._run_staged(launch, root, StagedRepro([str(launch.venv.python), "-c", code], root / "cwd"))
         except BadPattern as error:
             raise InputError(f"The pattern {quote(self.pattern.pattern if self.pattern else '')} {error}.") from None
         finally:
@@ -95,7 +99,7 @@ class Launcher:
             (cache / "torch" / "hub").symlink_to(self.downloads / "hub")
             (cache / "huggingface").symlink_to(self.downloads / "huggingface")
 
-    def _run_staged(self, launch: Launch, root: Path, staged: StagedRepro, pattern: str | None = None) -> Run:
+    def _run_staged(self, launch: Launch, root: Path, staged: StagedRepro, pattern: str | None = None) -> Launched:
         env, policy = self._variables(launch, root), self._policy(launch, root, staged)
         output, setup_log = OutputBuffer(), root / "out" / "setup"
         matches: list[tuple[str, str]] = []
@@ -122,7 +126,9 @@ class Launcher:
             run = replace(run, chain=stuck_at(dumps.decode(errors="replace"), sources))
         if pattern:
             run = replace(run, printed_errors=printed_errors(log.decode(errors="replace")))
-        return replace(run, matches=tuple(matches), log=launch.save_output(log))
+        run = replace(run, matches=tuple(matches), log=launch.save_output(log))
+        imported = read_file(root / "out" / f"report{hook.IMPORTED_SUFFIX}", hook.IMPORTED_BYTES)
+        return Launched(run, list(dict.fromkeys(imported.decode(errors="replace").split("\n"))), ended.usage)
 
     def _variables(self, launch: Launch, root: Path) -> dict[str, str]:
         per_run = {"HOME": str(root / "home"), "TMPDIR": str(root / "tmp"), "PYTHONUNBUFFERED": "1"}
@@ -139,13 +145,15 @@ class Launcher:
 
     def _policy(self, launch: Launch, root: Path, staged: StagedRepro) -> Policy:
         readable = [launch.venv.root, *python_paths(launch.venv.interpreter), *staged.readable]
+        if launch.venv.inherited_bytecode:
+            readable.append(launch.venv.inherited_bytecode)
         if self.inherited and self.inherited.python.path:
             inherited_paths = [*map(Path, self.inherited.paths), *python_paths(self.inherited.python.path)]
             readable += filter(is_safe_to_expose, inherited_paths)
         if self.inherited and (staged.by_shell or staged.setup):
             readable.append(self._write_inherited_programs(root / "bin", launch.venv))
         writable = [root / name for name in _WRITABLE] + ([self.downloads] if self.downloads else [])
-        return Policy(readable, writable, bool(self.downloads), int(launch.memory), self.tasks, private_dir=root)
+        return Policy(readable, writable, bool(self.downloads), int(launch.memory), launch.tasks, private_dir=root)
 
     def _write_inherited_programs(self, folder: Path, venv: Venv) -> Path:
         """Write wrappers that run inherited programs, such as `torchrun`, with the venv's Python instead of theirs."""

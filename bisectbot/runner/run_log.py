@@ -6,7 +6,7 @@ import json
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,8 +44,9 @@ class RunLog:
         self._file = self.folder / "runs.jsonl"
         self.loads: dict[str, ImportCheck] = {}
         self.runs: dict[str, list[Run]] = defaultdict(list)
-        self.earlier_labels: dict[str, None] = {}
-        """The builds that earlier commands ran, in the order of their first runs."""
+        self.latest_runs: dict[str, Run] = {}
+        """By label, in the order of their first runs. It only guides which runs are made ahead."""
+        self._held: list[tuple[Mapping[str, object], str, Run]] | None = None
         self._mutex = threading.Lock()
         if fresh:
             self._append({"kind": "fresh"})
@@ -70,8 +71,29 @@ class RunLog:
         self.loads[environment] = check
 
     def add_run(self, environment: str, label: str, run: Run) -> None:
-        self._append({"kind": "run", "environment": environment, "version": label, "run": run.to_json()})
+        record = {"kind": "run", "environment": environment, "version": label, "run": run.to_json()}
         self.runs[environment].append(run)
+        if self._held is None:
+            self._append(record)
+            self.latest_runs[label] = run
+        else:
+            self._held.append((record, label, run))
+
+    def add_all_or_none(self, add_runs: Callable[[], bool]) -> bool:
+        """The runs that `add_runs` adds are written only once it has returned True. Otherwise they are forgotten."""
+        before = {environment: list(runs) for environment, runs in list(self.runs.items())}
+        held = self._held = []
+        keep = False
+        try:
+            keep = add_runs()
+        finally:
+            self._held = None
+            if not keep:
+                self.runs = defaultdict(list, before)
+        for record, label, run in held if keep else ():
+            self._append(record)
+            self.latest_runs[label] = run
+        return keep
 
     def _append(self, record: Mapping[str, object]) -> None:
         with self._mutex:
@@ -83,12 +105,12 @@ class RunLog:
         if record["kind"] == "fresh":
             self.loads.clear()
             self.runs.clear()
-            self.earlier_labels.clear()
+            self.latest_runs.clear()
         elif record["kind"] == "load":
             self.loads[record["environment"]] = msgspec.convert(record, ImportCheck)
         elif record["kind"] == "run":
-            self.runs[record["environment"]].append(msgspec.convert(record["run"], Run))
-            self.earlier_labels[record["version"]] = None
+            self.runs[record["environment"]].append(run := msgspec.convert(record["run"], Run))
+            self.latest_runs[record["version"]] = run
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from bisectbot.failures.run import Run, failing_tests, run_of_test
 from bisectbot.failures.signature import signature_of
 from bisectbot.progress import OnProgress
 from bisectbot.repro.repro import Repro
-from bisectbot.runner.launcher import Launch, Launcher
+from bisectbot.runner.capacity import Capacity
+from bisectbot.runner.launcher import Launch, Launched, Launcher
 from bisectbot.runner.run_log import ImportCheck, RunLog, RunLogs
 from bisectbot.system import gpu
 from bisectbot.system.files import machine_lock
@@ -35,7 +36,7 @@ LogCursor = Counter[str]
 
 
 class MustRunAlone(Exception):
-    """A run hit a limit or a port that it shared with concurrent runs, so it proves nothing."""
+    """A run met a limit or a port that it shared with concurrent runs, so it proves nothing."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,12 @@ class RunSettings:
     timeout: float
     on_progress: OnProgress
     concurrent_runs: int = 1
-    timeout_is_provisional: bool = False
-    """The caller will judge a timeout itself, so a run that hits one among concurrent runs is kept."""
+    alone: bool = False
+    """A logged run will not do if others were made at the same time."""
     check_run: Callable[[Run], None] | None = None
     """Raises if the run shows a mistake in the user's command, which keeps it out of the log."""
+    on_first_run: "Callable[[Trial, RunSettings], None] | None" = None
+    """Called when a new environment is ready, so that repeats can start beside its first run."""
 
 
 @dataclass
@@ -68,14 +71,16 @@ class Runner:
     venvs: VenvPool
     launcher: Launcher
     logs: RunLogs
-    gpus: gpu.GpuLeases
-    memory_limit: float
-    memory_limit_is_per_run: bool  # Otherwise concurrent runs divide it.
+    capacity: Capacity
+    memory_limit: int | None
+    """For each run. Without one, concurrent runs divide the capacity's memory."""
+    process_limit: int
     runs_alone: bool
     """A run's time is measured, so nothing else may use the machine meanwhile."""
     warms_up: bool
     """A run's time matters, so a venv's slow first start must fall on the import check and not on the repro."""
     cancelled: threading.Event = field(default_factory=threading.Event)
+    runs_started: int = 0
     _warm: set[str] = field(default_factory=set)
 
     def install(self, trial: Trial, settings: RunSettings) -> ImportCheck:
@@ -88,6 +93,8 @@ class Runner:
             started = time.monotonic()
             with self.venvs.acquire(environment, settings.on_progress) as venv:
                 install_seconds = time.monotonic() - started
+                if settings.on_first_run and not self.warms_up:
+                    settings.on_first_run(trial, settings)
                 first, imported = (None, []) if self.warms_up else self._run_repro(trial, venv, settings)
                 has_imported = first and set(environment.modules) <= set(imported)
                 run = _IMPORT_SUCCEEDED if has_imported else self._run_imports(trial, venv, settings)
@@ -99,7 +106,7 @@ class Runner:
 
     def run(self, trial: Trial, settings: RunSettings, cursor: LogCursor) -> Run:
         """Return the next logged run that `cursor` has not passed, or else a new one. This is how a job resumes."""
-        while not (unread := self.unread_runs(trial, settings.timeout, cursor)):
+        while not (unread := self.unread_runs(trial, settings, cursor)):
             self.add_run(trial, settings)
         cursor[trial.environment.key] = unread[0] + 1
         return self.logged_runs(trial)[unread[0]]
@@ -116,17 +123,22 @@ class Runner:
     def logged_runs(self, trial: Trial) -> list[Run]:
         return self._log(trial).runs[trial.environment.key]
 
-    def unread_runs(self, trial: Trial, timeout: float, cursor: LogCursor) -> list[int]:
+    def unread_runs(self, trial: Trial, settings: RunSettings, cursor: LogCursor) -> list[int]:
         """Return indexes into `logged_runs`. A run that was stopped by a shorter timeout does not count."""
         logged = list(enumerate(self.logged_runs(trial)))[cursor[trial.environment.key] :]
-        return [index for index, run in logged if run.stopped != "time" or run.seconds >= timeout - 0.01]
+        if settings.alone or self.capacity.alone_because or self.capacity.jobs == 1:
+            logged = [(index, run) for index, run in logged if not run.concurrent]
+        return [index for index, run in logged if run.stopped != "time" or run.seconds >= settings.timeout - 0.01]
 
     def _log(self, trial: Trial) -> RunLog:
         return self.logs.open(trial.repro, trial.variables)
 
     def _run_repro(self, trial: Trial, venv: Venv, settings: RunSettings) -> tuple[Run, list[str]]:
         settings.on_progress("run", "")
-        run, imported = self._launch(trial, venv, settings, imports_only=False)
+        self.runs_started += 1
+        run, imported, usage = self._launch(trial, venv, settings, imports_only=False)
+        self.capacity.record(usage)
+        run = replace(run, concurrent=settings.concurrent_runs > 1)
         if settings.check_run:
             settings.check_run(run)
         self.venvs.compile(venv, [name for name in imported if name.endswith(".py")])
@@ -136,7 +148,7 @@ class Runner:
         self._warm.add(trial.environment.key)
         settings.on_progress("load", ", ".join(trial.environment.modules))
         settings = replace(settings, label="the import check", timeout=_IMPORT_SECONDS)
-        run, imported = self._launch(trial, venv, settings, imports_only=True)
+        run, imported, _ = self._launch(trial, venv, settings, imports_only=True)
         self.venvs.compile(venv, [name for name in imported if name.endswith(".py")], wait=self.warms_up)
         return run
 
@@ -146,7 +158,7 @@ class Runner:
         wait=tenacity.wait_exponential(1),
         reraise=True,
     )
-    def _launch(self, trial: Trial, venv: Venv, settings: RunSettings, imports_only: bool) -> tuple[Run, list[str]]:
+    def _launch(self, trial: Trial, venv: Venv, settings: RunSettings, imports_only: bool) -> Launched:
         """Start a process with its GPUs and limits. A run that the machine spoiled is retried, and never returned."""
         pauses = itertools.count(1)
 
@@ -156,23 +168,33 @@ class Runner:
             if next(pauses) == 20:
                 settings.on_progress("wait", "a GPU that another run has")
 
-        program = trial.environment.modules if imports_only else trial.repro
-        memory = self.memory_limit if self.memory_limit_is_per_run else self.memory_limit / settings.concurrent_runs
-        save_output = self._log(trial).save_output
-        with self.gpus.lease(pause) as gpus, machine_lock(alone=self.runs_alone and not imports_only):
-            launch = Launch(program, venv, trial.variables, settings.timeout, memory, gpus, self.cancelled, save_output)
-            run, imported = self.launcher.run(launch)
-            hit_its_share = run.stopped == "memory" and not self.memory_limit_is_per_run
-            timed_out = run.stopped == "time" and not settings.timeout_is_provisional
-            if settings.concurrent_runs > 1 and (hit_its_share or timed_out or machine_faults.port_taken(run)):
-                raise MustRunAlone
-            _raise_machine_fault(run, gpus, settings.label)
-        return run, imported
+        program, capacity = trial.environment.modules if imports_only else trial.repro, self.capacity
+        memory = self.memory_limit or capacity.memory / settings.concurrent_runs
+        limits = (settings.timeout, memory, self.process_limit * settings.concurrent_runs)
+        with (
+            capacity.gpus.lease(capacity.runs_per_gpu, pause) as lease,
+            machine_lock(alone=self.runs_alone and not imports_only),
+        ):
+            save_output = self._log(trial).save_output
+            launched = self.launcher.run(
+                Launch(program, venv, trial.variables, *limits, lease.gpus, self.cancelled, save_output)
+            )
+            run = launched.run
+            if any(map(machine_faults.met_a_limit, _with_each_test(run))) or capacity.was_crowded(lease):
+                capacity.alone_because = "a run met a limit, or found its port taken"
+                if settings.concurrent_runs > 1:
+                    raise MustRunAlone
+            _raise_machine_fault(run, lease.gpus, settings.label)
+        return launched
+
+
+def _with_each_test(run: Run) -> list[Run]:
+    return [run, *(run_of_test(run, test) for test in failing_tests(run))]
 
 
 def _raise_machine_fault(whole_run: Run, gpus: list[str] | None, label: str) -> None:
-    for run in (whole_run, *(run_of_test(whole_run, test) for test in failing_tests(whole_run))):
-        crowded_out = machine_faults.out_of_gpu_memory(run) and gpu.memory_taken(gpus) > _GPU_MEMORY_OF_OTHERS
+    for run in _with_each_test(whole_run):
+        crowded_out = machine_faults.out_of_gpu_memory(run) and (gpu.memory_taken(gpus) or 0) > _GPU_MEMORY_OF_OTHERS
         if machine_faults.disk_full(run):
             fault = "The disk filled up"
         elif crowded_out or machine_faults.gpu_busy(run):

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from bisectbot.failures.run import Run
 
-FIRST_RUN = 20.0  # If the bad end's first run needs longer, the good end is timed and the run is repeated.
 UNJUDGED, GOOD_END = 600.0, 3600.0  # These apply until a run has passed.
 _LEAST_SECONDS, _TIMES_THE_SLOWEST = 10, 10
 

@@ -47,8 +47,8 @@ class Sandbox:
         return self.name != "none"
 
     def isolates_runs(self, network: bool) -> bool:
-        """Whether concurrent runs are unable to share a file or a port."""
-        return self.name == "bwrap" and not network
+        """Whether concurrent runs are unable to share a port or a file, other than Landlock's /dev/shm."""
+        return self.confines and not network
 
     def confine(self, policy: Policy) -> contextlib.AbstractContextManager[Confinement | None]:
         if self.user is not None:

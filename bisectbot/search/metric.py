@@ -10,6 +10,7 @@ from bisectbot.search.outcome import Outcome, Tally
 from bisectbot.search.rates import CONFIDENCE
 
 _FEWEST, _MOST = 6, 30  # Runs of one build.
+_FEWEST_IF_CONSTANT = 3
 _LOG_ODDS_NEEDED = math.log(2000)
 _TAILS = 5  # Degrees of freedom of the noise: one stalled run must not decide a build.
 _SAME_LEVEL = 0.2  # As a share of the difference between the ends.
@@ -66,6 +67,10 @@ class Shift:
     def spread(self) -> float:
         return math.hypot(self.start.spread, self.end.spread) / math.sqrt(2)
 
+    @property
+    def is_constant(self) -> bool:
+        return not self.spread
+
     def margin(self, confidence: float) -> float:
         """Half the width of the interval around `size`."""
         freedom = min(self.start.freedom, self.end.freedom)
@@ -98,11 +103,12 @@ class MetricTester(Generic[_T]):
                 return False
             self.ends = shift = Shift(Level.of(self.sampler.values(good)), Level.of(self.sampler.values(bad)))
             # Below two standard deviations, every verdict would take dozens of runs.
-            apart = count >= _FEWEST and shift.is_significant(0.9995) and abs(shift.size) > 1.5 * shift.spread
+            enough = count >= _FEWEST or (shift.is_constant and shift.start.count >= _FEWEST_IF_CONSTANT)
+            apart = enough and shift.is_significant(0.9995) and abs(shift.size) > 1.5 * shift.spread
             if (shift.size != 0) if self.steady else apart:
                 self._tallies = {good: Tally(passes=1), bad: Tally(fails=1)}
                 return True
-            if self.steady or (count >= _FEWEST and not shift.size and not shift.spread):
+            if self.steady or (count >= _FEWEST and not shift.size and shift.is_constant):
                 break
         return False
 

@@ -16,6 +16,14 @@ from bisectbot.search.verdicts import DOUBT_OF_A_SURPRISE, is_settled, verdict_o
 _LONGEST_UNRUN_SHARE = 0.25
 
 
+def unrun_place(line: Sequence[int], tallies: Sequence[Tally], good: int, bad: int) -> int | None:
+    """The middle of the longest stretch that was not run and is later than the change, if it is long."""
+    later = range(bad, len(line)) if line[0] < line[-1] else range(good + 1)
+    gaps = pairwise(place for place in later if tallies[place].runs)
+    low, high = max(gaps, key=lambda gap: gap[1] - gap[0], default=(0, 0))
+    return (low + high) // 2 if high - low - 1 > max(_LONGEST_UNRUN_SHARE * len(line), 1) else None
+
+
 @dataclass(frozen=True)
 class OtherChanges:
     """A line lists candidates from good to bad, and candidates are numbered in time order."""
@@ -53,10 +61,8 @@ class OtherChanges:
                 return line[span.bad + step.place]
         if self.steady and not self.final_verdicts:
             return None
-        later = line[span.bad :] if line[0] < line[-1] else line[: span.good + 1]
-        run = [place for place, index in enumerate(later) if index in tallies]
-        low, high = max(pairwise(run), key=lambda gap: gap[1] - gap[0], default=(0, 0))
-        return later[(low + high) // 2] if high - low - 1 > max(_LONGEST_UNRUN_SHARE * len(line), 1) else None
+        place = unrun_place(line, [tallies.get(index, UNTRIED) for index in line], span.good, span.bad)
+        return None if place is None else line[place]
 
     def change_of_failure(self, line: Sequence[int], span: Span) -> tuple[int, int] | None:
         """The two builds between which the failure turns into exactly the bad end's, if it does not start out so."""

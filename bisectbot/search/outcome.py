@@ -1,12 +1,13 @@
 """The outcomes of runs, the `Tester` through which the search gets them, and what a search can conclude."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass
 from enum import Enum, StrEnum, auto
 from typing import Protocol, TypeVar
 
 _T = TypeVar("_T")
+_T_contra = TypeVar("_T_contra", contravariant=True)
 
 
 class Outcome(StrEnum):
@@ -41,6 +42,10 @@ class Tally:
         return self.passes + self.fails + self.others + self.skips
 
     @property
+    def outcomes(self) -> list[Outcome]:
+        return [outcome for outcome, count in zip(Outcome, astuple(self), strict=True) for _ in range(count)]
+
+    @property
     def decided(self) -> tuple[int, int]:
         return self.fails, self.passes
 
@@ -67,6 +72,14 @@ UNTRIED = Tally()
 
 class OutOfBudget(Exception):
     """--max-runs or --max-time has been reached."""
+
+
+class ParallelRunner(Protocol[_T_contra]):
+    @property
+    def max_runs_at_once(self) -> int: ...
+
+    def start(self, candidates: Sequence[_T_contra]) -> None:
+        """Make one run of each, in parallel. The tester returns those runs when it is next asked."""
 
 
 class Tester(Protocol[_T]):

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from bisectbot.search.outcome import DECIDED, Ending, Outcome, OutOfBudget, SearchResult, Tally
+from bisectbot.search.outcome import DECIDED, UNTRIED, Ending, Outcome, OutOfBudget, SearchResult, Tally
 from bisectbot.search.search import Search
 from bisectbot.search.verdicts import DOUBT_OF_A_SURPRISE, chance_of_bug, settle, verdict_of
 
@@ -29,27 +29,37 @@ def scan(search: Search, line: Sequence[int]) -> SearchResult:
 
 
 def _run_all(search: Search, line: Sequence[int]) -> None:
+    """Either side of a change may be luck, or load. Repeating it may move the change, so go on until none moves."""
+    tester = search.tester
+    while True:
+        _run_each(search, line)
+        before = dict(tester.tallies())
+        beside_a_change = {index for pair in changes(line, before) for index in pair}
+        failing_first = sorted(beside_a_change, key=lambda index: (not before[index].fails, index))
+        for index in failing_first:
+            if tester.tallies().get(index, UNTRIED).fails:
+                tester.rule_out_slowness(index)
+        if not search.steady and tester.tallies() == before:
+            for index in failing_first:
+                while (tally := tester.tallies()[index]).fails and tally.runs < _RUNS_FOR_THE_RATE:
+                    tester.run(index)
+                settle(tester, index, search.steady, search.prefetcher, DOUBT_OF_A_SURPRISE)
+        if tester.tallies() == before:
+            return
+
+
+def _run_each(search: Search, line: Sequence[int]) -> None:
     tester, prefetcher = search.tester, search.prefetcher
     order = [line[-1], *line[:-1]]  # The bad end is first, because it defines the bug.
     for done, index in enumerate(order):
         tester.expect(len(line) - done)
         if prefetcher and index not in tester.tallies():
-            per_round = prefetcher.builds_per_round
-            prefetcher.prefetch(order[done : done + per_round + 1])
-            if done % per_round == 0:
-                prefetcher.start(order[done : done + per_round])
+            following = order[done + 1 : done + prefetcher.max_runs_at_once]
+            prefetcher.prefetch(order[done : done + 2])
+            if not prefetcher.unread([index]):
+                prefetcher.start([index, *prefetcher.cheap(following)])
         search.run_until_failure(index, 1)
     tester.expect(0)
-    # Either side of a change may be luck. Repeating it may move the change, so go on until none moves.
-    while not search.steady:
-        before = dict(tester.tallies())
-        beside_a_change = {index for pair in changes(line, before) for index in pair}
-        for index in sorted(beside_a_change, key=lambda index: (not before[index].fails, index)):
-            while (tally := tester.tallies()[index]).fails and tally.runs < _RUNS_FOR_THE_RATE:
-                tester.run(index)
-            settle(tester, index, search.steady, prefetcher, DOUBT_OF_A_SURPRISE)
-        if tester.tallies() == before:
-            return
 
 
 def changes(line: Sequence[int], tallies: Mapping[int, Tally]) -> list[tuple[int, int]]:

@@ -1,6 +1,6 @@
 """The search: it checks both ends, narrows the range among releases, and then among nightlies."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,8 +16,8 @@ from bisectbot.search.next_step import MAX_UNTESTABLE, Probe, Span, best_so_far,
 from bisectbot.search.other_changes import OtherChanges
 from bisectbot.search.outcome import DECIDED, UNTRIED, Ending, Outcome, OutOfBudget, SearchResult, Tally, Tester
 from bisectbot.search.rates import FAILURES_TO_CONFIRM, Rates
-from bisectbot.search.rounds import Prefetcher, likely_next, next_round
-from bisectbot.search.verdicts import DOUBT_OF_A_SURPRISE, is_settled, run_all, run_until_failure, settle, verdict_of
+from bisectbot.search.rounds import Prefetcher, Rounds
+from bisectbot.search.verdicts import DOUBT_OF_A_SURPRISE, is_settled, run_until_failure, settle, verdict_of
 
 # The bad end must pass this many times before the bug counts as not reproduced.
 BAD_END_TRIES = 20
@@ -36,6 +36,8 @@ class Search:
     """Looks for an unlisted day's nightly. If it is found, that candidate is an ordinary one from then on."""
     prefetcher: Prefetcher | None = None
     final_verdicts: bool = False
+    other_tallies: Callable[[], Iterable[Tally]] = tuple
+    """Of the candidates of earlier stages. What they showed of the bug's flakiness need not be learned again."""
     _line: list[int] = field(default_factory=list)
 
     def search(self, good: int | None, bad: int) -> SearchResult:
@@ -57,11 +59,8 @@ class Search:
 
     def _check_ends(self, good: int | None, bad: int) -> SearchResult | None:
         """Returns None if the bad end fails and the good end may be good."""
-        if self.prefetcher and good is not None and not self._tally(bad).runs:
-            expected = [Tally(passes=1), *self._tallies(self._line)[1:-1], Tally(fails=1)]
-            middle = likely_next(self.prefetcher, self._line, [expected], partial(self._next_step, self._line))
-            self.prefetcher.prefetch([bad, good, *middle])
-            self.prefetcher.start([bad, good])
+        if not self._tally(bad).runs:
+            self._start_ends(bad)
         verdict = self.run_until_failure(bad, BAD_END_TRIES)
         if verdict is not Outcome.FAIL:
             if verdict is Outcome.PASS and good is not None:
@@ -69,17 +68,23 @@ class Search:
             return SearchResult(Ending.NOT_REPRODUCED if verdict is Outcome.PASS else Ending.BAD_UNTESTABLE, good, bad)
         if good is not None and self.run_until_failure(good, 1) is Outcome.SKIP:
             return SearchResult(Ending.GOOD_UNTESTABLE, good, bad)
-        if not self.steady and not self._failure_recurs(bad):
+        is_known = any(tally.fails >= FAILURES_TO_CONFIRM for tally in self.other_tallies())
+        if not self.steady and not is_known and not self._failure_recurs(bad):
             return SearchResult(Ending.FAILED_ONLY_ONCE, good, bad)
         if good is not None and not self._good_end_passes(good, bad):
             return SearchResult(Ending.GOOD_FAILS, good, bad)
         return None
 
+    def _start_ends(self, bad: int) -> None:
+        if self.prefetcher and self._line and not self.prefetcher.unread([bad]):
+            runs_of_bad = 1 if self.steady else _EARLY_RUNS
+            self._rounds(self.prefetcher, self._line).start_ends(self._tallies(self._line), runs_of_bad)
+
     def _failure_recurs(self, bad: int) -> bool:
         """A single failure may be a temporary fault of the machine that no rule recognised."""
-        at_once = self.prefetcher.max_runs_at_once if self.prefetcher else 1
         while (tally := self._tally(bad)).runs < _EARLY_RUNS and not tally.passes:
-            run_all(self.tester, [bad] * min(at_once, _EARLY_RUNS - tally.runs), self.prefetcher)
+            self._start_ends(bad)
+            self.tester.run(bad)
         while (tally := self._tally(bad)).fails < FAILURES_TO_CONFIRM and tally.runs <= 2 * BAD_END_TRIES:
             self.tester.run(bad)
         return tally.fails >= FAILURES_TO_CONFIRM
@@ -126,7 +131,8 @@ class Search:
                 near = sorted(line[step.place - 1 : step.place + 2])
                 unlisted = sum(position.unlisted_day for position in self.positions[near[0] : near[-1]]) if near else 0
                 self.tester.expect(max(step.installs_left, unlisted.bit_length()))
-                run_all(self.tester, self._round(line, tallies, step), self.prefetcher)
+                for candidate in self._round(line, tallies, step):
+                    self.tester.run(candidate)
             elif step.good < 0:
                 return None
             elif (index := other_changes.next_run(line, step)) is not None:
@@ -134,18 +140,11 @@ class Search:
             else:
                 return replace(self._located(step), change_of_failure=other_changes.change_of_failure(line, step))
 
-    def _round(self, line: list[int], tallies: list[Tally], step: Probe) -> list[int]:
-        """The candidates to run now. This also starts to download those that may be needed next."""
-        if not (prefetcher := self.prefetcher):
-            return [line[step.place]]
-        places = next_round(prefetcher, line, tallies, step)
-        following = []
-        if step.among and len(places) == 1:
-            before, after = tallies[: places[0]], tallies[places[0] + 1 :]
-            futures = [[*before, tally, *after] for tally in (Tally(passes=1), Tally(fails=1))]
-            following = likely_next(prefetcher, line, futures, partial(self._next_step, line))
-        prefetcher.prefetch([line[places[0]], *following])
-        return [*(line[place] for place in places), *prefetcher.worth_running_early(following)]
+    def _round(self, line: list[int], tallies: list[Tally], step: Probe) -> Sequence[int]:
+        return self._rounds(self.prefetcher, line).next_round(tallies, step) if self.prefetcher else [line[step.place]]
+
+    def _rounds(self, prefetcher: Prefetcher, line: Sequence[int]) -> Rounds:
+        return Rounds(prefetcher, line, partial(self._next_step, line))
 
     def _next_step(self, line: Sequence[int], tallies: Sequence[Tally]) -> Probe | Span:
         releases = [place for place, index in enumerate(line) if self.positions[index].release]
@@ -155,7 +154,7 @@ class Search:
     def _rates(self, line: Sequence[int]) -> Rates | None:
         on_line = set(line)
         others = (tally for index, tally in self.tester.tallies().items() if index not in on_line)
-        return None if self.steady else Rates.given(others)
+        return None if self.steady else Rates.given([*others, *self.other_tallies()])
 
     def _located(self, span: Span) -> SearchResult:
         between = tuple(sorted(self._line[span.good + 1 : span.bad]))

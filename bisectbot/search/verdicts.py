@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from bisectbot.search.outcome import UNTRIED, Outcome, Tally, Tester
+from bisectbot.search.outcome import UNTRIED, Outcome, ParallelRunner, Tally, Tester
 from bisectbot.search.rates import CONFIDENCE, FAILURES_TO_CONFIRM, Rates
-from bisectbot.search.rounds import ParallelRunner
 
 _DOUBT = (1 - CONFIDENCE) / 2
 # For a verdict that contradicts the other builds, or the user's choice of a good end.
@@ -50,8 +49,11 @@ def settle(
     while not is_settled(tallies := tester.tallies(), candidate, steady, doubt):
         tally = tallies.get(candidate, UNTRIED)
         repeats = 1
-        if parallel and tally.passes and not tally.fails:
+        if parallel and not steady and tally.runs == tally.passes:
             repeats = _passes_missing(tallies, candidate, parallel.max_runs_at_once, doubt)
+        if parallel and not tally.runs:
+            parallel.start([candidate] * repeats)  # If it fails, fewer of these are needed.
+            repeats = 1
         run_all(tester, [candidate] * repeats, parallel)
     verdict = verdict_of(tallies, candidate)
     assert verdict
@@ -59,7 +61,7 @@ def settle(
 
 
 def _passes_missing(tallies: Mapping[_T, Tally], candidate: _T, most: int, doubt: float) -> int:
-    rates, passes = _rates_of_others(tallies, candidate), tallies[candidate].passes
+    rates, passes = _rates_of_others(tallies, candidate), tallies.get(candidate, UNTRIED).passes
     return next((more for more in range(1, most) if rates.chance_of_bug(Tally(passes + more)) < doubt), most)
 
 

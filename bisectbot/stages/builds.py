@@ -9,6 +9,7 @@ from bisectbot.search.outcome import Ending, OutOfBudget, SearchResult, Tally
 from bisectbot.search.scan import changes, scan
 from bisectbot.search.search import Search
 from bisectbot.stages.build_axis import BuildAxis
+from bisectbot.stages.commit_prefetch import first_probes_between_commit_points
 from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import BuildFinding, TimelineBuild
 from bisectbot.stages.prefetch import BuildPrefetcher
@@ -48,6 +49,9 @@ def search_builds(axis: BuildAxis, evaluator: Evaluator, good: int | None, line:
     find_unlisted = partial(_find_unlisted, axis, evaluator)
     tester, is_metric = BuildTester(axis, evaluator), evaluator.metric is not None
     search = Search(axis.timeline.positions, tester, evaluator.steady, find_unlisted, prefetcher, is_metric)
+    commits = [commit for index in sorted(line) if (commit := axis.timeline.builds[index].commit)]
+    if evaluator.parallel and len(commits) == len(line) == 2:
+        evaluator.parallel.extra_candidates = partial(first_probes_between_commit_points, axis, evaluator, commits)
     try:
         if evaluator.metric and not evaluator.metric.learn(axis.candidate(line[0]), axis.candidate(bad)):
             return SearchResult(Ending.LEVELS_ALIKE, line[0], bad)

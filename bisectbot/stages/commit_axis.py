@@ -26,10 +26,12 @@ class CommitAxis:
     builds: tuple[Candidate, Candidate]
     overlays: dict[str, OverlayRun] = field(default_factory=dict)
     """By the environment's key. Commits with the same shipped files share one, and so may both sides."""
+    confirmed: dict[Candidate, Outcome] = field(default_factory=dict)
+    """The two sides of each change that a search has located. They need no more repeats."""
 
     def candidate(self, sha: str, side: int) -> Candidate:
         build, files = self.builds[side].installed, self.source.difference(side, sha)
-        key = build.environment.with_overlay(Overlay(self.package, files, self.source.history.read)).key
+        key = self._key(sha, side)
         for end in (side, 1 - side):
             environment = self.builds[end].installed.environment
             # An end that is a commit got its overlay before the other wheel was known, so its key may differ.
@@ -39,17 +41,30 @@ class CommitAxis:
 
         def prepare(settings_for: SettingsFor) -> PreparedBuild:
             environment = with_commit(build.environment, self.package, self.source, side, sha)
-            settings = settings_for(f"{self.package} at {sha[:10]} over {self.wheel(side)}")
+            settings = settings_for(self.label(sha, side))
             return self.evaluator.experiment.preparer.install(environment, build.pairing, settings)
 
         new = OverlayRun(sha, self.wheel(side), Candidate(prepare, is_build=False))
         return self.overlays.setdefault(key, new).candidate
 
+    def has_logged_runs(self, sha: str, side: int) -> bool:
+        """The label is looked up first, because that needs no diff."""
+        log = self.evaluator.experiment.preparer.log
+        return self.label(sha, side) in log.latest_runs and bool(log.runs.get(self._key(sha, side)))
+
+    def _key(self, sha: str, side: int) -> str:
+        overlay = Overlay(self.package, self.source.difference(side, sha), self.source.history.read)
+        return self.builds[side].installed.environment.with_overlay(overlay).key
+
+    def label(self, sha: str, side: int) -> str:
+        return f"{self.package} at {sha[:10]} over {self.wheel(side)}"
+
     def wheel(self, side: int) -> str:
         return str(self.source.wheels[side].version)
 
     def verdict(self, sha: str, side: int) -> Outcome:
-        return self.evaluator.settle(self.candidate(sha, side))
+        candidate = self.candidate(sha, side)
+        return self.confirmed.get(candidate) or self.evaluator.settle(candidate)
 
 
 @dataclass
@@ -83,6 +98,14 @@ class CommitTester:
     def tallies(self) -> dict[int, Tally]:
         tallies = self.axis.evaluator.tester.tallies()
         return {index: tallies.get(candidate, UNTRIED) for index, candidate in self.chosen.items()}
+
+    def other_tallies(self) -> list[Tally]:
+        on_line = set(self.chosen.values())
+        return [tally for candidate, tally in self.axis.evaluator.tester.tallies().items() if candidate not in on_line]
+
+    def candidate(self, index: int) -> Candidate:
+        """The one that the next run of this commit will be on."""
+        return self.chosen.get(index) or self.axis.candidate(self.shas[index], self.sides_for(self.shas[index])[0])
 
     def same_result(self, index: int, reference: int) -> bool:
         return self.axis.evaluator.tester.same_result(self.chosen[index], self.chosen[reference])

@@ -14,6 +14,7 @@ from bisectbot.search.scan import changes
 from bisectbot.search.search import Search
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.commit_axis import EARLIER, LATER, CommitAxis, CommitTester
+from bisectbot.stages.commit_prefetch import CommitPrefetcher, likely_probes
 from bisectbot.stages.findings import CrossCheck, OtherCommitChanges
 from bisectbot.text import listing, quote, some_of
 
@@ -59,16 +60,23 @@ class CommitSearch:
         earlier, later = source.ends
         if source.difference(EARLIER, earlier) == source.difference(EARLIER, later):
             return None
-        self._run_cross_check()
+        self._run_cross_check(commits)
         may_be_in_source = self.cross_check in (CrossCheck.FOLLOWS_SOURCE, CrossCheck.UNKNOWN)
         # Across a commit that changes Python and native code together, the cross-check says little.
         if may_be_in_source or any(map(source.changes_both, commits)):
             return self._search_and_check(earlier, commits)
         return None
 
-    def _run_cross_check(self) -> None:
-        earlier, later = self.axis.source.ends
-        later_source, earlier_source = self.axis.verdict(later, EARLIER), self.axis.verdict(earlier, LATER)
+    def _run_cross_check(self, commits: Sequence[Commit]) -> None:
+        axis, evaluator = self.axis, self.axis.evaluator
+        earlier, later = axis.source.ends
+        crossed = [axis.candidate(later, EARLIER), axis.candidate(earlier, LATER)]
+        if (parallel := evaluator.parallel) and (untried := [each for each in crossed if not evaluator.verdict(each)]):
+            room = parallel.max_runs_at_once - len(untried) if parallel.pays_to_guess else 0
+            probes = likely_probes(axis, commits, self.old, room)
+            parallel.start([*untried, *(axis.candidate(sha, self._sides_for(sha)[0]) for sha in probes)])
+        # No commit is named on these runs, so one is enough if it goes as expected.
+        later_source, earlier_source = map(evaluator.settle_if_surprising, crossed, (self.new, self.old))
         follows_source = later_source is self.new, earlier_source is self.old
         if later_source is self.old or earlier_source is self.new:
             self.cross_check = CrossCheck.MIXED if any(follows_source) else CrossCheck.FOLLOWS_WHEEL
@@ -187,7 +195,14 @@ class CommitSearch:
         tester = CommitTester(self.axis, shas, self._sides_for, (self.old, self.new))
         good, bad = (0, len(line)) if self.old is Outcome.PASS else (len(line), 0)
         evaluator = self.axis.evaluator
-        search = Search([Position()] * len(shas), tester, evaluator.steady, final_verdicts=evaluator.metric is not None)
+        search = Search(
+            [Position()] * len(shas),
+            tester,
+            evaluator.steady,
+            prefetcher=CommitPrefetcher(tester, evaluator.parallel) if evaluator.parallel else None,
+            final_verdicts=evaluator.metric is not None,
+            other_tallies=tester.other_tallies,
+        )
         result = search.search(good, bad)
         before, after = sorted(result.ends) if result.ending is Ending.LOCATED else (0, len(line))
         if result.cut_short or result.ending is Ending.LOCATED:
@@ -196,6 +211,7 @@ class CommitSearch:
             raise OutOfBudget
         if result.ending is not Ending.LOCATED:
             return None
+        self.axis.confirmed.update({tester.chosen[before]: self.old, tester.chosen[after]: self.new})
         tallies, pair = tester.tallies(), sorted(result.change_of_failure or ())
         self.other_changes = OtherCommitChanges(
             undone=[(shas[old], shas[new]) for old, new in changes(range(len(shas)), tallies) if old != before],
@@ -219,7 +235,8 @@ def doubt_about(commit: Commit, side: int, is_fix: bool, commits: CommitAxis, bu
         return None
 
     if on_later_wheel := builds.commit(sha, partial(evaluator.experiment.settings, None), only_later_wheels=True):
-        verdict, later_wheel = evaluator.settle(on_later_wheel), on_later_wheel.installed.pairing.lead.version
+        verdict = evaluator.settle_if_surprising(on_later_wheel, Outcome.PASS if is_fix else Outcome.FAIL)
+        later_wheel = on_later_wheel.installed.pairing.lead.version
         if verdict is (Outcome.FAIL if is_fix else Outcome.PASS):
             return (
                 f"it {'fails' if is_fix else 'passes'} over {later_wheel}, which has its native code and requirements."

@@ -27,7 +27,17 @@ class Evaluator:
         self.parallel = None if self.metric else ParallelRuns(experiment)  # Nothing may compete with a timed run.
 
     def settle(self, candidate: Candidate) -> Outcome:
-        return settle(self.tester, candidate, self.steady, self.parallel)
+        verdict = settle(self.tester, candidate, self.steady, self.parallel)
+        if verdict is Outcome.FAIL and self.parallel and self.experiment.failed_only_beside_others(candidate):
+            return self.settle(candidate)
+        return verdict
+
+    def settle_if_surprising(self, candidate: Candidate, expected: Outcome) -> Outcome:
+        """One run that goes as expected is believed, if no candidate has been flaky."""
+        if not self.verdict(candidate):
+            self.tester.run(candidate)
+        is_flaky = any(tally.passes and tally.fails for tally in self.tester.tallies().values())
+        return expected if self.verdict(candidate) is expected and not is_flaky else self.settle(candidate)
 
     def verdict(self, candidate: Candidate) -> Outcome | None:
         """From the runs so far."""
@@ -89,8 +99,9 @@ class _MetricSampler:
             raise InputError(_why_no_value(candidate.installed.label, run))
 
     def values(self, candidate: Candidate) -> list[float]:
+        """A venv's first run is slow, so its value counts only if the second run gives exactly the same."""
         values = [value for value in self._readings(candidate) if value is not None]
-        return values if self.experiment.options.steady else values[1:]  # A venv's first run is slow.
+        return values if self.experiment.options.steady or values[:1] == values[1:2] else values[1:]
 
     def obstacle(self, candidate: Candidate) -> Outcome | None:
         runs = self.experiment.evidence.runs_of(candidate)

@@ -46,6 +46,11 @@ class Evidence:
                 evidence.add(entry.candidate, entry.logged_run)
         return evidence
 
+    def forget_concurrent_failures(self) -> None:
+        bug, concurrent = self.bug, [entry for entry in self.entries if entry.run and entry.run.concurrent]
+        failures = {entry for entry in concurrent if self.outcome(entry, bug) is not Outcome.PASS}
+        self.entries = [entry for entry in self.entries if entry not in failures]
+
     def entries_of(self, candidate: Candidate | None) -> list[Entry]:
         return [entry for entry in self.entries if entry.candidate is candidate]
 
@@ -82,6 +87,9 @@ class Evidence:
         if (key := (entry, bug)) not in self._outcomes:
             self._outcomes[key] = bug.outcome(entry.run, entry.candidate.installed.imports)
         return self._outcomes[key]
+
+    def is_pass(self, logged_run: Run) -> bool:
+        return self.bug.outcome(run_of_test(logged_run, self.test), loaded=True) is Outcome.PASS
 
     def tallies(self) -> dict[Candidate, Tally]:
         bug, outcomes = self.bug, defaultdict(list)

@@ -17,8 +17,9 @@ from bisectbot.progress import Listener, OnProgress, Progress
 from bisectbot.runner import timeouts
 from bisectbot.runner.mistyped_command import check_command
 from bisectbot.runner.runner import LogCursor, RunSettings
-from bisectbot.search.outcome import OutOfBudget, Tally
-from bisectbot.stages.candidate import Candidate, Installed, PreparedBuild
+from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
+from bisectbot.search.rates import CONFIDENCE
+from bisectbot.stages.candidate import Candidate, Installed, PreparedBuild, SettingsFor
 from bisectbot.stages.evidence import Entry, Evidence
 from bisectbot.stages.missing_modules import Attempt, MissingModules
 from bisectbot.stages.prepare import EnvironmentPreparer
@@ -80,6 +81,7 @@ class Experiment:
 
     def run_once(self, candidate: Candidate) -> Entry:
         self.check_budget()
+        self.time_good_end()
         prepared, run = self.prepare(candidate), None
         if isinstance(prepared, Installed):
             run = self._run_repro(candidate, prepared)
@@ -90,10 +92,29 @@ class Experiment:
         self.progress_of(prepared.label)("outcome", self._outcome_line(entry))
         return entry
 
-    def prepare(self, candidate: Candidate, concurrent_runs: int = 1) -> PreparedBuild:
+    def prepare(self, candidate: Candidate, settings_for: SettingsFor | None = None) -> PreparedBuild:
         if candidate.prepared is None:
-            candidate.prepared = candidate.prepare(partial(self.settings, candidate, concurrent_runs=concurrent_runs))
+            candidate.prepared = candidate.prepare(settings_for or partial(self.settings, candidate))
         return candidate.prepared
+
+    def time_good_end(self) -> None:
+        """Before any other run, log one of the good end. It shows how long a run takes, and how much of the machine."""
+        if not self.good or self.evidence.entries or self.options.timeout or self.runs_left() < 2:
+            return
+        if isinstance(build := self.prepare(self.good), Installed):
+            trial, settings = self.preparer.trial(build.environment), self.settings(self.good, build.label)
+            self.preparer.runner.run(trial, settings, LogCursor())
+
+    @property
+    def runs_of_good_end(self) -> list[Run]:
+        """All that are logged, whether or not they are evidence yet."""
+        if not self.good or not isinstance(build := self.good.prepared, Installed):
+            return []
+        return self.preparer.runner.logged_runs(self.preparer.trial(build.environment))
+
+    @property
+    def timed_runs(self) -> list[Run]:
+        return [*self.runs_of_good_end[:1], *self.evidence.runs]
 
     def tallies(self) -> dict[Candidate, Tally]:
         return self.evidence.tallies()
@@ -103,7 +124,9 @@ class Experiment:
 
     def rule_out_slowness(self, candidate: Candidate) -> None:
         """A limit that the user gave defines a hang, and is not extended."""
-        evidence, limit = self.evidence, timeouts.limit_to_prove_a_hang(self.evidence.runs)
+        if self.failed_only_beside_others(candidate):
+            return
+        evidence, limit = self.evidence, timeouts.limit_to_prove_a_hang(self.timed_runs)
         failures = evidence.failing_runs(candidate)
         if self.options.timeout or not all(run.stopped == "time" and run.seconds < limit for run in failures):
             return
@@ -115,6 +138,29 @@ class Experiment:
         self.progress_of(build.label)("outcome", self._outcome_line(evidence.add(candidate, run)))
         if run.stopped != "time":
             evidence.only_slow.update(entry for entry in earlier if entry.run and entry.run.stopped == "time")
+
+    def failed_only_beside_others(self, candidate: Candidate) -> bool:
+        """A failure that load may have caused must recur alone. If not, no failure of a concurrent run counts."""
+        evidence, build, runner = self.evidence, candidate.installed, self.preparer.runner
+        failures, modules = evidence.failing_runs(candidate), build.environment.modules
+        in_doubt = [run for run in failures if run.concurrent and machine_faults.may_depend_on_load(run, modules)]
+        if not failures or in_doubt != failures:
+            return False
+        chance_to_pass = 1 - len(failures) / (self.tallies()[candidate].runs + 1)
+        for _ in range(1 if self.options.steady else math.ceil(math.log(1 - CONFIDENCE, chance_to_pass))):
+            self.check_budget()
+            settings = replace(self.settings(candidate, build.label), alone=True)
+            entry = evidence.add(candidate, runner.run(self.preparer.trial(build.environment), settings, self.cursor))
+            self.progress_of(build.label)("outcome", self._outcome_line(entry))
+            if evidence.outcome(entry, evidence.bug) is Outcome.FAIL:
+                return False
+        evidence.forget_concurrent_failures()
+        self.run_alone(f"{build.label} failed only beside other runs")
+        return True
+
+    def run_alone(self, reason: str) -> None:
+        self.preparer.runner.capacity.alone_because = reason
+        self.progress_of("")("note", f"Runs now go one at a time, because {reason}.")
 
     def install_cost(self) -> float:
         """It comes from logged times, so that a resumed search makes the same choices."""
@@ -131,8 +177,9 @@ class Experiment:
     def runs_left(self) -> int:
         if self._seconds_left() < 0:
             return 0
-        budget = self.options.max_runs or max(_DEFAULT_MAX_RUNS, 3 * len(self.evidence.candidates))
-        return max(budget - len(self.evidence.entries), 0)
+        if self.options.max_runs:  # Runs that were made ahead count too.
+            return max(self.options.max_runs - max(len(self.evidence.entries), self.preparer.runner.runs_started), 0)
+        return max(max(_DEFAULT_MAX_RUNS, 3 * len(self.evidence.candidates)) - len(self.evidence.entries), 0)
 
     def _seconds_left(self) -> float:
         return (self.options.max_time or math.inf) - (time.monotonic() - self._started)
@@ -154,35 +201,20 @@ class Experiment:
 
         return on_progress
 
-    def settings(self, candidate: Candidate | None, label: str, concurrent_runs: int = 1) -> RunSettings:
+    def settings(self, candidate: Candidate | None, label: str) -> RunSettings:
         is_first_run = not self.evidence.entries and self.bad in (candidate, None)
         check = partial(check_command, self.preparer.repro, self.options.untrusted, label) if is_first_run else None
-        timeout, provisional = self.timeout(candidate), self._has_provisional_timeout(candidate)
-        return RunSettings(label, timeout, self.progress_of(label), concurrent_runs, provisional, check)
+        return RunSettings(label, self.timeout(candidate), self.progress_of(label), check_run=check)
 
     def timeout(self, candidate: Candidate | None) -> float:
-        if self._has_provisional_timeout(candidate):
-            return timeouts.FIRST_RUN
         default = timeouts.GOOD_END if candidate and candidate is self.good else timeouts.UNJUDGED
         # A slowdown must be measured and not cut off, and `check` has no passing end to compare with.
         from_passing_runs = self.bad is not None and not self.options.metric
-        return self.options.timeout or timeouts.time_limit(self.evidence.runs, default, from_passing_runs)
-
-    def _has_provisional_timeout(self, candidate: Candidate | None) -> bool:
-        """At the bad end's first run, nothing says yet how long a run should take."""
-        return not self.evidence.entries and candidate is self.bad and bool(self.good) and not self.options.timeout
+        return self.options.timeout or timeouts.time_limit(self.timed_runs, default, from_passing_runs)
 
     def _run_repro(self, candidate: Candidate, build: Installed) -> Run:
-        def next_run() -> Run:
-            trial = self.preparer.trial(build.environment)
-            return self.preparer.runner.run(trial, self.settings(candidate, build.label), self.cursor)
-
-        provisional, run = self._has_provisional_timeout(candidate), next_run()
-        if not provisional or run.stopped != "time" or self.good is None:
-            return run
-        self.progress_of(build.label)("note", "The bad end is slow or hangs. Timing the good end first.")
-        self.run_once(self.good)
-        return run if run.seconds >= self.timeout(candidate) else next_run()
+        trial = self.preparer.trial(build.environment)
+        return self.preparer.runner.run(trial, self.settings(candidate, build.label), self.cursor)
 
     def _wording_may_be_random(self) -> bool:
         """It is not, once the bad end has repeated itself."""

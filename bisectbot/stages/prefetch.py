@@ -4,11 +4,12 @@ import contextlib
 import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from bisectbot.builds.pairing import Pairing
-from bisectbot.environments.resolve import unresolved_environment
+from bisectbot.environments.resolve import pin_for_wheel
 from bisectbot.errors import BisectbotError, Untestable
+from bisectbot.index.wheel import Wheel
 from bisectbot.stacks import TORCH
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.parallel import ParallelRuns
@@ -17,7 +18,7 @@ from bisectbot.system.process import Cancelled
 
 _MOST_BUILDS_COMPARED = 66
 _MOST_CACHE_LOOKUPS = 9
-_SLOW_RUN_SECONDS = 1.5
+_CHEAP_BYTES = 10_000_000
 
 
 @dataclass
@@ -29,10 +30,6 @@ class BuildPrefetcher:
     _downloads: dict[int, threading.Event] = field(default_factory=dict)
     """Setting a build's event cancels its download."""
     _fingerprints: dict[int, str | None] = field(default_factory=dict)
-
-    @property
-    def builds_per_round(self) -> int:
-        return self.parallel.builds_per_round
 
     @property
     def max_runs_at_once(self) -> int:
@@ -51,20 +48,25 @@ class BuildPrefetcher:
                 threading.Thread(target=self._download, args=[index, cancelled], daemon=True).start()
 
     def first_cached(self, indexes: Sequence[int]) -> int | None:
-        # A resumed job must probe the builds that the earlier command did, or it could not reuse their runs.
-        if earlier_labels := self.axis.preparer.log.earlier_labels:
-            by_label = {self.axis.pairer.spelling(self.axis.timeline.builds[index]): index for index in indexes}
-            if logged := [by_label[label] for label in earlier_labels if label in by_label]:
-                return logged[0]
         return next(filter(self._is_on_disk, indexes[:_MOST_CACHE_LOOKUPS]), None)
 
-    def worth_running_early(self, indexes: Sequence[int]) -> Sequence[int]:
-        """A build that is on disk costs only an idle core or GPU. A quick repro would not even repay its venv."""
-        experiment, at_once = self.parallel.experiment, self.max_runs_at_once
-        quickest = min((run.seconds for run in experiment.evidence.runs), default=0)
-        if at_once < 2 or quickest < _SLOW_RUN_SECONDS or experiment.runs_left() <= at_once:
-            return []
-        return list(filter(self._is_on_disk, indexes))[: at_once - 1]
+    def cheap(self, indexes: Sequence[int]) -> Sequence[int]:
+        if self.parallel.experiment.options.jobs:
+            return indexes
+        if not self.parallel.pays_to_guess:
+            return ()
+        return list(compress(indexes, in_parallel(self._is_small_download, indexes)))
+
+    def unread(self, indexes: Sequence[int]) -> Sequence[int]:
+        axis, labels = self.axis, self.axis.preparer.log.latest_runs
+        prepared = {axis.candidate(index): index for index in indexes if axis.candidate(index).prepared}
+        others = {
+            axis.pairer.spelling(axis.timeline.builds[index]): index
+            for index in indexes
+            if not axis.candidate(index).prepared
+        }
+        from_earlier_commands = [others[label] for label in list(labels) if label in others]
+        return from_earlier_commands or [prepared[build] for build in self.parallel.unread(list(prepared))]
 
     def identical_builds(self, indexes: Sequence[int]) -> Collection[int]:
         builds, pairer = self.axis.timeline.builds, self.axis.pairer
@@ -97,9 +99,18 @@ class BuildPrefetcher:
                     preparer.runner.venvs.fetch(environment, cancelled)
 
     def _is_on_disk(self, index: int) -> bool:
-        pairing = self._pairing(index)
+        return self._wheels_to_download(index) == []
+
+    def _is_small_download(self, index: int) -> bool:
+        wheels = self._wheels_to_download(index)
+        return wheels is not None and sum(map(self.axis.pairer.catalog.size, wheels)) <= _CHEAP_BYTES
+
+    def _wheels_to_download(self, index: int) -> list[Wheel] | None:
+        """The pairing's wheels are most of the download, and are known without running uv."""
+        if not (pairing := self._pairing(index)):
+            return None
         venvs, metadata = self.axis.preparer.runner.venvs, self.axis.pairer.metadata
-        return bool(pairing and venvs.has(unresolved_environment(pairing, metadata)))
+        return [wheel for wheel in pairing.wheels if not venvs.has(pin_for_wheel(wheel, metadata), pairing.python)]
 
     def _pairing(self, index: int) -> Pairing | None:
         build = self.axis.timeline.builds[index]

@@ -1,16 +1,11 @@
-"""Asks nvidia-smi about the GPUs that a repro would see, and gives each run exclusive use of its own."""
+"""Asks nvidia-smi about the GPUs that a repro would see."""
 
-import contextlib
-import hashlib
 import itertools
 import os
 import re
 import subprocess
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-
-from bisectbot.system.files import IF_FREE, locked
 
 
 @dataclass(frozen=True)
@@ -49,10 +44,10 @@ def gpu_names(gpus: Sequence[Gpu]) -> dict[str, str]:
     return {name: uuids.get(name, name) for name in names or map(str, range(len(gpus)))}
 
 
-def memory_taken(devices: Sequence[str] | None) -> float:
-    """Return the fraction of memory in use on the fullest of `devices`, or of the visible GPUs."""
+def memory_taken(devices: Sequence[str] | None) -> float | None:
+    """Return the fraction of memory in use on the fullest of `devices`, or of the visible GPUs, if that is known."""
     rows = [row for row in _query("memory.used,memory.total", devices) if len(row) == 2 and "".join(row).isdecimal()]
-    return max((int(used) / max(int(total), 1) for used, total in rows), default=0.0)
+    return max((int(used) / max(int(total), 1) for used, total in rows), default=None)
 
 
 def _query(columns: str, devices: Sequence[str] | None = None) -> list[list[str]]:
@@ -68,47 +63,3 @@ def _query(columns: str, devices: Sequence[str] | None = None) -> list[list[str]
     except (OSError, subprocess.SubprocessError):
         return []
     return [[cell.strip() for cell in line.split(",")] for line in output.splitlines() if line.strip()]
-
-
-@dataclass(frozen=True)
-class GpuLeases:
-    """Two jobs that have any of the `lock_folders` in common never share a GPU. `devices` is from `gpu_names`."""
-
-    devices: Mapping[str, str]
-    gpus_per_run: int
-    lock_folders: Sequence[Path]
-
-    @property
-    def runs_at_once(self) -> int | None:
-        """How many runs fit at once, or None if they need no GPU."""
-        return len(self.devices) // self.gpus_per_run if self.devices and self.gpus_per_run else None
-
-    @contextlib.contextmanager
-    def lease(self, pause: Callable[[], None]) -> Iterator[list[str] | None]:
-        """Wait for one run's GPUs and yield their names, or None on a machine without GPUs."""
-        if not self.runs_at_once:
-            yield [] if self.devices else None
-            return
-        with contextlib.ExitStack() as gpu_locks:
-            # A waiting run holds the queue lock, so that another job cannot retake a GPU that it has just released.
-            with contextlib.ExitStack() as queue_lock:
-                while not self._try_lock(queue_lock, f"queue {sorted(self.devices.values())}"):
-                    pause()
-                while len(gpus := self._lock_free_gpus(gpu_locks)) < self.gpus_per_run:
-                    gpu_locks.close()
-                    pause()
-            yield gpus
-
-    def _lock_free_gpus(self, held: contextlib.ExitStack) -> list[str]:
-        locked_gpus = (name for name, uuid in self.devices.items() if self._try_lock(held, uuid))
-        return list(itertools.islice(locked_gpus, self.gpus_per_run))
-
-    def _try_lock(self, held: contextlib.ExitStack, resource: str) -> bool:
-        """Lock `resource` in every folder or in none, and add the locks to `held`."""
-        name = f".bisectbot{os.getuid()}.gpu-{hashlib.sha256(resource.encode()).hexdigest()[:12]}"
-        with contextlib.suppress(BlockingIOError), contextlib.ExitStack() as locks:
-            for folder in dict.fromkeys(self.lock_folders):
-                locks.enter_context(locked(folder / name, IF_FREE))
-            held.enter_context(locks.pop_all())
-            return True
-        return False

@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import psutil
 
@@ -49,6 +49,13 @@ class Confinement:
     landlock_fd: int | None = None
 
 
+class Usage(NamedTuple):
+    """What a process tree took of the machine, as far as the periodic checks saw."""
+
+    cores: float
+    memory: float
+
+
 @dataclass(frozen=True)
 class ProcessExit:
     status: int | None
@@ -57,6 +64,7 @@ class ProcessExit:
     seconds: float
     pid: int | None
     in_setup: bool
+    usage: Usage
 
 
 def run_tree(
@@ -89,6 +97,7 @@ def run_tree(
             seconds = time.monotonic() - started
             if stopped == "time":
                 supervisor.request_stack_dumps()
+        usage = Usage(supervisor.cpu_seconds / seconds if supervisor.cpu_seconds else 1, supervisor.peak_memory)
         config_file.seek(config_size)
         finished_steps = config_file.read().splitlines()
 
@@ -96,9 +105,9 @@ def run_tree(
         pid, status = map(int, finished_steps[-1].split())
         in_setup = len(finished_steps) < len(steps)
         if status != 0 or not in_setup:
-            return ProcessExit(status, None, seconds, pid, in_setup)
+            return ProcessExit(status, None, seconds, pid, in_setup, usage)
     if stopped:
-        return ProcessExit(None, stopped, seconds, None, in_setup=bool(setup) and not finished_steps)
+        return ProcessExit(None, stopped, seconds, None, bool(setup) and not finished_steps, usage)
     problem = f"The {sandbox.name} sandbox did not start" if sandbox else f"Could not start {command[0]}"
     raise MachineError(f"{problem}, or something killed it: {quote(supervisor.first_output.decode(errors='replace'))}.")
 
@@ -116,6 +125,7 @@ class _Supervisor:
             start_new_session=True,
         )
         self.first_output = b""
+        self.cpu_seconds, self.peak_memory = 0.0, 0
         self._descendants: list[psutil.Process] = []
 
     def wait(
@@ -142,21 +152,24 @@ class _Supervisor:
             if time.monotonic() >= deadline:
                 return "time"
             if time.monotonic() >= next_check and memory < math.inf:
-                if self._resident_bytes() > memory:
+                self._measure()
+                if self.peak_memory > memory:
                     return "memory"
                 if disk and shutil.disk_usage(disk).free < disk_reserve:
                     raise MachineError(f"The disk under {disk.parent} filled up during a run, which was stopped.")
                 next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
 
-    def _resident_bytes(self) -> int:
-        """Measure the tree's memory. Mapped libraries are left out, and shared memory is counted once."""
-        private_kb, shared_kb = 0, 0
+    def _measure(self) -> None:
+        """Mapped libraries are left out of the tree's memory, and shared memory is counted once."""
+        private_kb, shared_kb, cpu_seconds = 0, 0, 0.0
         for child in self._find_descendants():
-            with contextlib.suppress(OSError, KeyError):
+            with contextlib.suppress(OSError, KeyError, psutil.Error):
                 sizes = dict(re.findall(rb"(\w+):\s+(\d+) kB", Path(f"/proc/{child.pid}/status").read_bytes()))
                 private_kb += int(sizes.get(b"RssAnon") or sizes[b"VmRSS"])
                 shared_kb = max(shared_kb, int(sizes.get(b"RssShmem", 0)))
-        return 1024 * (private_kb + shared_kb)
+                cpu_seconds += sum(child.cpu_times()[:4])  # Its own, and that of the children which it has waited for.
+        self.peak_memory = max(self.peak_memory, 1024 * (private_kb + shared_kb))
+        self.cpu_seconds = max(self.cpu_seconds, cpu_seconds)
 
     def request_stack_dumps(self) -> None:
         """Send SIGURG to the outermost process that handles it. It gets several, to show whether it is moving."""
@@ -194,6 +207,15 @@ class _Supervisor:
 def bare_environment() -> dict[str, str]:
     """Return only the variables that `PYTHON` needs to start."""
     return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+
+
+def usable_cores() -> float:
+    """Return the number of cores, or the container's quota if that is lower."""
+    cores: float = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, quota / period)
+    return cores
 
 
 def free_memory() -> int:

@@ -173,11 +173,11 @@ def test_a_cancelled_prefetch_stops_and_keeps_only_complete_wheels(pools):
     with pools.open() as pool, ThreadPoolExecutor() as threads:
         prefetch = threads.submit(pool.fetch, environment, cancel)
         assert requested.wait(60)
-        while not pool.has(pools.environment(small)):
+        while not pool.has(environment.pins["small"], environment.python):
             time.sleep(0.02)
         cancel.set()
         prefetch.result(20)
-        assert not pool.has(environment)
+        assert not pool.has(environment.pins["lib"], environment.python)
         pool.fetch(replace(environment, pins={"absent": Pin("absent", "1.0")}), threading.Event())
         requested.clear()
         prefetch = threads.submit(pool.fetch, environment, threading.Event())

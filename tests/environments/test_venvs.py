@@ -123,6 +123,35 @@ def test_inherit_uses_another_venv_s_packages_and_still_bisects_the_lead_package
     assert "--inherit holds" in workspace.bisect(code, inherit=base / "bin" / "python").notes[0]
 
 
+def test_inherited_packages_are_compiled_into_the_cache_and_never_in_place(confined, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    base, base_wheels = confined.root / "base", confined.root / "base_wheels"
+    module("torch", "2.5.0", "VALUE = 1").save(base_wheels)
+    uv = [find_uv_bin(), "-q", "--no-cache", "--offline"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, base], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", base, *base_wheels.iterdir()], check=True)
+    (source,) = base.glob("lib/*/site-packages/torch/__init__.py")
+    confined.releases("", "")
+    code = """
+        import sys, time
+        compiled = []
+        sys.addaudithook(lambda event, details: event == "compile" and compiled.append(str(details[1])))
+        import torch, lib
+        time.sleep(0.3)
+        assert lib.N < 2, (torch.VALUE, any("torch" in name for name in compiled))
+    """
+
+    def last_failure():
+        options = {"inherit": base / "bin" / "python", "steady": True, "fresh": True, "timeout": 60}
+        return confined.bisect(code, **options).failures[0].summary
+
+    last_failure()
+    assert last_failure() == "AssertionError: (1, False)"
+    source.write_text("VALUE = 22")
+    assert last_failure().startswith("AssertionError: (22, ")
+    assert not list(source.parent.rglob("*.pyc"))
+
+
 def test_the_script_runs_as_main_with_its_arguments_and_with_empty_folders(workspace, monkeypatch):
     workspace.releases("", "")
     workspace.script("N = 'a source checkout'", "lib/__init__.py")

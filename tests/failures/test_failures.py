@@ -106,7 +106,6 @@ def test_a_timeout_kills_detached_descendants(workspace):
 
 
 def test_without_a_timeout_a_hang_at_exit_is_found_and_a_slow_build_is_not_blamed(workspace, monkeypatch):
-    monkeypatch.setattr(timeouts, "FIRST_RUN", 1.0)
     monkeypatch.setattr(timeouts, "_LEAST_SECONDS", 1.0)
     monkeypatch.setattr(timeouts, "_TIMES_THE_SLOWEST", 1)
     workspace.releases("SECONDS = 0", "SECONDS = 3", "SECONDS = 600")

@@ -39,7 +39,9 @@ def test_two_tests_that_break_on_different_days_share_their_installs(workspace, 
     )
     workspace.script(tests, "test/test_lib.py")
     flags = ["--package", "lib", "--good", "2025.3.1", "--steady", "--json", "out.json", "--pypi-only", *index.flags]
-    done = workspace.cli("run", "--cmd", "pytest test_lib.py", "--dir", "test", "--sandbox", "auto", *flags)
+    done = workspace.cli(
+        "run", "--cmd", "pytest test_lib.py", "--dir", "test", "--sandbox", "auto", "--jobs", 1, *flags
+    )
     result = json.loads(Path("out.json").read_text())
     answers = {test["test"]: test["suspects"] for test in result["tests"]}
     assert answers == {"test_lib.py::test_early": ["2025.3.10"], "test_lib.py::test_late": ["2025.3.14"]}

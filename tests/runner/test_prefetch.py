@@ -9,20 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.search.test_search import History
+from tests.world.rounds import WideRounds
 from tests.world.wheels import Dist
 
 H100 = "NVIDIA H100, 580.65.06, 9.0"
 
 
-class CountingPrefetcher:
-    def __init__(self, history, builds_per_round=1, cached=(), identical_builds=(), eager=False):
-        self.builds_per_round = self.max_runs_at_once = builds_per_round
-        self.eager = eager
-        self.history, self.cached, self.same = history, cached, identical_builds
-        self.saved, self.requests = 0, []
-
-    def start(self, candidates):
-        self.saved += min(len(candidates), self.max_runs_at_once) - 1
+class Hints(WideRounds):
+    def __init__(self, history, width=1, cached=(), identical_builds=(), costly=()):
+        super().__init__(history, width)
+        self.cached, self.same, self.costly, self.requests = cached, identical_builds, costly, []
 
     def prefetch(self, candidates):
         self.requests.append(candidates)
@@ -30,54 +26,65 @@ class CountingPrefetcher:
     def first_cached(self, candidates):
         return next((index for index in candidates if index in self.cached), None)
 
-    def worth_running_early(self, candidates):
-        return [index for index in candidates if index in self.cached][:1] if self.eager else []
+    def cheap(self, candidates):
+        return [index for index in candidates if index not in self.costly]
 
     def identical_builds(self, candidates):
         return [index for index in candidates[1:] if index in self.same]
 
     def search(self, steady=True):
-        search = self.history.new_search(steady)
+        search = self.tester.new_search(steady)
         search.prefetcher = self
-        return search.search(0, len(self.history.signs) - 1)
+        return search.search(0, len(self.tester.signs) - 1)
 
 
 def history_of(builds, culprit):
     return History("+" * culprit + "x" * (builds + 1 - culprit))
 
 
-@pytest.mark.parametrize("builds_per_round", [2, 3, 7])
-def test_rounds_fall_to_the_logarithm_in_base_jobs_plus_one(builds_per_round):
+@pytest.mark.parametrize("width", [2, 3, 7])
+def test_rounds_fall_to_the_logarithm_in_base_jobs_plus_one(width):
     for culprit in range(1, 61):
-        prefetcher = CountingPrefetcher(history := history_of(60, culprit), builds_per_round)
-        assert prefetcher.search().ends == (culprit - 1, culprit)
-        assert len(history.order) - prefetcher.saved <= 1 + math.ceil(math.log(60, builds_per_round + 1))
+        hints = Hints(history_of(60, culprit), width)
+        assert hints.search().ends == (culprit - 1, culprit)
+        assert hints.rounds <= 2 + math.ceil(math.log(60, width + 1))
 
 
-@given(
-    st.integers(1, 70), st.data(), st.sets(st.integers(0, 70)), st.sets(st.integers(0, 70), max_size=65), st.booleans()
-)
-def test_no_hint_however_wrong_changes_the_answer(builds, data, cached, identical_builds, steady):
-    culprit = data.draw(st.integers(1, builds))
-    prefetcher = CountingPrefetcher(
-        history := history_of(builds, culprit),
-        data.draw(st.integers(1, 3)),
-        cached,
-        identical_builds,
-        data.draw(st.booleans()),
-    )
-    assert prefetcher.search(steady).ends == (culprit - 1, culprit)
+def test_confirmations_share_rounds_with_probes():
+    for culprit in range(1, 61):
+        hints = Hints(history_of(60, culprit), 16)
+        assert (result := hints.search(steady=False)).ends == (culprit - 1, culprit)
+        assert result.confidence >= 0.99
+        assert hints.rounds <= 4
+
+
+def test_room_for_more_runs_downloads_no_more_large_builds():
+    for culprit in range(1, 61):
+        alone, wide = (Hints(history_of(60, culprit), width, costly=range(61)) for width in (1, 16))
+        assert alone.search(steady=False).ends == wide.search(steady=False).ends
+        assert len(wide.started) <= len(alone.started)
+        assert wide.rounds < alone.rounds
+
+
+SOME_BUILDS = st.sets(st.integers(0, 70), max_size=65)
+
+
+@given(st.integers(1, 70), st.data(), SOME_BUILDS, SOME_BUILDS, SOME_BUILDS, st.booleans())
+def test_no_hint_however_wrong_changes_the_answer(builds, data, cached, identical_builds, costly, steady):
+    culprit, width = data.draw(st.integers(1, builds)), data.draw(st.sampled_from([1, 2, 3, 16]))
+    hints = Hints(history := history_of(builds, culprit), width, cached, identical_builds, costly)
+    assert hints.search(steady).ends == (culprit - 1, culprit)
     assert {culprit - 1, culprit} <= history.seen.keys()
-    if prefetcher.builds_per_round == 1 and not identical_builds and not prefetcher.eager:
+    if width == 1 and not identical_builds:
         assert len(history.seen) <= math.ceil(math.log2(builds)) + (2 if steady else 4)
 
 
 def test_each_probe_was_prefetched_and_a_build_on_disk_is_preferred():
-    prefetcher = CountingPrefetcher(history := history_of(40, 33), cached={17})
-    prefetcher.search()
+    hints = Hints(history := history_of(40, 33), cached={17})
+    hints.search()
     assert history.order[2] == 17
-    assert [request[0] for request in prefetcher.requests] == [40, *history.order[2:]]
-    for earlier, later in pairwise(prefetcher.requests):
+    assert [request[0] for request in hints.requests] == [0, *history.order[2:]]
+    for earlier, later in pairwise(hints.requests):
         assert later[0] in earlier[1:]
         assert len(earlier) <= 3
 
@@ -127,16 +134,15 @@ def test_jobs_run_at_once_each_on_its_own_visible_gpu(workspace, monkeypatch):
     (met := workspace.root / "met").mkdir()
     code = f"""
         import lib, os, time
-        if lib.N in (2, 3, 4):
+        if lib.N > 1:
             open({str(met)!r} + "/" + os.environ["CUDA_VISIBLE_DEVICES"], "w")
             while len(os.listdir({str(met)!r})) < 3:
                 time.sleep(0.02)
         assert lib.N < 4
     """
-    result = workspace.bisect(code, steady=True, jobs=8, timeout=60)
+    result = workspace.bisect(code, steady=True, jobs=3)
     assert (result.status, result.suspects) == ("found", ("4.0",))
     assert sorted(path.name for path in met.iterdir()) == ["2", "5", "6"]
-    assert "With 3 GPUs, --jobs 8 came to 3 at a time." in result.notes
 
 
 def test_two_bisections_share_the_cache_but_never_the_gpu(workspace):

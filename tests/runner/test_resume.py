@@ -94,7 +94,7 @@ def test_a_truncated_last_line_in_the_log_costs_one_run(workspace):
     log.write_bytes(log.read_bytes()[:-40])
     for _ in range(2):
         assert workspace.bisect(recording_script(workspace), good="5.0", steady=True).status == "found"
-    assert builds_run(workspace) == ["6", "5", "5"]
+    assert builds_run(workspace) == ["5", "6", "6"]
 
 
 def test_a_log_of_format_1_is_read_completely(tmp_path):

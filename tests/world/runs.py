@@ -31,7 +31,7 @@ class ScriptRunner:
         (path := self.root / "repro.py").write_text(source := textwrap.dedent(script))
         repro = Repro(Script(path, source, (), {}), None, (), None, None, (), {}, (source,))
         pattern, sandbox = fail_on and re.compile(fail_on), choose_sandbox("none", False, self.root)
-        launcher = Launcher(["lib"], None, pattern, sandbox, 100, None, {}, self.root)
+        launcher = Launcher(["lib"], None, pattern, sandbox, None, {}, self.root)
         variables = {"PYTHONDONTWRITEBYTECODE": "1"}  # `lib` is rewritten within a second.
-        launch = Launch(repro, self.venv, variables, timeout, 1 << 30, None, threading.Event(), lambda _: "")
+        launch = Launch(repro, self.venv, variables, timeout, 1 << 30, 100, None, threading.Event(), lambda _: "")
         return launcher.run(launch)[0]

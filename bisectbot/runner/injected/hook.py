@@ -81,6 +81,7 @@ def _record_imports() -> None:
     # Ordinary attribute access would make a lazy module load itself.
     files = (object.__getattribute__(module, "__dict__").get("__file__") for module in modules.values())
     venv_files = [file[len(_SITE) :] for file in files if isinstance(file, str) and file.startswith(_SITE)]
+    venv_files += getattr(sys.modules.get("_bisectbot_bytecode"), "uncompiled", [])
     stack_modules = [name for name in _STACK_MODULES if name in modules]
     if len(venv_files) > 1 or stack_modules:  # One of the files is always this hook.
         _append(IMPORTED_SUFFIX, "".join(f"{name}\n" for name in venv_files + stack_modules))
