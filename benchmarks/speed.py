@@ -26,6 +26,8 @@ import bisectbot
 from benchmarks.loops import by_hand
 from bisectbot.search.next_step import next_step
 from bisectbot.search.outcome import UNTRIED, Tally
+from bisectbot.search.rates import Rates
+from tests.world.project import Project
 from tests.world.server import Index
 from tests.world.wheels import module
 
@@ -53,32 +55,30 @@ def bot(*arguments: object) -> Timing:
         return Timing(time.monotonic() - started, json.loads(Path(out.name).read_text()), peak / 1024)
 
 
-def real(
-    folder: Path, name: str, package: str, held: list[str], answer: str, default_too: bool, repeats: int
-) -> Iterator[Row]:
+def real(folder: Path, name: str, package: str, held: list[str], answer: str, repeats: int = 3) -> Iterator[Row]:
     cache, script = folder / "bisectbot", REPROS / name
     flags = [script, "--python", sys.executable, "--cache-dir", cache, "--cache-limit", "60GB"]
 
-    def ours(*more: str, compiled: bool = False) -> Timing:
-        timings = []
-        for _ in range(repeats):
-            if not compiled:
-                shutil.rmtree(cache / "bytecode", ignore_errors=True)
-            timings.append(timing := bot("run", *flags, *more))
-            assert timing.result["suspects"] == [answer], timing.result["summary"]
-        return sorted(timings, key=lambda timing: timing.seconds)[repeats // 2]
+    def ours(*more: str) -> Timing:
+        timing = bot("run", *flags, *more)
+        assert timing.result["suspects"] == [answer], timing.result["summary"]
+        return timing
 
     def theirs(reuse: bool) -> float:
         seconds, found = by_hand(script, package, versions, held, folder / "uv", reuse)
         assert found == answer
         return seconds
 
-    versions = [entry["version"] for entry in bot("run", *flags, "--steady").result["timeline"]]
+    versions = [entry["version"] for entry in ours().result["timeline"]]
     theirs(reuse=True)
-    new, reused = (statistics.median(theirs(reuse) for _ in range(repeats)) for reuse in (False, True))
+    turns = [(theirs(reuse=True), ours(), ours("--steady")) for _ in range(repeats)]
+    loops, *timings = zip(*turns, strict=True)
+    new, reused = theirs(reuse=False), statistics.median(loops)
     yield f"{package}: a new venv for each step; one reused venv", f"{new:.1f} s; {reused:.1f} s"
-    contenders = {"--steady": ours("--steady"), "--steady, bytecode cached": ours("--steady", compiled=True)}
-    contenders |= {"default confidence": ours()} if default_too else {}
+    medians = [sorted(each, key=lambda timing: timing.seconds)[repeats // 2] for each in timings]
+    contenders = dict(zip(("default", "--steady"), medians, strict=True))
+    shutil.rmtree(cache / "bytecode", ignore_errors=True)
+    contenders["default, no bytecode cached"] = ours()
     for label, timing in contenders.items():
         speed = f"{timing.seconds:.1f} s: {new / timing.seconds:.2f}x and {reused / timing.seconds:.2f}x"
         yield f"{package}: {label}", f"{speed}, {len(timing.result['runs'])} runs, {timing.peak_mb:.0f} MB"
@@ -95,11 +95,11 @@ def real(
 
 def tensordict(folder: Path) -> Iterator[Row]:
     held = ["torch==2.8.0", "numpy==1.26.4"]
-    return real(folder, "tensordict_to_dict_of_stacked_labels.py", "tensordict-nightly", held, "2025.2.21", True, 1)
+    return real(folder, "tensordict_to_dict_of_stacked_labels.py", "tensordict-nightly", held, "2025.2.21")
 
 
 def torch(folder: Path) -> Iterator[Row]:
-    return real(folder, "torch_load_weights_only.py", "torch", ["numpy==1.26.4"], "2.6.0", False, 3)
+    return real(folder, "torch_load_weights_only.py", "torch", ["numpy==1.26.4"], "2.6.0")
 
 
 def loopback(work: Path, seconds: float, padding: int) -> tuple[Index, Path, list[str]]:
@@ -117,8 +117,8 @@ def loopback(work: Path, seconds: float, padding: int) -> tuple[Index, Path, lis
 def throttled(folder: Path) -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=folder) as name:
         work = Path(name)
-        index, script, versions = loopback(work, 4, 4_000_000)
-        index.throttle = 2_000_000
+        index, script, versions = loopback(work, 4, 16_000_000)
+        index.throttle = 8_000_000
         flags = ["--default-index", f"{index.url}/simple"]
         seconds, _ = by_hand(script, "lib", versions, flags, work / "uv", reuse=False)
         their_bytes, index.bytes_sent = index.bytes_sent, 0
@@ -152,6 +152,28 @@ def jobs(folder: Path) -> Iterator[Row]:
         index.close()
 
 
+def commits(folder: Path) -> Iterator[Row]:
+    """From two releases to one of 20 commits, for each place of that commit."""
+    counts = []
+    for before in range(20):
+        with tempfile.TemporaryDirectory(dir=folder) as name:
+            work, index = Path(name), Index()
+            project = Project(work / "project", index)
+            project.release("1.0")
+            project.busywork(before)
+            culprit = project.commit("Double it", {"src/lib/core.py": "def scale():\n    return 2\n"})
+            project.busywork(19 - before)
+            project.release("2.0")
+            script, log = work / "repro.py", work / "runs"
+            script.write_text(f"import lib\nopen({str(log)!r}, 'a').write('.')\nassert lib.core.scale() == 1\n")
+            flags = ["--package", "lib", "--good", "1.0", "--pypi-only", *index.flags, "--cache-dir", work / "cache"]
+            flags += ["--commits", "--repo", f"lib={project.root}", "--jobs", 1, "--sandbox", "none"]
+            assert [commit["sha"] for commit in bot("run", script, *flags).result["commits"]] == [culprit]
+            counts.append(len(log.read_text()))
+            index.close()
+    yield "Runs to one of 20 commits with --jobs 1: median; most", f"{statistics.median(counts):g}; {max(counts)}"
+
+
 def small(_: Path) -> Iterator[Row]:
     def median(action: Callable[[], object]) -> str:
         times = []
@@ -165,11 +187,11 @@ def small(_: Path) -> Iterator[Row]:
     yield "--help", median(lambda: subprocess.run(helping, capture_output=True, check=True))
     for label, bad in (("steady", Tally(fails=5)), ("flaky", Tally(passes=3, fails=2))):
         line = [Tally(passes=1), *[UNTRIED] * 10_000, bad]
-        yield f"A probe among 10,000 commits, {label}", median(lambda line=line: next_step(line, False, 2))
+        yield f"A probe among 10,000 commits, {label}", median(lambda line=line: next_step(line, Rates.given(()), 2))
 
 
 def main() -> None:
-    rows = {row.__name__: row for row in (tensordict, torch, throttled, jobs, small)}
+    rows = {row.__name__: row for row in (tensordict, torch, throttled, jobs, commits, small)}
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     (folder := Path(sys.argv[1]).resolve()).mkdir(parents=True, exist_ok=True)
     print(f"{psutil.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
