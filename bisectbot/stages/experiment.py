@@ -80,7 +80,8 @@ class Experiment:
             self.run_once(candidate)
 
     def run_once(self, candidate: Candidate) -> Entry:
-        self.check_budget()
+        if not self.unread_runs(candidate) or len(self.evidence.entries) == self.options.max_runs:
+            self.check_budget()  # A run that was made ahead has been paid for.
         self.time_good_end()
         prepared, run = self.prepare(candidate), None
         if isinstance(prepared, Installed):
@@ -96,6 +97,13 @@ class Experiment:
         if candidate.prepared is None:
             candidate.prepared = candidate.prepare(settings_for or partial(self.settings, candidate))
         return candidate.prepared
+
+    def unread_runs(self, candidate: Candidate) -> int:
+        """How many of its runs are in the log, and are not evidence yet."""
+        if not isinstance(build := candidate.prepared, Installed):
+            return 0
+        trial, settings = self.preparer.trial(build.environment), self.settings(candidate, build.label)
+        return len(self.preparer.runner.unread_runs(trial, settings, self.cursor))
 
     def time_good_end(self) -> None:
         """Before any other run, log one of the good end. It shows how long a run takes, and how much of the machine."""

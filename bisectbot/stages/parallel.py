@@ -56,7 +56,7 @@ class ParallelRuns:
         self._run_round(Counter(missing[: self._capacity]), has_control=bool(control))
 
     def unread(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        return [candidate for candidate in candidates for _ in range(self._unread_runs(candidate))]
+        return [candidate for candidate in candidates for _ in range(self.experiment.unread_runs(candidate))]
 
     def prepare(self, candidates: Sequence[Candidate]) -> None:
         """With --jobs, install these side by side. That also logs the first run of each."""
@@ -137,20 +137,12 @@ class ParallelRuns:
             settings = experiment.settings(candidate, label)
             return replace(settings, concurrent_runs=concurrent_runs, on_first_run=partial(repeat, wanted - 1))
 
-        unread_before = self._unread_runs(candidate)
+        unread_before = experiment.unread_runs(candidate)
         try:
             if isinstance(build := experiment.prepare(candidate, settings_for), Installed):
-                missing = unread_before + wanted - self._unread_runs(candidate)
+                missing = unread_before + wanted - experiment.unread_runs(candidate)
                 repeat(missing, experiment.preparer.trial(build.environment), settings_for(build.label))
         finally:
             wait(repeats)
         for future in repeats:
             future.result()
-
-    def _unread_runs(self, candidate: Candidate) -> int:
-        if not isinstance(candidate.prepared, Installed):
-            return 0
-        experiment = self.experiment
-        trial = experiment.preparer.trial(candidate.prepared.environment)
-        settings = experiment.settings(candidate, candidate.prepared.label)
-        return len(experiment.preparer.runner.unread_runs(trial, settings, experiment.cursor))
