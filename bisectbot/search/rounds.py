@@ -76,7 +76,10 @@ class Rounds:
         spread = evenly_spaced(places, room)
         cheap = self.prefetcher.cheap([line[place] for place in spread]) if room > 1 else ()
         if len(cheap) == len(spread):
-            return spread + self._confirmations(tallies, places, spread, room - len(spread))
+            if len(places) < room and (repeats := self._confirmations(tallies, places)):
+                probed = [_FAILED if place in places else tally for place, tally in enumerate(tallies)]
+                spread += [*self._unrun_places(probed, places[0], room), *repeats]
+            return spread[:room]
         best = step.place if places is step.among else evenly_spaced(places, 1)[0]
         as_good = [place for place in _nearly_halving(places) if place != best]
         cached = self.prefetcher.first_cached([line[place] for place in (best, *as_good)]) if as_good else None
@@ -109,17 +112,15 @@ class Rounds:
             imagined[place] = _FAILED
         return places
 
-    def _confirmations(self, tallies: Sequence[Tally], among: Sequence[int], probes: list[int], room: int) -> list[int]:
-        """If `probes` will locate the change, the repeats that would confirm it, the most needed first."""
-        if len(probes) < len(among) or not room:
-            return []
+    def _confirmations(self, tallies: Sequence[Tally], probes: Sequence[int]) -> list[int]:
+        """`probes` will locate the change. These repeats would confirm it, the most needed first."""
         needed: Counter[int] = Counter()
         for first_bad in range(len(probes) + 1):
             imagined = list(tallies)
             for number, place in enumerate(probes):
                 imagined[place] = _PASSED if number < first_bad else _FAILED
             needed |= Counter(self._following_steps(imagined, self.next_step(imagined), _MOST_STEPS_AHEAD))
-        return [place for place, runs in needed.most_common() for _ in range(runs)][:room]
+        return [place for place, runs in needed.most_common() for _ in range(runs)]
 
     def _likely_next(self, futures: Sequence[Sequence[Tally]]) -> list[int]:
         """The untried candidates that would run next, if the line's tallies became one of `futures`."""

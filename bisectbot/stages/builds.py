@@ -21,6 +21,7 @@ class BuildTester:
 
     axis: BuildAxis
     evaluator: Evaluator
+    checks_load: bool = True
 
     def run(self, index: int) -> None:
         self.evaluator.tester.run(self.axis.candidate(index))
@@ -33,7 +34,9 @@ class BuildTester:
         return self.evaluator.tester.same_result(self.axis.candidate(index), self.axis.candidate(reference))
 
     def rule_out_slowness(self, index: int) -> None:
-        self.evaluator.tester.rule_out_slowness(self.axis.candidate(index))
+        candidate = self.axis.candidate(index)
+        if self.checks_load or not self.evaluator.evidence.may_have_failed_from_load(candidate):
+            self.evaluator.tester.rule_out_slowness(candidate)
 
     def install_cost(self) -> float:
         return self.evaluator.tester.install_cost()
@@ -42,12 +45,14 @@ class BuildTester:
         self.evaluator.tester.expect(installs)
 
 
-def search_builds(axis: BuildAxis, evaluator: Evaluator, good: int | None, line: Sequence[int]) -> SearchResult:
+def search_builds(
+    axis: BuildAxis, evaluator: Evaluator, good: int | None, line: Sequence[int], checks_load: bool
+) -> SearchResult:
     """`line` runs from the good end, or from some way back if there is none, to the bad end."""
     bad, experiment = line[-1], evaluator.experiment
     prefetcher = BuildPrefetcher(axis, evaluator.parallel) if evaluator.parallel else None
     find_unlisted = partial(_find_unlisted, axis, evaluator)
-    tester, is_metric = BuildTester(axis, evaluator), evaluator.metric is not None
+    tester, is_metric = BuildTester(axis, evaluator, checks_load), evaluator.metric is not None
     search = Search(axis.timeline.positions, tester, evaluator.steady, find_unlisted, prefetcher, is_metric)
     commits = [commit for index in sorted(line) if (commit := axis.timeline.builds[index].commit)]
     if evaluator.parallel and len(commits) == len(line) == 2:

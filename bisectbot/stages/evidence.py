@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from bisectbot.failures.bug import Bug
+from bisectbot.failures.machine_faults import may_depend_on_load
 from bisectbot.failures.output_diff import OutputDiff
 from bisectbot.failures.printed_lines import RequiredLines, with_printed_lines
 from bisectbot.failures.run import Run, failing_tests, run_of_test
@@ -118,6 +119,10 @@ class Evidence:
     def failing_runs(self, candidate: Candidate) -> list[Run]:
         bug, entries = self.bug, self.entries_of(candidate)
         return [entry.run for entry in entries if entry.run and self.outcome(entry, bug) is Outcome.FAIL]
+
+    def may_have_failed_from_load(self, candidate: Candidate) -> bool:
+        failures, modules = self.failing_runs(candidate), candidate.installed.environment.modules
+        return bool(failures) and all(run.concurrent and may_depend_on_load(run, modules) for run in failures)
 
     def outputs(self, candidate: Candidate, verdict: Outcome | None) -> tuple[str, ...]:
         """What it printed in the runs that had this outcome."""

@@ -151,11 +151,9 @@ class Experiment:
     def failed_only_beside_others(self, candidate: Candidate) -> bool:
         """A failure that load may have caused must recur alone. If not, no failure of a concurrent run counts."""
         evidence, build = self.evidence, candidate.installed
-        failures, modules = evidence.failing_runs(candidate), build.environment.modules
-        in_doubt = [run for run in failures if run.concurrent and machine_faults.may_depend_on_load(run, modules)]
-        if not failures or in_doubt != failures:
+        if not evidence.may_have_failed_from_load(candidate):
             return False
-        chance_to_pass = 1 - len(failures) / (self.tallies()[candidate].runs + 1)
+        chance_to_pass = 1 - len(evidence.failing_runs(candidate)) / (self.tallies()[candidate].runs + 1)
         for _ in range(1 if self.options.steady else math.ceil(math.log(1 - CONFIDENCE, chance_to_pass))):
             entry = self._rerun(candidate, replace(self.settings(candidate, build.label), alone=True))
             if evidence.outcome(entry, evidence.bug) is Outcome.FAIL:
