@@ -48,7 +48,9 @@ class CommitPrefetcher:
         tester = self.tester
 
         def is_logged(index: int) -> bool:
-            return tester.axis.has_logged_runs(sha := tester.shas[index], tester.sides_for(sha)[0])
+            sha = tester.shas[index]
+            sides = [side for side in (EARLIER, LATER) if tester.axis.has_logged_runs(sha, side)]
+            return bool(sides) and tester.sides_for(sha)[0] in sides  # Choosing a side takes a diff.
 
         untried = [index for index in indexes if index not in tester.chosen and is_logged(index)]
         # Commits with the same files share their runs.

@@ -172,6 +172,24 @@ def test_commits_are_probed_many_at_a_time(workspace, index):
     assert most_at_once(result) > 4
 
 
+@pytest.mark.parametrize("most_alone", [1, 2])
+def test_a_commit_that_fails_only_in_company_is_not_blamed(workspace, index, most_alone):
+    culprit, options = commit_history(workspace, index, 1, 1)
+    (present := workspace.root / "present").mkdir()
+    code = f"""
+        import lib, os, time
+        open(mine := {str(present)!r} + f"/{{os.getpid()}}", "w")
+        time.sleep(0.4)
+        has_company = len(os.listdir({str(present)!r})) > 1
+        time.sleep(0.2)
+        os.remove(mine)
+        assert lib.core.scale() <= (1 if has_company else {most_alone})
+    """
+    result = workspace.bisect(code, jobs=8, steady=True, **options)
+    expected = ("found", [culprit]) if most_alone == 1 else ("not-reproduced", [])
+    assert (result.status, [commit.sha for commit in result.commits]) == expected
+
+
 def test_what_the_builds_showed_of_steadiness_is_not_learned_again_for_commits(workspace, index):
     culprit, options = commit_history(workspace, index, 12, 7)
     code = REPRO.replace("lib.N", "0").replace("0.7", "0") + "assert lib.core.scale() == 1"
