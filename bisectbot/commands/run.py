@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from bisectbot.builds.build import commit_label
@@ -103,7 +104,8 @@ def _common_ancestor_has_the_bug(plan: Plan, axis: BuildAxis, experiment: Experi
         or plan.options.diff_output
     ):
         return False
-    if verdict := verdict_at_common_ancestor(axis, Evaluator(experiment), ancestor):
+    run = partial(verdict_at_common_ancestor, axis, Evaluator(experiment), ancestor)
+    if verdict := experiment.starting_over_if_misled(run):
         behaves = {Outcome.FAIL: "has the bug", Outcome.PASS: "passes"}.get(verdict, "gave no verdict")
         plan.add_note(
             f"The two points are on different branches. Their common ancestor, {commit_label(ancestor)}, {behaves}."
@@ -115,7 +117,11 @@ def _search_each_test(
     plan: Plan, axis: BuildAxis, experiment: Experiment, good: int | None, line: Sequence[int]
 ) -> tuple[list[Findings], list[str]]:
     """Each test that fails gets a search, which starts from all the runs so far. Also returns the tests left over."""
-    findings = [run_stages(axis, Evaluator(experiment), good, line, plan.add_note)]
+
+    def search() -> Findings:
+        return run_stages(axis, Evaluator(experiment), good, line, plan.add_note)
+
+    findings = [experiment.starting_over_if_misled(search)]
     _raise_if_a_gpu_is_lacking(experiment)
     max_tests = 1 if plan.points.common_ancestor else _MAX_TESTS  # There, each test may need the ends in another order.
     while True:
@@ -125,7 +131,7 @@ def _search_each_test(
             return findings, left
         plan.listener(Progress("note", detail=f"Now for {quote(left[0])}."))
         experiment = experiment.for_test(left[0], list(axis.candidates.values()))
-        findings.append(run_stages(axis, Evaluator(experiment), good, line, plan.add_note))
+        findings.append(experiment.starting_over_if_misled(search))
 
 
 def _raise_if_a_gpu_is_lacking(experiment: Experiment) -> None:

@@ -46,6 +46,8 @@ class RunLog:
         self.runs: dict[str, list[Run]] = defaultdict(list)
         self.latest_runs: dict[str, Run] = {}
         """By label, in the order of their first runs. It only guides which runs are made ahead."""
+        self.failed_under_load: str | None = None
+        """The label of a build that failed only beside other runs."""
         self._held: list[tuple[str, str, Run]] | None = None
         self._mutex = threading.Lock()
         if fresh:
@@ -84,6 +86,10 @@ class RunLog:
         else:
             self._held.append((environment, label, run))
 
+    def add_failed_under_load(self, label: str) -> None:
+        self._append({"kind": "failed-under-load", "version": label})
+        self.failed_under_load = label
+
     def add_all_or_none(self, add_runs: Callable[[], bool]) -> bool:
         """The runs that `add_runs` adds are written only once it has returned True. Otherwise they are forgotten."""
         before = {environment: list(runs) for environment, runs in list(self.runs.items())}
@@ -114,6 +120,9 @@ class RunLog:
             self.loads.clear()
             self.runs.clear()
             self.latest_runs.clear()
+            self.failed_under_load = None
+        elif record["kind"] == "failed-under-load":
+            self.failed_under_load = str(record["version"])
         elif record["kind"] == "load":
             self.loads[record["environment"]] = msgspec.convert(record, ImportCheck)
         elif record["kind"] == "run":

@@ -29,7 +29,7 @@ def scan(search: Search, line: Sequence[int]) -> SearchResult:
 
 
 def _run_all(search: Search, line: Sequence[int]) -> None:
-    """Either side of a change may be luck, or load. Repeating it may move the change, so go on until none moves."""
+    """Either side of a change may be luck. Repeating it may move the change, so go on until none moves."""
     tester = search.tester
     while True:
         _run_each(search, line)

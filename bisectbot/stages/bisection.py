@@ -7,8 +7,7 @@ from functools import partial
 
 from bisectbot.builds.points import NEWEST
 from bisectbot.errors import InputError, MachineError
-from bisectbot.search.outcome import UNTRIED, Ending, Outcome, OutOfBudget, SearchResult
-from bisectbot.search.rates import FAILURES_TO_CONFIRM
+from bisectbot.search.outcome import Ending, Outcome, OutOfBudget, SearchResult
 from bisectbot.search.search import BAD_END_TRIES
 from bisectbot.search.verdicts import run_until_failure
 from bisectbot.stages.build_axis import BuildAxis
@@ -20,7 +19,7 @@ from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import CommitFinding, Confirmation, Findings, PackageFinding
 from bisectbot.stages.first_with_fix import first_builds_with_fix
 from bisectbot.stages.packages import find_package
-from bisectbot.stages.prefetch import BuildPrefetcher
+from bisectbot.stages.prefetch import run_newest_in_spare_places
 from bisectbot.stages.revert import try_reverts
 
 
@@ -28,11 +27,28 @@ def run_stages(
     axis: BuildAxis, evaluator: Evaluator, good: int | None, line: Sequence[int], add_note: Callable[[str], None]
 ) -> Findings:
     experiment = evaluator.experiment
-    # With no build between the ends, only the commit that is blamed needs to fail alone. If none is, the bad end does.
-    only_commits = experiment.options.commits and good is not None and len(line) == 2
-    result, confirmation, packages, commits = _find_change(axis, evaluator, good, line, checks_load=not only_commits)
-    if only_commits and confirmation and _fails_only_under_load(evaluator, commits):
-        result, confirmation, packages, commits = _find_change(axis, evaluator, good, line, checks_load=True)
+    result = search_builds(axis, evaluator, good, line)
+    confirmation: Confirmation | None = None
+    packages = PackageFinding()
+    commits: list[CommitFinding] = []
+    if result.ending is Ending.LOCATED and not result.cut_short and not experiment.options.scan:
+        experiment.expect(0)
+        result, confirmation = confirm(axis, evaluator, result)
+    if confirmation and result.ending is Ending.LOCATED:
+        is_fix, pairer = result.ends[1] < result.ends[0], axis.pairer
+        if not result.between:
+            packages = find_package(evaluator, confirmation, is_fix, pairer.stack.lead, pairer.stacks)
+        if not packages.cut_short:
+            run_newest_in_spare_places(axis, evaluator.parallel, is_fix)
+            commits = find_commits(axis, evaluator, confirmation, is_fix, packages)
+        result = replace(result, cut_short=packages.cut_short or any(finding.cut_short for finding in commits))
+    if result.ending is Ending.LOCATED and not any(finding.step for finding in commits):
+        try:
+            experiment.rule_out_load(axis.candidate(result.ends[1]))
+        except OutOfBudget:
+            if confirmation:
+                result = SearchResult(Ending.OUT_OF_BUDGET, good, line[-1], cut_short=True)
+                confirmation, packages, commits = None, PackageFinding(), []
     wants_newest = experiment.options.newest or any(finding.patch for finding in commits)
     newest = _test_newest(axis, evaluator, add_note) if wants_newest else None
     findings = Findings(
@@ -57,50 +73,6 @@ def run_stages(
         return findings
     seen, runs = evaluator.observations(), evaluator.observed_runs()
     return replace(findings, reverts=reverts, first_with_fix=with_fix, observations=seen, runs=runs)
-
-
-def _find_change(
-    axis: BuildAxis, evaluator: Evaluator, good: int | None, line: Sequence[int], checks_load: bool
-) -> tuple[SearchResult, Confirmation | None, PackageFinding, list[CommitFinding]]:
-    experiment, result = evaluator.experiment, search_builds(axis, evaluator, good, line, checks_load)
-    confirmation, packages, commits = None, PackageFinding(), []
-    if result.ending is Ending.LOCATED and not result.cut_short and not experiment.options.scan:
-        experiment.expect(0)
-        result, confirmation = confirm(axis, evaluator, result)
-    if confirmation and result.ending is Ending.LOCATED:
-        is_fix, pairer = result.ends[1] < result.ends[0], axis.pairer
-        if not result.between:
-            packages = find_package(evaluator, confirmation, is_fix, pairer.stack.lead, pairer.stacks)
-        if not packages.cut_short:
-            _run_newest_ahead(axis, evaluator, is_fix)
-            commits = find_commits(axis, evaluator, confirmation, is_fix, packages)
-        result = replace(result, cut_short=packages.cut_short or any(finding.cut_short for finding in commits))
-    return result, confirmation, packages, commits
-
-
-def _fails_only_under_load(evaluator: Evaluator, commits: Sequence[CommitFinding]) -> bool:
-    """Whether the bad end has no failure left that counts."""
-    experiment = evaluator.experiment
-    assert experiment.bad
-    if evaluator.parallel and not any(finding.step for finding in commits):
-        with contextlib.suppress(OutOfBudget):
-            experiment.failed_only_beside_others(experiment.bad)
-    return not evaluator.tester.tallies().get(experiment.bad, UNTRIED).fails
-
-
-def _run_newest_ahead(axis: BuildAxis, evaluator: Evaluator, is_fix: bool) -> None:
-    """The newest build is run after the commits. If it is cheap, it can take spare places in their rounds."""
-    options = evaluator.experiment.options
-    if (parallel := evaluator.parallel) and options.commits and (options.newest or (options.revert and not is_fix)):
-
-        def newest(room: int) -> list[Candidate]:
-            with contextlib.suppress(InputError):
-                index = axis.points.at(NEWEST, earlier=False)
-                if not axis.candidate(index).prepared and BuildPrefetcher(axis, parallel).cheap([index]):
-                    return [axis.in_variant(index, None)] * min(room, 1 if options.steady else FAILURES_TO_CONFIRM)
-            return []
-
-        parallel.extra_candidates = newest
 
 
 def verdict_at_common_ancestor(axis: BuildAxis, evaluator: Evaluator, ancestor: str) -> Outcome | None:

@@ -21,7 +21,7 @@ class BuildTester:
 
     axis: BuildAxis
     evaluator: Evaluator
-    checks_load: bool = True
+    leaves_load_unchecked: bool = False
 
     def run(self, index: int) -> None:
         self.evaluator.tester.run(self.axis.candidate(index))
@@ -35,7 +35,7 @@ class BuildTester:
 
     def rule_out_slowness(self, index: int) -> None:
         candidate = self.axis.candidate(index)
-        if self.checks_load or not self.evaluator.evidence.may_have_failed_from_load(candidate):
+        if not (self.leaves_load_unchecked and self.evaluator.evidence.may_have_failed_from_load(candidate)):
             self.evaluator.tester.rule_out_slowness(candidate)
 
     def install_cost(self) -> float:
@@ -45,14 +45,14 @@ class BuildTester:
         self.evaluator.tester.expect(installs)
 
 
-def search_builds(
-    axis: BuildAxis, evaluator: Evaluator, good: int | None, line: Sequence[int], checks_load: bool
-) -> SearchResult:
+def search_builds(axis: BuildAxis, evaluator: Evaluator, good: int | None, line: Sequence[int]) -> SearchResult:
     """`line` runs from the good end, or from some way back if there is none, to the bad end."""
-    bad, experiment = line[-1], evaluator.experiment
+    bad, options = line[-1], evaluator.experiment.options
     prefetcher = BuildPrefetcher(axis, evaluator.parallel) if evaluator.parallel else None
     find_unlisted = partial(_find_unlisted, axis, evaluator)
-    tester, is_metric = BuildTester(axis, evaluator, checks_load), evaluator.metric is not None
+    # A commit that fails alone spares its build that run. If no commit is found, `run_stages` makes the run.
+    commits_follow = options.commits and not (options.max_runs or options.max_time)
+    tester, is_metric = BuildTester(axis, evaluator, commits_follow), evaluator.metric is not None
     search = Search(axis.timeline.positions, tester, evaluator.steady, find_unlisted, prefetcher, is_metric)
     commits = [commit for index in sorted(line) if (commit := axis.timeline.builds[index].commit)]
     if evaluator.parallel and len(commits) == len(line) == 2:
@@ -60,9 +60,9 @@ def search_builds(
     try:
         if evaluator.metric and not evaluator.metric.learn(axis.candidate(line[0]), axis.candidate(bad)):
             return SearchResult(Ending.LEVELS_ALIKE, line[0], bad)
-        if experiment.options.diff_output:
+        if options.diff_output:
             evaluator.learn_output(axis.candidate(line[0]), axis.candidate(bad))
-        return scan(search, line) if experiment.options.scan else search.search(good, bad)
+        return scan(search, line) if options.scan else search.search(good, bad)
     except OutOfBudget:
         return SearchResult(Ending.OUT_OF_BUDGET, good, bad, cut_short=True)
     finally:

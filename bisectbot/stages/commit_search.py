@@ -236,7 +236,7 @@ def doubt_about(commit: Commit, side: int, is_fix: bool, commits: CommitAxis, bu
 
     if on_later_wheel := builds.commit(sha, partial(evaluator.experiment.settings, None), only_later_wheels=True):
         verdict = evaluator.settle_if_surprising(on_later_wheel, Outcome.PASS if is_fix else Outcome.FAIL)
-        verdict = evaluator.rule_out_load(on_later_wheel, verdict)
+        evaluator.experiment.rule_out_load(on_later_wheel)
         later_wheel = on_later_wheel.installed.pairing.lead.version
         if verdict is (Outcome.FAIL if is_fix else Outcome.PASS):
             return (

@@ -40,12 +40,9 @@ class Evaluator:
             self.experiment.run_once(end)
 
     def settle(self, candidate: Candidate) -> Outcome:
-        return self.rule_out_load(candidate, settle(self.tester, candidate, self.steady, self.parallel))
-
-    def rule_out_load(self, candidate: Candidate, verdict: Outcome) -> Outcome:
-        """`verdict`, unless it rests on failures that do not recur when the candidate runs alone."""
-        if verdict is Outcome.FAIL and self.parallel and self.experiment.failed_only_beside_others(candidate):
-            return self.settle(candidate)
+        verdict = settle(self.tester, candidate, self.steady, self.parallel)
+        if verdict is Outcome.FAIL:
+            self.experiment.rule_out_load(candidate)
         return verdict
 
     def settle_if_surprising(self, candidate: Candidate, expected: Outcome) -> Outcome:

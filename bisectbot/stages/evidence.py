@@ -56,11 +56,6 @@ class Evidence:
                 evidence.add(entry.candidate, entry.logged_run)
         return evidence
 
-    def forget_concurrent_failures(self) -> None:
-        bug, concurrent = self.bug, [entry for entry in self.entries if entry.run and entry.run.concurrent]
-        failures = {entry for entry in concurrent if self.outcome(entry, bug) is not Outcome.PASS}
-        self.entries = [entry for entry in self.entries if entry not in failures]
-
     def entries_of(self, candidate: Candidate | None) -> list[Entry]:
         return [entry for entry in self.entries if entry.candidate is candidate]
 

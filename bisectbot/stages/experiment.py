@@ -5,9 +5,10 @@ import math
 import statistics
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cache, partial
+from typing import TypeVar
 
 from bisectbot.failures import machine_faults
 from bisectbot.failures.bug import value_of
@@ -33,6 +34,11 @@ _FAILURES_TO_LEARN_FROM = 10
 _RUNS_TO_SHOW_A_KNOWN_FAILURE = 5
 # Under --diff-output:
 _RUNS_TO_RULE_OUT_NOISE = 8
+_T = TypeVar("_T")
+
+
+class _MisledByLoad(Exception):
+    pass
 
 
 class Experiment:
@@ -136,8 +142,7 @@ class Experiment:
 
     def rule_out_slowness(self, candidate: Candidate) -> None:
         """A limit that the user gave defines a hang, and is not extended."""
-        if self.failed_only_beside_others(candidate):
-            return
+        self.rule_out_load(candidate)
         evidence, limit = self.evidence, timeouts.limit_to_prove_a_hang(self.timed_runs)
         failures = evidence.failing_runs(candidate)
         if self.options.timeout or not all(run.stopped == "time" and run.seconds < limit for run in failures):
@@ -148,19 +153,29 @@ class Experiment:
         if run and run.stopped != "time":
             evidence.only_slow.update(entry for entry in earlier if entry.run and entry.run.stopped == "time")
 
-    def failed_only_beside_others(self, candidate: Candidate) -> bool:
-        """A failure that load may have caused must recur alone. If not, no failure of a concurrent run counts."""
-        evidence, build = self.evidence, candidate.installed
+    def rule_out_load(self, candidate: Candidate) -> None:
+        """A failure that load may have caused must recur alone. Call this inside `starting_over_if_misled`."""
+        evidence, label = self.evidence, candidate.installed.label
         if not evidence.may_have_failed_from_load(candidate):
-            return False
+            return
         chance_to_pass = 1 - len(evidence.failing_runs(candidate)) / (self.tallies()[candidate].runs + 1)
         for _ in range(1 if self.options.steady else math.ceil(math.log(1 - CONFIDENCE, chance_to_pass))):
-            entry = self._rerun(candidate, replace(self.settings(candidate, build.label), alone=True))
+            entry = self._rerun(candidate, replace(self.settings(candidate, label), alone=True))
             if evidence.outcome(entry, evidence.bug) is Outcome.FAIL:
-                return False
-        evidence.forget_concurrent_failures()
-        self.run_alone(f"{build.label} failed only beside other runs")
-        return True
+                return
+        self.preparer.log.add_failed_under_load(label)
+        raise _MisledByLoad
+
+    def starting_over_if_misled(self, work: Callable[[], _T]) -> _T:
+        """Once a candidate has failed only beside other runs, no conclusion from a concurrent run can stand."""
+        while True:
+            if (label := self.preparer.log.failed_under_load) and not self.preparer.runner.capacity.alone_because:
+                self.run_alone(f"{label} failed only beside other runs")
+            try:
+                return work()
+            except _MisledByLoad:
+                self.evidence.entries.clear()
+                self.cursor.clear()
 
     def run_alone(self, reason: str) -> None:
         self.preparer.runner.capacity.alone_because = reason

@@ -57,7 +57,8 @@ class FixCheck:
 
     def run(self, change: FixFinding) -> FixFinding:
         evaluator, head = Evaluator(self.experiment), self._ends[HEAD]
-        ending = compare_with_base(BuildTester(replace(self._axis, candidates=self._ends), evaluator), evaluator.steady)
+        tester = BuildTester(replace(self._axis, candidates=self._ends), evaluator)
+        ending = self.experiment.starting_over_if_misled(lambda: compare_with_base(tester, evaluator.steady))
         seen, evidence = evaluator.observations(), evaluator.evidence
         runs = (entry.logged_run for entry in evidence.entries_of(head) if entry.logged_run)
         others = dict.fromkeys(test for run in runs for test in failing_tests(run) if test != evidence.test)

@@ -115,19 +115,22 @@ def test_a_repro_that_fails_only_in_company_is_noticed_at_the_good_end(confined,
     assert any("one at a time" in event.detail for event in events)
 
 
-@pytest.mark.parametrize("scan", [False, True])
-def test_a_build_that_fails_only_in_company_is_not_blamed_though_the_good_end_has_slack(workspace, scan):
-    workspace.releases(*["def check(holds):\n    assert holds"] * 9)
+def checks_company(workspace):
     (present := workspace.root / "present").mkdir()
-    code = f"""
+    return textwrap.dedent(f"""
         import lib, os, time
         open(mine := {str(present)!r} + f"/{{os.getpid()}}", "w")
         time.sleep(0.4)
         has_company = len(os.listdir({str(present)!r})) > 1
         time.sleep(0.2)
         os.remove(mine)
-        lib.check(lib.N < (3 if has_company else 7))
-    """
+    """)
+
+
+@pytest.mark.parametrize("scan", [False, True])
+def test_a_build_that_fails_only_in_company_is_not_blamed_though_the_good_end_has_slack(workspace, scan):
+    workspace.releases(*["def check(holds):\n    assert holds"] * 9)
+    code = checks_company(workspace) + "lib.check(lib.N < (3 if has_company else 7))"
     result = workspace.bisect(code, steady=True, jobs=8, scan=scan)
     assert result.suspects == ("7.0",)
     assert any("3.0 failed only beside other runs" in note for note in result.notes)
@@ -160,8 +163,12 @@ def commit_history(workspace, index, before, after):
     culprit = project.commit("Double it", {"src/lib/core.py": "def scale():\n    return 2\n"})
     project.busywork(after)
     project.release("2.0")
+    return culprit, commit_options(project, index)
+
+
+def commit_options(project, index):
     options = {"offline": False, "find_links": [], "pypi_only": True, "repo": [f"lib={project.root}"]}
-    return culprit, {"commits": True, **options, **index.options}
+    return {"commits": True, **options, **index.options}
 
 
 def test_commits_are_probed_many_at_a_time(workspace, index):
@@ -172,22 +179,23 @@ def test_commits_are_probed_many_at_a_time(workspace, index):
     assert most_at_once(result) > 4
 
 
-@pytest.mark.parametrize("most_alone", [1, 2])
-def test_a_commit_that_fails_only_in_company_is_not_blamed(workspace, index, most_alone):
-    culprit, options = commit_history(workspace, index, 1, 1)
-    (present := workspace.root / "present").mkdir()
-    code = f"""
-        import lib, os, time
-        open(mine := {str(present)!r} + f"/{{os.getpid()}}", "w")
-        time.sleep(0.4)
-        has_company = len(os.listdir({str(present)!r})) > 1
-        time.sleep(0.2)
-        os.remove(mine)
-        assert lib.core.scale() <= (1 if has_company else {most_alone})
-    """
-    result = workspace.bisect(code, jobs=8, steady=True, **options)
-    expected = ("found", [culprit]) if most_alone == 1 else ("not-reproduced", [])
+@pytest.mark.parametrize(
+    ("scales", "budget", "culprit"), [((2,), None, None), ((2,), 12, None), ((3, 2), None, None), ((2, 3), None, 1)]
+)
+def test_a_commit_that_fails_only_in_company_is_not_blamed(workspace, index, scales, budget, culprit):
+    """A scale of 2 fails only in company, and 3 always does."""
+    project = Project(workspace.root / "project", index)
+    project.release("1.0")
+    shas = [project.commit("Scale", {"src/lib/core.py": f"def scale():\n    return {scale}\n"}) for scale in scales]
+    project.release("2.0")
+    code = checks_company(workspace) + "assert lib.core.scale() <= (1 if has_company else 2)"
+    options = {"jobs": 8, "steady": True, "max_runs": budget, **commit_options(project, index)}
+    result = workspace.bisect(code, **options)
+    expected = ("not-reproduced", []) if culprit is None else ("found", [shas[culprit]])
     assert (result.status, [commit.sha for commit in result.commits]) == expected
+    logs = set(Path(result.logs).glob("*.log"))
+    assert workspace.bisect(code, **options).summary == result.summary
+    assert set(Path(result.logs).glob("*.log")) == logs
 
 
 def test_what_the_builds_showed_of_steadiness_is_not_learned_again_for_commits(workspace, index):
