@@ -92,7 +92,7 @@ def _located(found: Findings, context: ReportContext) -> Summary:
     if search.between:
         where = f"one of {len(search.between) + 1} builds: after {lead} {before}, up to {later.label}"
         return Summary("range", f"The {'fix' if is_fix else 'change'} is in {where}.", range_notes)
-    if search.cut_short and not found.confirmation and not context.options.scan:
+    if search.cut_short and not found.confirmation:
         text = f"The change seems to lie after {before}, up to {after}, but the search was not finished."
         return Summary("range", text, notes)
     if is_fix:

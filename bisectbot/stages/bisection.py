@@ -19,7 +19,6 @@ from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import CommitFinding, Confirmation, Findings, PackageFinding
 from bisectbot.stages.first_with_fix import first_builds_with_fix
 from bisectbot.stages.packages import find_package
-from bisectbot.stages.prefetch import run_newest_in_spare_places
 from bisectbot.stages.revert import try_reverts
 
 
@@ -39,16 +38,11 @@ def run_stages(
         if not result.between:
             packages = find_package(evaluator, confirmation, is_fix, pairer.stack.lead, pairer.stacks)
         if not packages.cut_short:
-            run_newest_in_spare_places(axis, evaluator.parallel, is_fix)
             commits = find_commits(axis, evaluator, confirmation, is_fix, packages)
         result = replace(result, cut_short=packages.cut_short or any(finding.cut_short for finding in commits))
-    if result.ending is Ending.LOCATED and not any(finding.step for finding in commits):
-        try:
-            experiment.rule_out_load(axis.candidate(result.ends[1]))
-        except OutOfBudget:
-            if confirmation:
-                result = SearchResult(Ending.OUT_OF_BUDGET, good, line[-1], cut_short=True)
-                confirmation, packages, commits = None, PackageFinding(), []
+    if not any(finding.step for finding in commits) and not _has_failed_alone(axis, evaluator, result):
+        add_note("The build that failed has only run beside others, so load may be the cause.")
+        result, confirmation, packages, commits = replace(result, cut_short=True), None, PackageFinding(), []
     wants_newest = experiment.options.newest or any(finding.patch for finding in commits)
     newest = _test_newest(axis, evaluator, add_note) if wants_newest else None
     findings = Findings(
@@ -73,6 +67,16 @@ def run_stages(
         return findings
     seen, runs = evaluator.observations(), evaluator.observed_runs()
     return replace(findings, reverts=reverts, first_with_fix=with_fix, observations=seen, runs=runs)
+
+
+def _has_failed_alone(axis: BuildAxis, evaluator: Evaluator, result: SearchResult) -> bool:
+    """Run the build whose failure the result rests on alone, if that is needed. False if the budget forbids it."""
+    try:
+        if result.ending in (Ending.LOCATED, Ending.GOOD_FAILS):
+            evaluator.experiment.rule_out_load(axis.candidate(result.ends[result.ending is Ending.LOCATED]))
+    except OutOfBudget:
+        return False
+    return True
 
 
 def verdict_at_common_ancestor(axis: BuildAxis, evaluator: Evaluator, ancestor: str) -> Outcome | None:

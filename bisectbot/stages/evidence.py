@@ -116,8 +116,11 @@ class Evidence:
         return [entry.run for entry in entries if entry.run and self.outcome(entry, bug) is Outcome.FAIL]
 
     def may_have_failed_from_load(self, candidate: Candidate) -> bool:
-        failures, modules = self.failing_runs(candidate), candidate.installed.environment.modules
-        return bool(failures) and all(run.concurrent and may_depend_on_load(run, modules) for run in failures)
+        if not (failures := self.failing_runs(candidate)):
+            return False
+        return all(
+            run.concurrent and may_depend_on_load(run, candidate.installed.environment.modules) for run in failures
+        )
 
     def outputs(self, candidate: Candidate, verdict: Outcome | None) -> tuple[str, ...]:
         """What it printed in the runs that had this outcome."""

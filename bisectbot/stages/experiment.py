@@ -101,6 +101,7 @@ class Experiment:
                 candidate.prepared, run = attempt.build, attempt.run
         entry = self.evidence.add(candidate, run)
         self.progress_of(prepared.label)("outcome", self._outcome_line(entry))
+        self._check_steady(candidate)
         return entry
 
     def prepare(self, candidate: Candidate, settings_for: SettingsFor | None = None) -> PreparedBuild:
@@ -155,23 +156,23 @@ class Experiment:
 
     def rule_out_load(self, candidate: Candidate) -> None:
         """A failure that load may have caused must recur alone. Call this inside `starting_over_if_misled`."""
-        evidence, label = self.evidence, candidate.installed.label
-        if not evidence.may_have_failed_from_load(candidate):
+        if not (evidence := self.evidence).may_have_failed_from_load(candidate):
             return
         chance_to_pass = 1 - len(evidence.failing_runs(candidate)) / (self.tallies()[candidate].runs + 1)
         for _ in range(1 if self.options.steady else math.ceil(math.log(1 - CONFIDENCE, chance_to_pass))):
-            entry = self._rerun(candidate, replace(self.settings(candidate, label), alone=True))
+            entry = self._rerun(candidate, replace(self.settings(candidate, candidate.installed.label), alone=True))
             if evidence.outcome(entry, evidence.bug) is Outcome.FAIL:
                 return
-        self.preparer.log.add_failed_under_load(label)
-        raise _MisledByLoad
+        self._misled_by(candidate)
 
     def starting_over_if_misled(self, work: Callable[[], _T]) -> _T:
-        """Once a candidate has failed only beside other runs, no conclusion from a concurrent run can stand."""
+        """If a candidate fails only beside other runs, `work` is done again without any concurrent run."""
         while True:
             if (label := self.preparer.log.failed_under_load) and not self.preparer.runner.capacity.alone_because:
                 self.run_alone(f"{label} failed only beside other runs")
             try:
+                for candidate in self.evidence.candidates:  # These were run for another test.
+                    self._check_steady(candidate)
                 return work()
             except _MisledByLoad:
                 self.evidence.entries.clear()
@@ -230,6 +231,17 @@ class Experiment:
         # A slowdown must be measured and not cut off, and `check` has no passing end to compare with.
         from_passing_runs = self.bad is not None and not self.options.metric
         return self.options.timeout or timeouts.time_limit(self.timed_runs, default, from_passing_runs)
+
+    def _check_steady(self, candidate: Candidate) -> None:
+        """With --steady, only load can explain a pass alone and a failure beside other runs."""
+        if self.options.steady and self.evidence.may_have_failed_from_load(candidate):
+            runs = (entry.logged_run for entry in self.evidence.entries_of(candidate))
+            if any(run and not run.concurrent and self.evidence.is_pass(run) for run in runs):
+                self._misled_by(candidate)
+
+    def _misled_by(self, candidate: Candidate) -> None:
+        self.preparer.log.add_failed_under_load(candidate.installed.label)
+        raise _MisledByLoad
 
     def _run_repro(self, candidate: Candidate, build: Installed) -> Run:
         trial = self.preparer.trial(build.environment)

@@ -7,14 +7,11 @@ from dataclasses import dataclass, field
 from itertools import compress, pairwise
 
 from bisectbot.builds.pairing import Pairing
-from bisectbot.builds.points import NEWEST
 from bisectbot.environments.resolve import pin_for_wheel
-from bisectbot.errors import BisectbotError, InputError, Untestable
+from bisectbot.errors import BisectbotError, Untestable
 from bisectbot.index.wheel import Wheel
-from bisectbot.search.rates import FAILURES_TO_CONFIRM
 from bisectbot.stacks import TORCH
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.candidate import Candidate
 from bisectbot.stages.parallel import ParallelRuns
 from bisectbot.system.memo import in_parallel
 from bisectbot.system.process import Cancelled
@@ -121,23 +118,6 @@ class BuildPrefetcher:
             # A commit's wheel is not known until the commit has loaded on one.
             return None if build.commit else next(self.axis.pairer.pairings(build))
         return None
-
-
-def run_newest_in_spare_places(axis: BuildAxis, parallel: ParallelRuns | None, is_fix: bool) -> None:
-    """The newest build is tried after the commits. If it is cheap, it can be run ahead in one of their rounds."""
-    if not parallel:
-        return
-    options, prefetcher = parallel.experiment.options, BuildPrefetcher(axis, parallel)
-
-    def newest(room: int) -> list[Candidate]:
-        with contextlib.suppress(InputError):
-            index = axis.points.at(NEWEST, earlier=False)
-            if not axis.candidate(index).prepared and prefetcher.cheap([index]):
-                return [axis.in_variant(index, None)] * min(room, 1 if options.steady else FAILURES_TO_CONFIRM)
-        return []
-
-    if options.commits and (options.newest or (options.revert and not is_fix)):
-        parallel.extra_candidates = newest
 
 
 def _same_companions(first: Pairing, second: Pairing) -> bool:

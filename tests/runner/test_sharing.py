@@ -137,6 +137,12 @@ def test_a_build_that_fails_only_in_company_is_not_blamed_though_the_good_end_ha
     assert workspace.bisect(code, steady=True, jobs=8, scan=scan).suspects == ("7.0",)
 
 
+def test_a_good_end_that_fails_only_in_company_is_still_good(workspace):
+    workspace.releases(*[""] * 4)
+    code = checks_company(workspace) + "assert lib.N < 3 and not has_company"
+    assert workspace.bisect(code, jobs=8).suspects == ("3.0",)
+
+
 def test_an_interrupted_round_leaves_no_run_in_the_log(tmp_path):
     log, run = RunLog(tmp_path, {}, fresh=False), Run(1, None, 1.0, (), "", (), "a.log", concurrent=True)
 
