@@ -20,6 +20,10 @@ class MissingResource(InputError):
     """The repro asks for something that this machine lacks, such as more GPUs."""
 
 
+class SameBuild(InputError):
+    """The good and the bad point come to one build."""
+
+
 class MachineError(BisectbotError):
     """The machine or the network failed. This says nothing about any build."""
 

@@ -48,6 +48,7 @@ The script comes from your comment if that holds one, and otherwise from the iss
 | `--any-failure` | Every failure is the bug. |
 | `--steady` | Run each build once. |
 | `--scan` | Run every build in range. |
+| `--by-date` | Between two dates, let every package move. |
 | `--no-commits` | Stop at builds. |
 
 A point is a release (`2.7.0`), a date (`2025-07-06`), a nightly's version, a commit hash, `nightly`, `latest` or `rc`.
@@ -112,7 +113,7 @@ def read_command(body: str) -> Command | None:
         raise InputError("`--at` belongs to `/bisect check`. A search takes `--good` and `--bad`.")
     if verb == "check" and (ends := {"good", "bad"} & options.keys()):
         raise InputError(f"`/bisect check` takes `--at POINT`, not {_flag(min(ends))}.")
-    if verb == "verify" and (ends := {"good", "bad", "bad_with", "scan"} & options.keys()):
+    if verb == "verify" and (ends := {"good", "bad", "bad_with", "scan", "by_date"} & options.keys()):
         raise InputError(f"`/bisect verify` compares a pull request with its base, and takes no {_flag(min(ends))}.")
     if len(numbers) > 1:
         raise InputError("`/bisect verify` takes one number.")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from itertools import groupby
 
@@ -27,10 +27,11 @@ class Build:
     wheels: tuple[Wheel, ...] = field(compare=False, repr=False)
     candidate: bool = False  # Whether it is from PyTorch's test channel. A release may have the same version.
     commit: str | None = None  # For a `git:` or `pr:` point. The version and wheels are then the nearest build's.
+    moment: datetime | None = None  # For --by-date. The version and wheels are then the lead's release at that time.
 
     @property
     def published(self) -> bool:
-        return not self.candidate and not self.commit
+        return not self.candidate and not self.commit and not self.moment
 
     @cached_property
     def nightly(self) -> bool:
@@ -40,11 +41,12 @@ class Build:
     def hidden(self) -> bool:
         """Whether it is searched only when a point names it, as yanked builds, pre-releases and commits are."""
         is_prerelease = self.version.is_prerelease and not self.nightly
-        return not self.published or is_prerelease or all(wheel.yanked for wheel in self.wheels)
+        return not self.moment and (not self.published or is_prerelease or all(wheel.yanked for wheel in self.wheels))
 
     @cached_property
     def position(self) -> Position:
-        return Position(self.day, not self.nightly and not self.commit, self.hidden, unlisted_day=not self.wheels)
+        is_release = not self.nightly and not self.commit and not self.moment
+        return Position(self.day, is_release, self.hidden, unlisted_day=not self.wheels)
 
     @cached_property
     def variants(self) -> frozenset[str]:
@@ -67,6 +69,15 @@ def build_of(wheels: Sequence[Wheel]) -> Build:
 def commit_label(sha: str) -> str:
     """Return the name that reports use for a commit. It is also a valid point."""
     return f"git:{sha[:10]}"
+
+
+def end_of_day(day: date) -> datetime:
+    return datetime.combine(day, time(23, 59, 59), UTC)
+
+
+def moment_label(moment: datetime) -> str:
+    """Return the name that reports use for a moment. It is also a valid point."""
+    return str(moment.date()) if moment == end_of_day(moment.date()) else f"{moment:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def series_of(version: Version) -> Series:

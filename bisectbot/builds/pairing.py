@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from bisectbot.builds import companion_versions
-from bisectbot.builds.build import Build, build_of, commit_label, first_upload
+from bisectbot.builds.build import Build, build_of, commit_label, first_upload, moment_label
 from bisectbot.builds.companion_versions import CompanionQuery, CompanionVersions, Versions, usable_files
 from bisectbot.builds.repro_requirements import Requirements, is_held
 from bisectbot.builds.tensorrt import choose_tensorrt, families
@@ -37,6 +37,8 @@ class Pairing:
     replaced: tuple[str, ...] = ()  # Requirements that these wheels replace, such as another CUDA's TensorRT.
     warnings: tuple[str, ...] = ()
     obstacle: str | None = None  # Why these wheels cannot be installed, although they are the right ones.
+    moment: datetime | None = None  # For --by-date: no later upload is installed, except for the held packages.
+    lead_is_chosen: bool = True  # If not, uv chooses the lead's version too, and its wheel here is only the likeliest.
 
     @property
     def lead(self) -> Wheel:
@@ -90,6 +92,8 @@ class Pairer:
 
     def spelling(self, build: Build) -> str:
         """Return the build's version with the variant that would be run, such as `2.8.0+cu128`."""
+        if build.moment:
+            return moment_label(build.moment)
         return commit_label(build.commit) if build.commit else str(self.likeliest_file(build).version)
 
     def likeliest_file(self, build: Build) -> Wheel:

@@ -13,7 +13,7 @@ from bisectbot.builds.build import Build
 from bisectbot.builds.locate_build import BuildLocator, given_repository, published_repository
 from bisectbot.builds.points import NEWEST, Located, Point, on_day, parse_point
 from bisectbot.builds.timeline import Timeline
-from bisectbot.errors import InputError, MachineError, NoCommit, Untestable
+from bisectbot.errors import InputError, MachineError, NoCommit, SameBuild, Untestable
 from bisectbot.git.history import open_history
 from bisectbot.git.packaging import native_distance, native_files
 from bisectbot.git.wheel_commits import WheelCommits
@@ -79,7 +79,7 @@ class PointResolver:
         if good_end[0] == bad_end[0]:
             build = f"{self.locator.stack.lead} {self.timeline.builds[good_end[0]].version}"
             notes = [note for _, note in (good_end, bad_end) if note and (good.approximate or bad.approximate)]
-            raise InputError(" ".join([f"--good and --bad are the same build, {build}.", *notes]))
+            raise SameBuild(" ".join([f"--good and --bad are the same build, {build}.", *notes]))
         return self._accept(good, good_end), self._accept(bad, bad_end)
 
     def _two_commits(self, good: Point, bad: Point) -> tuple[int, int]:

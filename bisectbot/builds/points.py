@@ -27,6 +27,7 @@ class Point:
     text: str
     version: Version | None = None
     day: date | None = None  # Set for a date, so that a neighbouring build may be used when that day has none.
+    moment: datetime | None = None  # Set if the date has a time of day, which only --by-date uses.
     commit: str | None = None  # A commit hash, given alone or in a version's local part.
     month: date | None = None  # The first day of an NGC container's month.
     from_source: bool = False  # Whether `version` is one like `2.3.0a0`, which says only which release came next.
@@ -80,9 +81,11 @@ def parse_point(text: str) -> Point:
         if not (number := re.fullmatch(r"pr: ?#?([1-9][0-9]{0,8})", lowered)):
             raise InputError(f"The point {text!r} needs a pull request's number after `pr:`, as in pr:4120.")
         return Point(f"pr:{number[1]}", pull_request=int(number[1]))
-    if date_parts := _DATE.fullmatch(lowered):
+    day_text, _, time_text = lowered.partition("t")
+    if date_parts := _DATE.fullmatch(day_text):
         try:
-            return Point(text, day=date(*map(int, filter(None, date_parts.groups()))))
+            named_day = date(*map(int, filter(None, date_parts.groups())))
+            return Point(text, day=named_day, moment=_moment(named_day, time_text) if "t" in lowered else None)
         except ValueError as error:
             raise InputError(f"The point {text!r} is not a date: {error}.") from None
     try:
@@ -105,6 +108,11 @@ def parse_point(text: str) -> Point:
     commit = hash_in(local[: ngc.start()] if ngc else local)
     from_source = bool(commit or month) or local.startswith("git") or version.pre == ("a", 0) or version.dev == 0
     return Point(text, version, commit=commit, month=month, from_source=from_source)
+
+
+def _moment(day: date, time_text: str) -> datetime:
+    moment = datetime.fromisoformat(f"{day}T{time_text.upper()}").replace(microsecond=0)
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def hash_in(local: str) -> str | None:

@@ -50,9 +50,10 @@ class Requirements:
     """What a repro needs installed besides the lead package."""
 
     requirements: tuple[Requirement, ...]
-    lead_extras: frozenset[str]
+    on_lead: tuple[Requirement, ...]  # Only --by-date heeds their versions.
     inherited: Mapping[str, str]  # The versions that `--inherit` supplies, and that nothing may replace.
     unknown_modules: tuple[str, ...]  # Imports for which no project was found.
+    constraints: tuple[Requirement, ...] = ()  # These limit versions, and install nothing.
 
     def of(self, name: str, python: Python | None = None) -> list[Requirement]:
         """Return the requirements on a project. With `python`, only those whose marker applies to it."""
@@ -95,7 +96,7 @@ def resolve_requirements(
 
     `imports` says for each top-level module whether it is required, which it is not under `except ImportError`.
     """
-    lead_extras = frozenset(extra for required in stated if required.name == lead.lead for extra in required.extras)
+    on_lead = tuple(requirement for requirement in stated if requirement.name == lead.lead)
     requirements = [requirement for requirement in stated if requirement.name != lead.lead]
     versions = dict(inherited.packages) if inherited else {}
     versions.pop(lead.lead, None)
@@ -126,11 +127,11 @@ def resolve_requirements(
     projects = in_parallel(lambda module: _installable_project(module, stacks, catalog), modules)
     requirements += map(Requirement, filter(None, projects))
     unknown = tuple(module for module, project in zip(modules, projects, strict=True) if not project)
-    return Requirements(tuple(requirements), lead_extras, versions, unknown)
+    return Requirements(tuple(requirements), on_lead, versions, unknown)
 
 
 def _installable_project(module: str, stacks: Stacks, catalog: Catalog) -> str | None:
-    project = _project_for(module, stacks)
+    project = project_for(module, stacks)
     if not project or catalog.folders(project):
         return project
     # Any other project without a wheel is probably unrelated, and requiring it would make every build untestable.
@@ -161,7 +162,7 @@ def third_party_project(module: str, lead: Stack, stacks: Stacks, catalog: Catal
     """
     if module in sys.stdlib_module_names and module not in _PROJECT_OF_MODULE:
         return None
-    project = _project_for(module, stacks)
+    project = project_for(module, stacks)
     if project in stacks:
         return project if project in lead.companions and module == stacks[project].imports[0] else None
     if not project or project == lead.lead or family_of(project, stacks):
@@ -190,7 +191,7 @@ def _modules_provided_by(requirement: Requirement, catalog: Catalog, metadata: M
     return {_guess_module(requirement.name)}
 
 
-def _project_for(module: str, stacks: Stacks) -> str | None:
+def project_for(module: str, stacks: Stacks) -> str | None:
     """Return the project that most likely provides a top-level module."""
     providers = [stack for stack in stacks.values() if module in stack.imports]
     return min(providers, key=lambda stack: stack.priority is None).lead if providers else _guess_project(module)

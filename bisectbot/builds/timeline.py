@@ -87,7 +87,10 @@ class Timeline:
         return self.insert(at_cut if in_order else len(builds), Build(version, day, tuple(wheels), candidate=True))
 
     def remove_commits(self) -> None:
-        self.builds[:] = [build for build in self.builds if not build.commit]
+        self.replace_all([build for build in self.builds if not build.commit])
+
+    def replace_all(self, builds: Sequence[Build]) -> None:
+        self.builds[:] = builds
         self.positions[:] = [build.position for build in self.builds]
         self.named_variants.clear()
 

@@ -40,7 +40,7 @@ def verify(repro: str | None, fix: str, base: str | None, json_file: Path | None
 @click.command()
 @click.argument("words", nargs=-1, metavar="REPRO DIR [-- SCRIPT_ARGS]")
 @click.option("--at", metavar="POINT", required=True, help="The build or the commit.")
-@option_flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS))
+@option_flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS, "by_date"))
 @output_option("json", "JSON")
 def venv(words: tuple[str, ...], at: str, json_file: Path | None, **given: Any) -> int:
     """Make a venv in DIR with what REPRO ran on, to debug in. With --cmd, give only DIR."""

@@ -71,7 +71,7 @@ def run(
 @click.argument("repro", required=False)
 @click.argument("args", nargs=-1, metavar="[-- SCRIPT_ARGS]")
 @click.option("--at", metavar="POINT", multiple=True, required=True, envvar=variable("at"), help="Repeatable.")
-@option_flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS))
+@option_flags((*ENVIRONMENT_OPTIONS, *RUN_OPTIONS, "by_date"))
 @output_option("json", "JSON")
 def check(repro: str | None, at: tuple[str, ...], json_file: Path | None, **given: Any) -> int:
     """Run the script REPRO at each point."""

@@ -4,9 +4,13 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bisectbot.builds.by_date import is_date, moment_of
+from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.points import parse_point
+from bisectbot.commands.by_date import open_by_date
+from bisectbot.commands.lead import open_plan
 from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import check_runnable, read_request
+from bisectbot.commands.request import Request, check_runnable, read_request
 from bisectbot.commands.runner_setup import open_preparer
 from bisectbot.commands.session import Session, shared_or_new
 from bisectbot.errors import InputError, as_machine_errors
@@ -15,6 +19,7 @@ from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.candidate import Candidate
 from bisectbot.stages.experiment import Experiment
 from bisectbot.stages.parallel import ParallelRuns
+from bisectbot.stages.prepare import EnvironmentPreparer
 
 
 class AtPoints(NamedTuple):
@@ -31,16 +36,24 @@ def open_points(
     repro: str | None, at: Sequence[str], given: Mapping[str, object], listener: Listener, shared: Session | None = None
 ) -> Iterator[AtPoints]:
     with as_machine_errors(), shared_or_new(shared) as session:
-        request = read_request(repro, {**given, "scan": False}, session)
-        check_runnable(request, session)
-        if request.options.diff_output:
-            raise InputError("--diff-output compares two ends, so only a search can use it. Try --prints LINE.")
+        # A header's `by-date` is about its own two dates, and leaves a check of versions alone.
+        given = {**given, "scan": False} | ({} if given.get("by_date") or any(map(is_date, at)) else {"by_date": False})
+
+        def read(**options: object) -> Request:
+            request = read_request(repro, {**given, **options}, session)
+            check_runnable(request, session)
+            if request.options.diff_output:
+                raise InputError("--diff-output compares two ends, so only a search can use it. Try --prints LINE.")
+            return request
+
         points = list(map(parse_point, at))
-        plan = Plan(request, listener, session)
-        indexes = [plan.points.at(point, earlier=True) for point in points]
-        pairer = plan.pairer(indexes, indexes, at)
-        plan.require_supported_cuda(pairer, indexes)
-        with open_preparer(plan, pairer) as preparer:
+        plan = open_plan(read, at, listener, session)
+        opened = (
+            open_by_date(plan, list(map(moment_of, at)), with_changes=False)
+            if plan.options.by_date
+            else _open_builds(plan, at)
+        )
+        with opened as (indexes, pairer, preparer):
             axis, experiment = BuildAxis(plan.points, pairer, preparer), Experiment(preparer, plan.options, listener)
             # Two points may be one build in two variants, so each point is a candidate of its own.
             builds = [(index, point.variant) for index, point in zip(indexes, points, strict=True)]
@@ -48,3 +61,12 @@ def open_points(
             parallel = ParallelRuns(experiment)
             parallel.prepare([candidates[builds.index(build)] for build in dict.fromkeys(builds)])
             yield AtPoints(plan, axis, parallel, experiment, candidates)
+
+
+@contextlib.contextmanager
+def _open_builds(plan: Plan, at: Sequence[str]) -> Iterator[tuple[list[int], Pairer, EnvironmentPreparer]]:
+    indexes = [plan.points.at(parse_point(text), earlier=True) for text in at]
+    pairer = plan.pairer(indexes, indexes, at)
+    plan.require_supported_cuda(pairer, indexes)
+    with open_preparer(plan, pairer) as preparer:
+        yield indexes, pairer, preparer

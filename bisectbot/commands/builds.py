@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from bisectbot.builds.build import Build, commit_label
 from bisectbot.builds.pairing import Pairer
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import read_request
+from bisectbot.commands.lead import open_plan
+from bisectbot.commands.request import Request, read_request
 from bisectbot.commands.session import Session
 from bisectbot.errors import InputError, Untestable, as_machine_errors
 from bisectbot.progress import Listener
@@ -37,10 +37,14 @@ class Listing:
 
 def list_builds(repro: str | None, given: Mapping[str, object], listener: Listener) -> Listing:
     with as_machine_errors(), Session() as session:
-        request = read_request(repro, given, session)
-        if not request.options.good:
-            raise InputError("Listing builds needs the start of a range: add --good.")
-        plan = Plan(request, listener, session)
+
+        def read(**options: object) -> Request:
+            request = read_request(repro, {**given, "by_date": False, **options}, session)
+            if not request.options.good:
+                raise InputError("Listing builds needs the start of a range: add --good.")
+            return request
+
+        plan = open_plan(read, None, listener, session)
         good, bad = plan.points.ends()
         assert good is not None
         line = sorted(line_between(plan.timeline.positions, good, bad))

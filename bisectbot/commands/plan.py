@@ -26,6 +26,9 @@ from bisectbot.text import listing, quote
 
 class Plan:
     def __init__(self, request: Request, listener: Listener, session: Session) -> None:
+        if request.lead_is_held and not request.options.by_date:
+            advice = "Name another with --package."
+            raise InputError(f"{request.lead} is the package being searched, so it cannot be held. {advice}")
         self.request, self.options, self.listener, self.session = request, request.options, listener, session
         self.repro = request.repro
         self.stack = stack_for(request.stacks, request.lead)
@@ -60,6 +63,8 @@ class Plan:
             indexes.metadata,
             request.inherited,
         )
+        if request.project:
+            needs = replace(needs, constraints=tuple(request.project.constraints))
         check_held(needs, request.stacks, indexes.catalog, any(self.builds[end].candidate for end in ends))
         if needs.unknown_modules:
             modules = listing(map(quote, needs.unknown_modules))

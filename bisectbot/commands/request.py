@@ -14,6 +14,7 @@ from bisectbot.commands.session import Session
 from bisectbot.errors import InputError, MissingResource
 from bisectbot.failures.printed_lines import read_lines
 from bisectbot.options import Options, gather
+from bisectbot.repro.project import Project, read_project
 from bisectbot.repro.repro import Repro, load_repro
 from bisectbot.repro.source import Header, read_header, read_source
 from bisectbot.stacks import Stacks, default_lead, same_import_name
@@ -33,8 +34,14 @@ class Request:
     inherited: Inherited | None
     requirements: tuple[Requirement, ...]
     """From `--with`, the header, and the extras of `--package`."""
+    project: Project | None
+    """With --by-date, what the command's folder declares. Its requirements are among the others."""
     reload_repro: Callable[[Collection[str]], Repro | None]
     """Reads the repro again, given all the modules that come from the venv and not from its own folder."""
+
+    @property
+    def lead_is_held(self) -> bool:
+        return any(wanted.name == self.lead and is_held(wanted) for wanted in self.options.with_)
 
 
 def read_request(file: str | os.PathLike[str] | None, given: Mapping[str, object], session: Session) -> Request:
@@ -63,17 +70,21 @@ def read_request(file: str | os.PathLike[str] | None, given: Mapping[str, object
     inherited_names = list(inherited.packages) if inherited else []
     given_names = [wanted.name for wanted in options.with_]
     from_header = [wanted for wanted in header.dependencies if wanted.name not in given_names]
+    if project := read_project(repro.folder.path) if options.by_date and repro and repro.folder else None:
+        stated = {*given_names, *(wanted.name for wanted in from_header)}
+        from_header += [wanted for wanted in project.requirements if wanted.name not in stated]
+        header = replace(header, requires_python=header.requires_python & project.requires_python)
+        if (project.folder / "src").is_dir():  # The project itself is not installed.
+            options = replace(options, env=tuple({"PYTHONPATH": "src", **dict(options.env)}.items()))
     names = [*given_names, *(wanted.name for wanted in from_header), *inherited_names]
     lead = package or default_lead(stacks, imports, names)
-    if any(wanted.name == lead and is_held(wanted) for wanted in options.with_):
-        raise InputError(f"{lead} is the package being searched, so it cannot be held. Name another with --package.")
     # A header's dependency on torch-tensorrt only says that the script imports it, so --package may choose the other.
     from_header = [wanted for wanted in from_header if wanted.name not in same_import_name(stacks, lead)]
     requirements = [*options.with_, *from_header]
     _refuse_two_of_one_module(stacks, [lead, *(wanted.name for wanted in requirements)], inherited_names)
     if options.package and "[" in options.package:
         requirements.append(Requirement(options.package))
-    return Request(options, header, repro, stacks, lead, python, inherited, tuple(requirements), reload_repro)
+    return Request(options, header, repro, stacks, lead, python, inherited, tuple(requirements), project, reload_repro)
 
 
 def _refuse_two_of_one_module(stacks: Stacks, wanted: Sequence[str], inherited: Sequence[str]) -> None:

@@ -1,19 +1,24 @@
 """`bisectbot run`: from a repro and two points to a result."""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from bisectbot.builds.build import commit_label
+from bisectbot.builds.by_date import is_date
 from bisectbot.builds.pairing import Pairer
+from bisectbot.commands.by_date import ends_by_date, open_by_date
+from bisectbot.commands.lead import open_plan
 from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import check_runnable, read_request
+from bisectbot.commands.request import Request, check_runnable, read_request
 from bisectbot.commands.runner_setup import note_if_fewer_jobs_fitted, open_preparer
 from bisectbot.commands.session import Session, shared_or_new
-from bisectbot.errors import InputError, MachineError, as_machine_errors
+from bisectbot.errors import InputError, MachineError, SameBuild, as_machine_errors
 from bisectbot.failures import machine_faults
-from bisectbot.options import dashed
+from bisectbot.options import Options, dashed
 from bisectbot.options.flag_words import flag_words
 from bisectbot.progress import Listener, Progress
 from bisectbot.report.assemble import assemble_result, assemble_result_of_tests
@@ -54,29 +59,79 @@ def run_bisection(
 ) -> Bisection:
     """`given` has options by their keyword. Turn `mention_log` off for readers who cannot get at this machine."""
     with as_machine_errors(), shared_or_new(shared) as session:
-        request = read_request(repro, given, session)
-        check_runnable(request, session)
-        options = request.options
-        for name in ("scan", "metric", "diff_output"):
-            if getattr(options, name) and not options.good:
-                raise InputError(f"--{dashed(name)} needs both ends: add --good.")
-        if options.scan and options.commits:
-            raise InputError("--commits follows one change. Scan first, then give the two builds beside it.")
-        plan = Plan(request, listener, session)
-        good, bad = plan.points.ends()
-        line = _line(plan, good, bad)
-        pairer = plan.pairer([bad] if good is None else [good, bad], line, [options.bad, options.good])
-        plan.require_supported_cuda(pairer, line)
-        with open_preparer(plan, pairer) as preparer:
-            if _common_ancestor_has_the_bug(plan, *_start(plan, pairer, preparer, good, bad)):
-                good, bad = plan.points.ends_of_a_fix()
-            axis, experiment = _start(plan, pairer, preparer, good, bad)
-            findings, unsearched = _search_each_test(plan, axis, experiment, good, _line(plan, good, bad))
-            note_if_fewer_jobs_fitted(plan, preparer.runner.capacity)
-            context = _report_context(plan, pairer, preparer, mention_log, _venv_arguments(repro, given, mention_log))
+
+        def read(**options: object) -> Request:
+            request = read_request(repro, {**given, **options}, session)
+            check_runnable(request, session)
+            _check_options(request.options)
+            return request
+
+        def bisect(plan: Plan) -> Bisection:
+            return _bisect(plan, mention_log, _venv_arguments(repro, given, mention_log, plan.request))
+
+        plan = open_plan(read, None, listener, session)
+        options, lead, first = plan.options, plan.stack.lead, None
+        if options.by_date or given.get("by_date") is False or options.offline or not is_date(options.good):
+            return bisect(plan)
+        if options.bad and not is_date(options.bad):
+            return bisect(plan)
+        try:
+            if (first := bisect(plan)).result.status != "not-reproduced" or first.findings.builds.search.cut_short:
+                return first
+            reason = f"The bug did not show when only {lead} moved"
+        except SameBuild:
+            reason = f"{lead} has the same build on both dates"
+        listener(Progress("note", detail=f"{reason}. Now every package moves with the date."))
+        try:
+            second = bisect(open_plan(partial(read, by_date=True), None, listener, session))
+        except InputError as error:
+            if not first:
+                raise
+            return _with_note(first, f"Other packages could not be searched by date. {error}")
+        if first and second.result.status not in ("found", "range"):
+            return _with_note(
+                first, f"With every package moving by date there was no answer either. {second.result.summary}"
+            )
+        return _with_note(second, f"{reason}, so every package was moved by date, as with --by-date.")
+
+
+def _check_options(options: Options) -> None:
+    for name in ("scan", "metric", "diff_output"):
+        if getattr(options, name) and not options.good:
+            raise InputError(f"--{dashed(name)} needs both ends: add --good.")
+    if options.scan and options.commits:
+        raise InputError("--commits follows one change. Scan first, then give the two builds beside it.")
+
+
+def _with_note(bisection: Bisection, note: str) -> Bisection:
+    return bisection._replace(result=replace(bisection.result, notes=(*bisection.result.notes, note)))
+
+
+def _bisect(plan: Plan, mention_log: bool, venv_arguments: Sequence[str]) -> Bisection:
+    with _open_range(plan) as (good, bad, pairer, preparer):
+        if _common_ancestor_has_the_bug(plan, *_start(plan, pairer, preparer, good, bad)):
+            good, bad = plan.points.ends_of_a_fix()
+        axis, experiment = _start(plan, pairer, preparer, good, bad)
+        findings, unsearched = _search_each_test(plan, axis, experiment, good, _line(plan, good, bad))
+        note_if_fewer_jobs_fitted(plan, preparer.runner.capacity)
+        context = _report_context(plan, pairer, preparer, mention_log, venv_arguments)
     if len(findings) == 1 and not unsearched:
         return Bisection(assemble_result(findings[0], context), findings[0], context)
     return Bisection(assemble_result_of_tests(findings, unsearched, context), findings[0], context)
+
+
+@contextlib.contextmanager
+def _open_range(plan: Plan) -> Iterator[tuple[int | None, int, Pairer, EnvironmentPreparer]]:
+    if plan.options.by_date:
+        with open_by_date(plan, ends_by_date(plan), with_changes=True) as (ends, pairer, preparer):
+            yield ends[0], ends[1], pairer, preparer
+        return
+    good, bad = plan.points.ends()
+    line = _line(plan, good, bad)
+    pairer = plan.pairer([bad] if good is None else [good, bad], line, [plan.options.bad, plan.options.good])
+    plan.require_supported_cuda(pairer, line)
+    with open_preparer(plan, pairer) as preparer:
+        yield good, bad, pairer, preparer
 
 
 def _line(plan: Plan, good: int | None, bad: int) -> list[int]:
@@ -89,7 +144,7 @@ def _start(
     plan: Plan, pairer: Pairer, preparer: EnvironmentPreparer, good: int | None, bad: int
 ) -> tuple[BuildAxis, Experiment]:
     axis = BuildAxis(plan.points, pairer, preparer)
-    if plan.options.bad_with:
+    if plan.options.bad_with and not plan.options.by_date:
         axis.pair_with(bad, plan.options.bad_with)
     good_end = None if good is None else axis.candidate(good)
     return axis, Experiment(preparer, plan.options, plan.listener, good_end, axis.candidate(bad))
@@ -146,8 +201,12 @@ def _raise_if_a_gpu_is_lacking(experiment: Experiment) -> None:
         )
 
 
-def _venv_arguments(repro: str | os.PathLike[str] | None, given: Mapping[str, object], is_local: bool) -> list[str]:
+def _venv_arguments(
+    repro: str | os.PathLike[str] | None, given: Mapping[str, object], is_local: bool, request: Request
+) -> list[str]:
     """A reader elsewhere has no use for this machine's folders and mirrors."""
+    if request.options.package and not request.options.by_date:  # It may have been inferred from the points.
+        given = {**given, "package": request.options.package}
     names = [name for name in (*_VENV_OPTIONS, *(_LOCAL_VENV_OPTIONS if is_local else ())) if given.get(name)]
     return [*([str(repro)] if repro else []), *(word for name in names for word in flag_words(name, given[name]))]
 

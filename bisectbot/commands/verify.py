@@ -36,7 +36,7 @@ def run_verify(repro: str | None, fix: Fix, given: Mapping[str, object], listene
     target_point = _git_point("--base", fix.target) if fix.target else None
     number = fix.pull_request or head_point.pull_request
     with as_machine_errors(), Session() as session:
-        request = read_request(repro, {**given, "scan": False}, session)
+        request = read_request(repro, {**given, "scan": False, "by_date": False}, session)
         check_runnable(request, session)
         for option in ("metric", "diff_output"):
             if getattr(request.options, option):

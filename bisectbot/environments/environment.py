@@ -48,6 +48,10 @@ class Environment:
     """The versions of the packages that come from the `--inherit` interpreter."""
 
     @property
+    def versions(self) -> dict[str, str]:
+        return {name: pin.version for name, pin in self.pins.items()}
+
+    @property
     def venv_key(self) -> str:
         """Identifies the installed packages, ignoring overlays."""
         pins = sorted([pin.requirement, pin.version, pin.stamp] for pin in self.pins.values())

@@ -1,14 +1,18 @@
 """Reads an installed package's files, commit and repository, without running any of its code."""
 
+import contextlib
 import hashlib
 import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import Distribution
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from bisectbot.index.metadata import repository_among
+from bisectbot.system.pythons import Python
 
 _VERSION_FILE = re.compile(r"\w+/_*version_*\.py")
 _COMMIT_VARIABLE = re.compile(
@@ -26,11 +30,49 @@ class Origin:
     repository: str | None = None
 
 
+@dataclass(frozen=True)
+class Declared:
+    """A package's METADATA file. `path` is relative to site-packages."""
+
+    path: str
+    text: str
+    requirements: Sequence[Requirement]
+
+
 def find_distribution(site: Path, name: str) -> Distribution | None:
-    # importlib's own search caches a folder's listing until the folder's mtime changes, and ours have a fixed mtime.
-    folders = {canonicalize_name(folder.stem.rpartition("-")[0]): folder for folder in site.glob("*.dist-info")}
-    folder = folders.get(canonicalize_name(name))
+    folder = _dist_info_folders(site).get(canonicalize_name(name))
     return Distribution.at(folder) if folder else None
+
+
+def declared_by(site: Path, names: Collection[str], python: Python) -> dict[str, Declared]:
+    declared = {}
+    for name, folder in sorted(_dist_info_folders(site).items()):
+        if name in names:
+            distribution = Distribution.at(folder)
+            requirements = applicable_requirements(distribution.requires or (), python)
+            declared[name] = Declared(f"{folder.name}/METADATA", distribution.read_text("METADATA") or "", requirements)
+    return declared
+
+
+def applicable_requirements(lines: Iterable[str], python: Python) -> list[Requirement]:
+    applicable = []
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement):
+            requirement = Requirement(line)
+            requirement.name = canonicalize_name(requirement.name)
+            if not requirement.marker or requirement.marker.evaluate(python.markers):
+                applicable.append(requirement)
+    return applicable
+
+
+def python_files(site: Path, name: str) -> dict[str, bytes]:
+    paths = _recorded_paths(distribution) if (distribution := find_distribution(site, name)) else []
+    return {path: (site / path).read_bytes() for path in paths if path.endswith(".py") and (site / path).is_file()}
+
+
+def _dist_info_folders(site: Path) -> dict[str, Path]:
+    # importlib's own search caches a folder's listing until the folder's mtime changes, and ours have a fixed mtime.
+    return {canonicalize_name(folder.stem.rpartition("-")[0]): folder for folder in site.glob("*.dist-info")}
 
 
 def origin_of(distribution: Distribution, site: Path) -> Origin:

@@ -6,13 +6,16 @@ Packages outside the stack resolve as of the day of the build, so that numpy 2 d
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, time
+from datetime import datetime
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
+from bisectbot.builds.build import end_of_day, first_upload
+from bisectbot.builds.by_date import require_upload_times
 from bisectbot.builds.pairing import Pairer, Pairing, with_private_pins
 from bisectbot.builds.repro_requirements import is_held, third_party_project
 from bisectbot.builds.tensorrt import family_of
@@ -20,15 +23,15 @@ from bisectbot.environments.environment import Environment, Pin
 from bisectbot.environments.uv import Uv, UvRefused, wheels_only_flags
 from bisectbot.errors import Untestable
 from bisectbot.index.metadata import Metadata
-from bisectbot.index.wheel import Wheel
+from bisectbot.index.wheel import Wheel, matching, nightly_date
 from bisectbot.stacks import TORCH, same_import_name, stack_for
 from bisectbot.system.memo import Memo
 from bisectbot.system.pythons import Python
 from bisectbot.text import listing
 
 _PACKAGE_IN_HINT = re.compile(r"^hint: [^`\n]*`([a-z0-9-]+)`|for `([a-z0-9-]+)`", re.MULTILINE)
+_UNDATED_FILE = re.compile(r"([\w.]+)-\S+ is missing an upload date")
 _MAX_DATED_ATTEMPTS = 6
-_TOO_NEW_NOTE = "Some builds are older than every suitable {}, so they got the newest version."
 _UNDATED_NOTE = (
     "The dependencies of some builds could not be resolved as of the build's date, so today's versions were used. "
     "This happens when an index gives no upload times."
@@ -47,6 +50,8 @@ class _ResolveRequest:
     """The only packages that may be built from source."""
     stamps: Mapping[str, str] = field(default_factory=dict)
     constraints: Sequence[str] = ()
+    preferred: Sequence[str] = ()
+    """Pins that uv keeps where it can."""
 
 
 class Resolver:
@@ -62,12 +67,14 @@ class Resolver:
         requirements, stacks = self._pairer.needs, self._pairer.stacks
         chosen = {
             wheel.name: pin_for_wheel(wheel, self._pairer.metadata)
-            for wheel in with_private_pins(pairing, self._pairer)
+            for wheel in (with_private_pins(pairing, self._pairer) if pairing.lead_is_chosen else ())
         }
         bare_tensorrt = self._bare_tensorrt_names(chosen)
         lines = [self._requirement_line(pin, pairing) for pin in chosen.values() if pin.name not in bare_tensorrt]
         lines += [str(requirement) for requirement in requirements.requirements if requirement.name not in chosen]
-        lines += self._undeclared_dependencies([*chosen, *requirements.inherited])
+        left_to_uv = self._stack_packages_left_to_uv(pairing, chosen)
+        lines += map(str, left_to_uv)
+        lines += self._undeclared_dependencies([*chosen, *requirements.inherited, *(each.name for each in left_to_uv)])
         excluded = [*requirements.inherited, *pairing.replaced, *sorted(bare_tensorrt)]
         excluded += same_import_name(stacks, pairing.lead.name)
         request = _ResolveRequest(
@@ -76,11 +83,16 @@ class Resolver:
             excluded,
             sdists=[name for name, pin in chosen.items() if pin.sdist],
             stamps={name: pin.stamp for name, pin in chosen.items()},
+            constraints=list(map(str, requirements.constraints)),
         )
-        exempt = {*chosen, *self._held_with_dependencies(pairing.python)}
-        resolved, notes = self._resolve_as_of_build(request, pairing, exempt)
+        if pairing.moment:
+            resolved, notes = self._resolve_at_moment(request, pairing, pairing.moment, chosen), list[str]()
+        else:
+            exempt = {*chosen, *self._held_with_dependencies(pairing.python)}
+            resolved, notes = self._resolve_as_of_build(request, pairing, exempt)
         pins = self._pins(resolved, chosen) | {name: chosen[name] for name in bare_tensorrt & chosen.keys()}
         modules = self._modules_to_import(pins, chosen)
+        notes += self._prerelease_notes(pins, pairing)
         return Environment(pairing.python, pins, modules, tuple(notes), held=requirements.inherited)
 
     def provider_of(self, module: str, environment: Environment) -> str | None:
@@ -97,7 +109,7 @@ class Resolver:
             chosen, line = {project: companion}, self._requirement_line(companion, pairing)
         else:
             chosen, line = {}, project
-        paired = [name for name, pin in environment.pins.items() if pin.url or pin.sdist or name in stacks]
+        paired = self._paired(environment)
         request = _ResolveRequest(
             environment.python,
             [line],
@@ -107,6 +119,58 @@ class Resolver:
         )
         resolved, _ = self._resolve_as_of_build(request, pairing, exempt={*chosen, *environment.pins})
         return replace(environment, pins={**self._pins(resolved, chosen), **environment.pins})
+
+    def with_wheel(self, environment: Environment, pairing: Pairing, wheel: Wheel) -> Environment:
+        """Replace one package, whatever the others require of it. Only what that version demands moves with it."""
+        built = max(filter(None, [wheel.built, pairing.built]), default=None)
+        pairing = replace(pairing, wheels=(wheel,), built=built, moment=None)
+        wheels = with_private_pins(pairing, self._pairer)
+        chosen = {each.name: pin_for_wheel(each, self._pairer.metadata) for each in wheels}
+        held = [wanted.name for wanted in self._pairer.needs.requirements if is_held(wanted)]
+        fixed = [name for name in (*self._paired(environment), *held) if name not in chosen]
+        request = _ResolveRequest(
+            environment.python,
+            [pin.requirement for pin in chosen.values()],
+            excluded=[*fixed, *environment.held],
+            stamps={name: pin.stamp for name, pin in chosen.items()},
+            preferred=[pin.requirement for name, pin in environment.pins.items() if not pin.url],
+        )
+        resolved, _ = self._resolve_as_of_build(
+            request, pairing, {*chosen, *self._held_with_dependencies(pairing.python)}
+        )
+        moved = [
+            pin for pin in self._pins(resolved, chosen).values() if pin.version != environment.versions.get(pin.name)
+        ]
+        return replace(environment, pins={**environment.pins, **{pin.name: pin for pin in moved}})
+
+    def _paired(self, environment: Environment) -> list[str]:
+        return [name for name, pin in environment.pins.items() if pin.url or pin.sdist or name in self._pairer.stacks]
+
+    def _stack_packages_left_to_uv(self, pairing: Pairing, chosen: Collection[str]) -> list[Requirement]:
+        """With --by-date, the lead and other stacks' packages may be unpaired. They still need their extras."""
+        needs, stacks = self._pairer.needs, self._pairer.stacks
+        names = [pairing.lead.name, *(wanted.name for wanted in needs.requirements if not wanted.marker)]
+        extras = {
+            name: ",".join(stack_for(stacks, name).extras) for name in names if name in stacks or name == names[0]
+        }
+        wanted = [*needs.on_lead, *(Requirement(f"{name}[{extra}]") for name, extra in extras.items())]
+        return [each for each in wanted if pairing.moment and each.name not in chosen]
+
+    def _prerelease_notes(self, pins: Mapping[str, Pin], pairing: Pairing) -> list[str]:
+        needs = self._pairer.needs
+        asked_for = {
+            wanted.name
+            for wanted in (*needs.requirements, *needs.on_lead)
+            if wanted.url or wanted.specifier.prereleases
+        }
+        asked_for |= {pairing.lead.name} if pairing.lead_is_chosen else set()
+        versions = {name: Version(pin.version) for name, pin in pins.items() if name not in asked_for}
+        names = [
+            f"{name} {version}"
+            for name, version in versions.items()
+            if version.is_prerelease and not nightly_date(version)
+        ]
+        return [f"A pre-release was installed that the repro does not ask for: {listing(names)}."] if names else []
 
     def _bare_tensorrt_names(self, chosen: Collection[str]) -> set[str]:
         """`tensorrt` is kept from uv when `tensorrt-cu12` is chosen, because it may depend on `tensorrt-cu13`."""
@@ -125,7 +189,7 @@ class Resolver:
         extras = {extra for requirement in requirements.of(pin.name) for extra in requirement.extras}
         extras.update(stack_for(self._pairer.stacks, pin.name).extras)
         if pin.name == pairing.lead.name:
-            extras.update(requirements.lead_extras)
+            extras.update(extra for requirement in requirements.on_lead for extra in requirement.extras)
         if not extras:
             return pin.requirement
         return pin.requirement.replace(pin.name, f"{pin.name}[{','.join(sorted(extras))}]", 1)
@@ -182,13 +246,16 @@ class Resolver:
         """Also returns notes. The `exempt` packages may be newer than the build, and so may those that uv asks for."""
         if pairing.built is None:
             return self._compile(request), []
-        cutoff = datetime.combine(pairing.built.date(), time(23, 59, 59), UTC)
+        cutoff = pairing.moment or end_of_day(pairing.built.date())
         too_new: set[str] = set()
         undated: list[Requirement] = []
         for _ in range(_MAX_DATED_ATTEMPTS):
             try:
-                notes = [_TOO_NEW_NOTE.format(listing(sorted(too_new)))] if too_new else []
-                return self._compile(request, cutoff, exempt | too_new), notes
+                resolved = self._compile(request, cutoff, dict.fromkeys(exempt | too_new))
+                late = [pin for pin in resolved if pin.name in too_new and (self._uploaded(pin) or cutoff) > cutoff]
+                return resolved, [
+                    f"{pin} was published after a build that needs it, and no older one would do." for pin in late
+                ]
             except UvRefused as refusal:
                 undated = undated or self._compile(request)  # If this raises too, the date is not the problem.
                 hinted = {name for groups in _PACKAGE_IN_HINT.findall(refusal.output) for name in groups}
@@ -198,9 +265,33 @@ class Resolver:
                 too_new |= blamed
         return undated, [_UNDATED_NOTE]
 
-    def _compile(
-        self, request: _ResolveRequest, cutoff: datetime | None = None, exempt: Collection[str] = ()
+    def _resolve_at_moment(
+        self, request: _ResolveRequest, pairing: Pairing, moment: datetime, chosen: Mapping[str, Pin]
     ) -> list[Requirement]:
+        """The dependencies of a held package that did not exist yet stay as they were on the day of its release."""
+        needs, catalog = self._pairer.needs, self._pairer.catalog
+        held = [wanted for wanted in (*needs.requirements, *needs.on_lead, *needs.constraints) if is_held(wanted)]
+        held = [wanted for wanted in held if wanted.name not in chosen]
+        released = {str(wanted): self._uploaded(wanted) for wanted in held}
+        released |= {chosen[wheel.name].requirement: wheel.built for wheel in pairing.wheels if wheel.name in chosen}
+        cutoffs: dict[str, datetime | None] = {}
+        if too_new := {line: upload for line, upload in released.items() if upload and upload > moment}:
+            lines = [*(line for line in request.requirements if Requirement(line).name in chosen), *too_new]
+            dependencies = self._compile(replace(request, requirements=lines))
+            cutoffs = {each.name: end_of_day(max(too_new.values()).date()) for each in dependencies}
+        try:
+            return self._compile(request, moment, cutoffs | dict.fromkeys([*chosen, *(each.name for each in held)]))
+        except UvRefused as refusal:
+            require_upload_times(sorted(set(map(canonicalize_name, _UNDATED_FILE.findall(refusal.output)))), catalog)
+            raise
+
+    def _uploaded(self, wanted: Requirement) -> datetime | None:
+        return None if wanted.url else first_upload(matching(self._pairer.catalog.pypi(wanted.name), wanted.specifier))
+
+    def _compile(
+        self, request: _ResolveRequest, cutoff: datetime | None = None, own_cutoffs: Mapping[str, datetime | None] = {}
+    ) -> list[Requirement]:
+        """A package whose own cutoff is None may be of any age."""
         arguments = ["pip", "compile", "requirements.in", "-o", "out.txt", "--python", request.python.request]
         arguments += ["--no-header", "--no-annotate", *self._uv.source_flags, *wheels_only_flags(request.sdists)]
         if request.excluded:
@@ -209,15 +300,21 @@ class Resolver:
             arguments += ["--constraints", "constraints.txt"]
         if cutoff:
             arguments += ["--exclude-newer", cutoff.isoformat()]
-            arguments += [f"--exclude-newer-package={name}=false" for name in sorted(exempt)]
+            for name, own in sorted(own_cutoffs.items()):
+                arguments.append(f"--exclude-newer-package={name}={own.isoformat() if own else 'false'}")
 
         def run_uv() -> list[Requirement]:
-            files = {"excludes.txt": request.excluded, "constraints.txt": request.constraints}
+            files = {
+                "excludes.txt": request.excluded,
+                "constraints.txt": request.constraints,
+                "out.txt": request.preferred,
+            }
             output = self._uv.run(arguments, {"requirements.in": request.requirements, **files})
             return [Requirement(line) for line in output.splitlines() if line.strip()]
 
-        key = [arguments, request.requirements, sorted(request.excluded), sorted(request.stamps.items())]
-        return self._uv.resolutions.get([*key, request.python.version, *request.constraints], request.stamps, run_uv)
+        key: list[object] = [arguments, request.requirements, sorted(request.excluded), sorted(request.stamps.items())]
+        key += [request.python.version, *request.constraints, *request.preferred]
+        return self._uv.resolutions.get(key, request.stamps, run_uv)
 
 
 def pin_for_wheel(wheel: Wheel, metadata: Metadata) -> Pin:

@@ -15,19 +15,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from bisectbot.builds.repro_requirements import satisfies
 from bisectbot.environments.cache_contents import ENTRY_FILE, disk_size
 from bisectbot.environments.environment import Environment
 from bisectbot.environments.file_stamps import FileStamp, digest_of, stamp_of
-from bisectbot.environments.installed_package import Origin, find_distribution, origin_of
+from bisectbot.environments.installed_package import Origin, applicable_requirements, find_distribution, origin_of
 from bisectbot.environments.venv import VenvTemplate
 from bisectbot.errors import MachineError, Untestable
 from bisectbot.system.files import remove_tree
-from bisectbot.system.pythons import Python
 from bisectbot.text import plain
 
 FORMAT = 1
@@ -93,8 +90,8 @@ def checked_dependencies(environment: Environment, entries: Mapping[str, StoreEn
         if not _is_same_version(entries[name].version, pin.version):
             raise Untestable(f"asked for {name} {pin.version}, but {plain(entries[name].version)} was installed")
         dependencies[name] = []
-        for requirement in _applicable_requirements(entries[name].requires, environment.python):
-            dependency = canonicalize_name(requirement.name)
+        for requirement in applicable_requirements(entries[name].requires, environment.python):
+            dependency = requirement.name
             dependencies[name].append(dependency)
             if dependency in environment.held and not satisfies(environment.held[dependency], requirement):
                 raise Untestable(
@@ -105,16 +102,6 @@ def checked_dependencies(environment: Environment, entries: Mapping[str, StoreEn
 
 
 @functools.lru_cache(maxsize=512)
-def _applicable_requirements(lines: tuple[str, ...], python: Python) -> list[Requirement]:
-    applicable = []
-    for line in lines:
-        with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(line)
-            if not requirement.marker or requirement.marker.evaluate(python.markers):
-                applicable.append(requirement)
-    return applicable
-
-
 def _is_same_version(installed: str, pinned: str) -> bool:
     """A pin without a local part accepts any: 2.8.0+cpu satisfies 2.8.0, but not 2.8.0+cu128."""
     with contextlib.suppress(InvalidVersion):

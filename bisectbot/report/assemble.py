@@ -22,7 +22,7 @@ from bisectbot.report.summary import summarize
 from bisectbot.repro.repro import Repro
 from bisectbot.search.outcome import Outcome
 from bisectbot.stages.candidate import Candidate, OverlaidCommit
-from bisectbot.stages.findings import Findings, ReportContext
+from bisectbot.stages.findings import Findings, ReportContext, VersionChange
 from bisectbot.text import count, listing, plain, quote, shorten, some_of
 
 _OUTPUT_LINES = 12
@@ -38,7 +38,8 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
     pin = next_steps.pin_for(found, context)
     fails, runs = found.failures_and_runs(Outcome.FAIL)
     newest = found.observations[found.newest] if found.newest and context.options.newest else None
-    return Result(
+    swaps = [*found.packages.wider_swaps, *found.packages.swaps]
+    result = Result(
         status=summary.status,
         direction="fix" if builds.is_fix else "regression",
         package=context.stack.lead,
@@ -47,7 +48,7 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         after=found.sides and _side(found, context, *found.closest_sides[1], "after"),
         suspects=_suspects(found),
         confidence=round(builds.search.confidence, 4) if found.sides else 0.0,
-        blame=found.packages.carriers,
+        blame=_blame(found, context.stack.lead),
         commits=tuple(_commits(found)),
         commit_found=found.named_commit is not None,
         compare={finding.package: url for finding in found.commits if (url := finding.compare_url)},
@@ -63,7 +64,7 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         metric=_metric(found),
         changes=tuple(scan_changes(found)),
         stretches=tuple(_stretches(found)),
-        swaps=tuple(records.Swap(*swap) for swap in found.packages.swaps),
+        swaps=tuple(records.Swap(swap.packages, swap.outcome, swap.detail, swap.how) for swap in swaps),
         timeline=tuple(_timeline_entry(found, index) for index in builds.timeline),
         logs=context.logs,
         sandbox=context.sandbox,
@@ -78,7 +79,10 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         minor_notes=tuple(str(note) for note in notes if isinstance(note, Minor)),
         repositories={finding.package: finding.web_address for finding in found.commits if finding.web_address},
         repro=_repro_text(context.repro),
+        blamed_versions=tuple(map(_blamed_version, found.packages.versions)),
+        by_date=found.by_date,
     )
+    return _in_terms_of(result, found.packages.versions[0]) if found.by_date and found.packages.versions else result
 
 
 def assemble_result_of_tests(findings: Sequence[Findings], unsearched: Sequence[str], context: ReportContext) -> Result:
@@ -98,6 +102,26 @@ def assemble_result_of_tests(findings: Sequence[Findings], unsearched: Sequence[
     return replace(result, notes=(*notes, *result.notes), tests=tuple(results))
 
 
+def _blame(found: Findings, lead: str) -> tuple[str, ...]:
+    """Packages that could not be separated are still to blame as a group, if they were separated from the lead."""
+    group = tuple(change.package for change in found.packages.versions)
+    return group if found.by_date or lead not in group else found.packages.carriers
+
+
+def _blamed_version(change: VersionChange) -> records.BlamedVersion:
+    published = change.published.isoformat() if change.published else None
+    return records.BlamedVersion(change.package, change.before, change.after, published, change.between)
+
+
+def _in_terms_of(result: Result, change: VersionChange) -> Result:
+    """A search by date has no package of its own, so its result is about the one that it found."""
+    assert result.before and result.after
+    if not change.before or not change.after:
+        return replace(result, package=change.package)
+    before, after = replace(result.before, version=change.before), replace(result.after, version=change.after)
+    return replace(result, package=change.package, before=before, after=after, suspects=(*change.between, change.after))
+
+
 def _repro_text(repro: Repro) -> records.ReproText:
     script = repro.script.source if repro.script and len(repro.script.source) <= _MAX_SCRIPT_LENGTH else None
     runs = repro.command or ("python repro.py" if repro.args or repro.setup else "")
@@ -115,7 +139,7 @@ def _side(
     found: Findings, context: ReportContext, side: Candidate, commit: OverlaidCommit | None, folder: str
 ) -> records.Side:
     environment = side.installed.environment
-    packages = {**context.inherited_versions, **{name: pin.version for name, pin in environment.pins.items()}}
+    packages = {**context.inherited_versions, **environment.versions}
     commands = commands_to_recreate(environment, folder, context.inherited, context.uv_flags)
     return records.Side(
         version=commit_label(commit.sha) if commit else side.installed.label,

@@ -80,7 +80,7 @@ def _release_notes(found: Findings, context: ReportContext) -> Iterator[str]:
 def _missing_nightly_notes(found: Findings, context: ReportContext) -> Iterator[str]:
     builds, search = found.builds, found.builds.search
     earlier, later = (builds.timeline[index].build for index in sorted(search.ends))
-    if search.branch_only or earlier.commit or later.commit:
+    if search.branch_only or earlier.commit or later.commit or found.by_date:
         return
     deleted = f"are not listed, and those of {count(builds.days_found_missing, 'day')} tried seem to be gone"
     if earlier.nightly and later.nightly and earlier.day and later.day:

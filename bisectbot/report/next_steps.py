@@ -15,7 +15,7 @@ from bisectbot.options.flag_words import flag_words
 from bisectbot.report import records
 from bisectbot.report.stage_notes import describe, reason
 from bisectbot.search.outcome import Outcome
-from bisectbot.stages.candidate import Installed
+from bisectbot.stages.candidate import Candidate, Installed
 from bisectbot.stages.findings import Findings, ReportContext, RevertFinding
 from bisectbot.text import plain, quote
 
@@ -30,8 +30,13 @@ def pin_for(found: Findings, context: ReportContext) -> Pin | None:
     if not (build := _passing_build_to_pin(found)):
         return None
     lead, pins, wheels = context.stack.lead, build.environment.pins, build.pairing.wheels
-    carriers = found.packages.carriers if found.sides and build in (side.prepared for side in found.sides) else ()
-    blamed = [name for name in carriers if name in pins]
+    is_a_side = build in (side.prepared for side in _passing_sides(found))
+    carriers = [change.package for change in found.packages.versions] if found.by_date else found.packages.carriers
+    blamed = [name for name in carriers if name in pins and is_a_side]
+    if found.by_date:  # Nothing else was chosen by hand.
+        if not blamed:
+            return None
+        lead = blamed[0]
     # A nightly's requirements allow a torch that it does not load with.
     paired = [wheel.name for wheel in wheels if wheel.version.is_prerelease or not wheel.listed]
     names = dict.fromkeys([*([lead] if lead in blamed else blamed[:1]), lead, *blamed, *paired])
@@ -48,12 +53,17 @@ def _passing_build_to_pin(found: Findings) -> Installed | None:
     if not found.sides:
         return None
     with_fix = [first.candidate for first in found.first_with_fix if not first.build.nightly]
-    side = found.sides[1 if found.builds.is_fix else 0]
     by_distance = sorted(found.tested_builds, key=lambda index: abs(index - found.builds.search.ends[0]))
     others = [found.builds.timeline[index].candidate for index in by_distance]
-    candidates = filter(None, [*with_fix, side, *others, found.newest])
+    candidates = filter(None, [*with_fix, *_passing_sides(found), *others, found.newest])
     passing = (candidate.installed for candidate in candidates if found.verdict_of(candidate) is Outcome.PASS)
     return next((build for build in passing if not build.commit), None)
+
+
+def _passing_sides(found: Findings) -> list[Candidate]:
+    """The nearest to the change comes first."""
+    narrowed = [found.packages.narrowed.good] if found.packages.narrowed else []
+    return [*narrowed, found.sides[1 if found.builds.is_fix else 0]] if found.sides else []
 
 
 def _flags_to_find(wheel: Wheel, options: Options) -> list[str]:
@@ -123,8 +133,10 @@ def venv_command(found: Findings, context: ReportContext) -> str | None:
     """The command that makes a venv of the failing side."""
     if not found.sides:
         return None
-    side, commit = found.closest_sides[0 if found.builds.is_fix else 1]
+    failing = 0 if found.builds.is_fix else 1
+    side, commit = (found.sides[failing], None) if found.by_date else found.closest_sides[failing]
     point, python = commit_label(commit.sha) if commit else side.installed.label, side.installed.environment.python
     flags = [] if context.inherited else ["--python", str(python)]
+    flags += ["--by-date"] if found.by_date else []
     words = ["bisectbot", "venv", *context.venv_arguments, *flags, "--at", point, "debug-venv"]
     return plain(shlex.join([*words, *flag_words("args", context.options.args)]))

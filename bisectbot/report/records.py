@@ -70,6 +70,18 @@ class Swap:
     """Taken from the later build into the earlier one."""
     outcome: str
     detail: str
+    how: str = ""
+    """What was done to get round a pin, if anything."""
+
+
+@dataclass(frozen=True)
+class BlamedVersion:
+    package: str
+    before: str | None
+    after: str | None
+    published: str | None
+    """The day on which `after` was uploaded."""
+    between: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,8 @@ class Result:
     minor_notes: tuple[str, ...] = field(default=(), repr=False)
     repositories: Mapping[str, str] = field(default_factory=dict, repr=False)
     repro: records.ReproText | None = field(default=None, repr=False)
+    blamed_versions: tuple[records.BlamedVersion, ...] = ()
+    by_date: bool = False
 
     def to_json(self) -> str:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"
@@ -96,7 +98,8 @@ def _main_sections(result: Result) -> Iterator[Section]:
     elif result.commits:
         subjects = [f"{commit.sha[:10]} {commit.subject}" for commit in result.commits]
         yield Section("Suspect commits", _first_few(subjects, _MAX_SUSPECTS))
-    suspected = [row for row in _differences(result) if row[0] in result.blame or not result.blame]
+    blamed = [(each.package, each.before or "-", each.after or "-") for each in result.blamed_versions]
+    suspected = blamed if result.blame else _differences(result)
     if {name for name, _, _ in suspected} - {result.package, "commit"}:
         yield Section("What is suspected", table=[("package", "before", "after"), *suspected[:_MAX_SUSPECTED_PACKAGES]])
     if result.pin_command:
@@ -119,7 +122,10 @@ def _folded_sections(result: Result) -> Iterator[Section]:
     if differences := _differences(result):
         yield Section("What differs", table=[("package", "before", "after"), *differences], folded=True)
     if result.swaps:
-        rows = [(" + ".join(swap.packages), swap.outcome, swap.detail) for swap in result.swaps]
+        rows = [
+            (", ".join(filter(None, [" + ".join(swap.packages), swap.how])), swap.outcome, swap.detail)
+            for swap in result.swaps
+        ]
         yield Section("Swaps into the earlier build", table=[("swapped", "outcome", ""), *rows], folded=True)
     if result.failures and result.failures[0].output:
         yield Section("The end of its output", result.failures[0].output.split("\n"), folded=True)
@@ -131,12 +137,12 @@ def _to_file_upstream(result: Result, filed_in: str | None) -> Iterator[Section]
     def is_upstream(package: str) -> bool:
         if filed_in and (address := result.repositories.get(package)):
             return not address.lower().endswith(f"/{filed_in.lower()}")
-        return package != result.package
+        return package != result.package or result.by_date
 
-    blamed = list(filter(is_upstream, result.blame))
+    blamed = [each for each in result.blamed_versions if each.package in result.blame and is_upstream(each.package)]
     if blamed and result.direction == "regression" and result.before and result.after and result.repro:
         failure, commit = next(iter(result.failures), None), result.commits[0] if result.commit_found else None
-        lines = upstream_report(blamed, (result.before, result.after), failure, commit, result.repro, result.compare)
+        lines = upstream_report(blamed, result.after, failure, commit, result.repro, result.compare)
         yield Section("A report to file upstream", list(lines), folded=True)
 
 

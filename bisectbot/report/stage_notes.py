@@ -54,27 +54,6 @@ def platform_notes(found: Findings) -> Iterator[str]:
     )
 
 
-def package_notes(found: Findings, lead: str) -> Iterator[str]:
-    carriers, unseparated = found.packages.carriers, found.packages.unseparated
-    change, effect = ("the fix", "pass") if found.builds.is_fix else ("the change", "fail")
-    if found.packages.either_way:
-        yield f"Could not separate {listing(unseparated)}: mixed either way, they show {change}."
-    elif unseparated and not carriers:
-        yield f"Could not separate {listing(unseparated)}: their mixes do not load, or fail in another way."
-    elif unseparated:
-        yield (
-            f"Putting back the earlier {listing(carriers)} undoes {change}. "
-            f"Could not separate {listing(unseparated)} from that, since the other mixes do not work."
-        )
-    elif len(carriers) > 1:
-        yield f"{listing(carriers)} carry {change} together; none does alone."
-    elif found.packages.only_difference:
-        yield Minor(f"{carriers[0]} carries {change}: no other package differs.")
-    elif carriers:
-        note = f"{carriers[0]} carries {change}: swapping it alone into the earlier build makes that {effect}."
-        yield Minor(note) if carriers[0] == lead else note
-
-
 def confidence_notes(found: Findings, options: Options) -> Iterator[str]:
     if (shift := found.metric_change) and (whole := found.builds.metric_at_ends):
         relative = f" ({shift.size / abs(shift.start.centre):+.1%})" if shift.start.centre else ""

@@ -13,13 +13,16 @@ from bisectbot.report.output_notes import (
     notes_on_what_passed,
     prints_something,
 )
+from bisectbot.report.package_notes import package_notes, summary_by_package
 from bisectbot.report.result import Status
-from bisectbot.report.stage_notes import confidence_notes, package_notes, platform_notes, reason
+from bisectbot.report.stage_notes import confidence_notes, platform_notes, reason
 from bisectbot.search.outcome import Ending, Outcome
 from bisectbot.search.rates import rate_ruled_out
 from bisectbot.stages.candidate import PreparedBuild
 from bisectbot.stages.findings import Findings, ReportContext
 from bisectbot.text import count, quote
+
+_BY_DATE = "the environment of"  # In a search by date, this takes the place of the lead's name.
 
 
 class Summary(NamedTuple):
@@ -29,7 +32,8 @@ class Summary(NamedTuple):
 
 
 def summarize(found: Findings, context: ReportContext) -> Summary:
-    search, options, lead = found.builds.search, context.options, context.stack.lead
+    search, options = found.builds.search, context.options
+    lead = _BY_DATE if found.by_date else context.stack.lead
     bad_end = found.builds.bad_end
     bad_end_passed = found.verdict(bad_end) is Outcome.PASS and not options.metric and not options.scan
     match search.ending:
@@ -89,6 +93,12 @@ def _located(found: Findings, context: ReportContext) -> Summary:
     if any(commit for _, commit in found.closest_sides):
         status, text = summary_between_commits(found, lead)
         return Summary(status, text, range_notes if status == "range" else notes)
+    if by_package := summary_by_package(found, lead):
+        return Summary(*by_package, notes)
+    if found.by_date:
+        return Summary(
+            "range", f"The {'fix' if is_fix else 'change'} lies after {before}, up to {later.label}.", range_notes
+        )
     if search.between:
         where = f"one of {len(search.between) + 1} builds: after {lead} {before}, up to {later.label}"
         return Summary("range", f"The {'fix' if is_fix else 'change'} is in {where}.", range_notes)
@@ -135,7 +145,7 @@ def _not_reproduced(found: Findings, context: ReportContext) -> Summary:
         why = reason(found.observed(good))
         notes.append(f"The good point, {found.label(good)}, fails: {why}. Are the points swapped?")
     notes += notes_on_unchanged_output(found) if options.diff_output else hints_to_read_output(found, context)
-    build, runs = f"{context.stack.lead} {_name_at(found, bad)}", count(passes, "run")
+    build, runs = f"{_BY_DATE if found.by_date else context.stack.lead} {_name_at(found, bad)}", count(passes, "run")
     text = f"Not reproduced: {build} passed {runs}."
     if options.diff_output and never_repeats(found):
         return Summary("inconclusive", "No answer: the output never repeats, so the ends cannot be compared.", notes)
@@ -158,7 +168,8 @@ def _good_fails(found: Findings, lead: str, good: int) -> Summary:
     same = found.verdict(good) is Outcome.FAIL
     text = f"the good point, {lead} {_name_at(found, good)}, fails {'the same way' if same else 'differently'}."
     notes = [] if same else [f"It shows {reason(found.observed(good))}."]
-    notes.append("Choose another --good, or leave it out and the search will step back until a build passes.")
+    way_out = "" if found.by_date else ", or leave it out and the search will step back until a build passes"
+    notes.append(f"Choose another --good{way_out}.")
     return Summary("good-fails", f"No answer: {text}", notes)
 
 

@@ -8,23 +8,21 @@ from bisectbot.text import listing, quote
 
 
 def upstream_report(
-    blamed: Sequence[str],
-    sides: tuple[records.Side, records.Side],
+    blamed: Sequence[records.BlamedVersion],
+    bad: records.Side,
     failure: records.Failure | None,
     commit: records.CommitRecord | None,
     repro: records.ReproText,
     compare: Mapping[str, str],
 ) -> Iterator[str]:
     """Yield the report's lines, in Markdown. Code is indented, because the whole report is shown in a fence."""
-    good, bad = sides
-    broken, working = (
-        listing(f"{name} {side.packages.get(name, '(absent)')}" for name in blamed) for side in (bad, good)
-    )
+    broken = listing(f"{each.package} {each.after or '(absent)'}" for each in blamed)
+    working = listing(f"{each.package} {each.before or '(absent)'}" for each in blamed)
     yield from (f"### Regression in {broken}", "", f"This fails with {broken}, and passes with {working}.")
     if commit:
         yield f"It was bisected to {commit.url or commit.sha}: {quote(commit.subject)}."
     else:
-        yield from (f"The changes: {compare[name]}" for name in blamed if name in compare)
+        yield from (f"The changes: {compare[each.package]}" for each in blamed if each.package in compare)
     yield from _code("The script", repro.script)
     yield from _code("The command", repro.command)
     yield from _code("The failure", failure.output or failure.summary if failure else None)

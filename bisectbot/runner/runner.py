@@ -99,7 +99,7 @@ class Runner:
                 has_imported = first and set(environment.modules) <= set(imported)
                 run = _IMPORT_SUCCEEDED if has_imported else self._run_imports(trial, venv, settings)
             check = ImportCheck(run, round(install_seconds + run.seconds, 3), venv.requires, venv.origins)
-            log.add_load(environment.key, {name: pin.version for name, pin in environment.pins.items()}, check)
+            log.add_load(environment.key, environment.versions, check)
             if first:
                 log.add_run(environment.key, settings.label, first)
         return log.loads[environment.key]

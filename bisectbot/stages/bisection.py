@@ -18,8 +18,8 @@ from bisectbot.stages.confirm import confirm
 from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import CommitFinding, Confirmation, Findings, PackageFinding
 from bisectbot.stages.first_with_fix import first_builds_with_fix
-from bisectbot.stages.packages import find_package
 from bisectbot.stages.revert import try_reverts
+from bisectbot.stages.versions import find_release
 
 
 def run_stages(
@@ -34,11 +34,11 @@ def run_stages(
         experiment.expect(0)
         result, confirmation = confirm(axis, evaluator, result)
     if confirmation and result.ending is Ending.LOCATED:
-        is_fix, pairer = result.ends[1] < result.ends[0], axis.pairer
-        if not result.between:
-            packages = find_package(evaluator, confirmation, is_fix, pairer.stack.lead, pairer.stacks)
+        is_fix = result.ends[1] < result.ends[0]
+        if not result.between or experiment.options.by_date:
+            packages = find_release(axis, evaluator, confirmation, is_fix)
         if not packages.cut_short:
-            commits = find_commits(axis, evaluator, confirmation, is_fix, packages)
+            commits = find_commits(axis, evaluator, packages.narrowed or confirmation, is_fix, packages)
         result = replace(result, cut_short=packages.cut_short or any(finding.cut_short for finding in commits))
     if not any(finding.step for finding in commits) and not _has_failed_alone(axis, evaluator, result):
         add_note("The build that failed has only run beside others, so load may be the cause.")

@@ -66,7 +66,7 @@ class _PackageCommits:
 
     @property
     def _sides(self) -> tuple[Candidate, Candidate]:
-        return (self.builds.bad, self.builds.good) if self.is_fix else (self.builds.good, self.builds.bad)
+        return self.builds.in_time_order(self.is_fix)
 
     @property
     def _has_commit_point(self) -> bool:
@@ -81,7 +81,7 @@ class _PackageCommits:
         earlier, later = self._sides
         later = self.packages.single_swaps.get(self.package, later)
         axis = CommitAxis(self.evaluator, source, self.package, (earlier, later))
-        only_this_package = self.packages.carriers == (self.package,) and not self.packages.unseparated
+        only_this_package = self.packages.only_carrier == self.package
         search = CommitSearch(axis, Outcome.FAIL if self.is_fix else Outcome.PASS, only_this_package)
         finding = replace(self.link(), compared=(fork, source.ends[1]))
         commits = history.after(fork, source.ends[1])

@@ -1,5 +1,6 @@
 """Runs candidates and collects the evidence, within the job's budget and with a suitable timeout for each run."""
 
+import contextlib
 import copy
 import math
 import statistics
@@ -10,6 +11,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import TypeVar
 
+from bisectbot.environments.venv import Venv
 from bisectbot.failures import machine_faults
 from bisectbot.failures.bug import value_of
 from bisectbot.failures.run import Run
@@ -108,6 +110,9 @@ class Experiment:
         if candidate.prepared is None:
             candidate.prepared = candidate.prepare(settings_for or partial(self.settings, candidate))
         return candidate.prepared
+
+    def venv_of(self, build: Installed) -> contextlib.AbstractContextManager[Venv]:
+        return self.preparer.runner.venvs.acquire(build.environment, self.progress_of(build.label))
 
     def unread_runs(self, candidate: Candidate) -> int:
         """How many of its runs are in the log, and are not evidence yet."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from enum import Enum, auto
 
 from bisectbot.builds.build import Build
@@ -96,6 +97,35 @@ class Confirmation:
     def held(self) -> bool:
         return self.outcomes == (Outcome.PASS, Outcome.FAIL)
 
+    def in_time_order(self, is_fix: bool) -> tuple[Candidate, Candidate]:
+        return (self.bad, self.good) if is_fix else (self.good, self.bad)
+
+
+@dataclass(frozen=True)
+class SwapRun:
+    packages: tuple[str, ...]
+    """Taken from the later build into the earlier one."""
+    outcome: Outcome
+    detail: str
+    how: str
+    """What was done to get round a pin, if anything."""
+    candidate: Candidate
+    changed: bool | None
+    """Whether it behaves as the later build does. None if it has no verdict."""
+    has_whole_wheels: bool
+
+
+@dataclass(frozen=True)
+class VersionChange:
+    """A version is None on a side that lacks the package."""
+
+    package: str
+    before: str | None
+    after: str | None
+    published: date | None = None
+    between: tuple[str, ...] = ()
+    """The versions between the two, none of which has a verdict."""
+
 
 @dataclass(frozen=True)
 class PackageFinding:
@@ -105,12 +135,25 @@ class PackageFinding:
     """The packages that could be neither blamed nor cleared."""
     either_way: bool = False
     """A swap showed the change, but so did the opposite swap."""
-    swaps: Sequence[tuple[tuple[str, ...], Outcome, str]] = ()
-    """The packages that were taken from the later build into the earlier one, the outcome, and its detail."""
+    swaps: Sequence[SwapRun] = ()
     only_difference: bool = False
-    single_swaps: Mapping[str, Candidate] = field(default_factory=dict)
-    """For each package that makes the change when it is swapped alone, that swap."""
+    narrowed: Confirmation | None = None
+    """If the blamed package skipped versions, the earlier build with the two of them that lie beside the change."""
+    wider_swaps: Sequence[SwapRun] = ()
+    """Those that were made before the versions were searched, if there have been new ones since."""
+    versions: Sequence[VersionChange] = ()
+    """Of the carriers and the unseparated packages."""
     cut_short: bool = False
+
+    @property
+    def only_carrier(self) -> str | None:
+        return self.carriers[0] if len(self.carriers) == 1 and not self.unseparated else None
+
+    @property
+    def single_swaps(self) -> dict[str, Candidate]:
+        """For each package whose wheel makes the change when it is swapped alone, that swap."""
+        singles = (swap for swap in self.swaps if swap.changed and swap.has_whole_wheels and len(swap.packages) == 1)
+        return {swap.packages[0]: swap.candidate for swap in singles}
 
 
 class CrossCheck(Enum):
@@ -226,6 +269,10 @@ class Findings:
     first_with_fix: Sequence[TimelineBuild] = ()
     """The first nightly and the first release, as far as there are any."""
 
+    @property
+    def by_date(self) -> bool:
+        return self.builds.timeline[self.builds.bad_end].build.moment is not None
+
     def observed(self, index: int) -> Observation:
         """For a build that was run."""
         return self.observations[self.builds.timeline[index].candidate]
@@ -293,6 +340,8 @@ class Findings:
         """The result's `before` and `after`, each with its commit if it is one."""
         if (finding := self.commit_step) and (step := finding.step) and step.commits:
             return list(zip((step.before.candidate, step.after.candidate), step.commits, strict=True))
+        if self.by_date and self.packages.narrowed:
+            return [(side, None) for side in self.packages.narrowed.in_time_order(self.builds.is_fix)]
         return [(side, side.installed.commit) for side in self.sides or ()]
 
 

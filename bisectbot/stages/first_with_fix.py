@@ -16,7 +16,7 @@ _MOST_RELEASES_RUN = 3
 def first_builds_with_fix(axis: BuildAxis, evaluator: Evaluator, found: Findings) -> list[TimelineBuild]:
     """Return the first nightly and release since the fix that are not known to fail. Not all are run."""
     search = found.builds.search
-    if not found.sides or not found.builds.is_fix or search.between or search.cut_short:
+    if not found.sides or not found.builds.is_fix or search.between or search.cut_short or found.by_date:
         return []
     if any(axis.timeline.builds[end].commit for end in search.ends) and not (
         found.commit_step and found.commit_step.culprit

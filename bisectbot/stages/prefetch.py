@@ -116,7 +116,7 @@ class BuildPrefetcher:
         build = self.axis.timeline.builds[index]
         with contextlib.suppress(Untestable, BisectbotError):
             # A commit's wheel is not known until the commit has loaded on one.
-            return None if build.commit else next(self.axis.pairer.pairings(build))
+            return None if build.commit or build.moment else next(self.axis.pairer.pairings(build))
         return None
 
 

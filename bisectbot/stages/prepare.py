@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from bisectbot.builds.build import Build
+from bisectbot.builds.by_date import pairing_at
 from bisectbot.builds.pairing import Pairer, Pairing
 from bisectbot.environments.environment import Environment
 from bisectbot.environments.installed_package import package_files
@@ -41,8 +42,11 @@ class EnvironmentPreparer:
     def prepare_build(self, build: Build, pairer: Pairer, settings_for: SettingsFor) -> PreparedBuild:
         """The first pairing that imports. If none does, the likeliest one, because its import error may be the bug."""
         tried: list[PreparedBuild] = []
-        settings_for(str(build.version)).on_progress("resolve", "")
+        label = pairer.spelling(build) if build.moment else str(build.version)
+        settings_for(label).on_progress("resolve", "")
         try:
+            if build.moment:
+                return self._prepare_pairing(pairing_at(build, pairer), settings_for(label))
             for pairing in pairer.pairings(build):
                 prepared = self._prepare_pairing(pairing, settings_for(str(pairing.lead.version)))
                 if isinstance(prepared, Installed) and prepared.imports:

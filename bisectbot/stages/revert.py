@@ -35,7 +35,7 @@ def _run_reverted(evaluator: Evaluator, finding: CommitFinding, target: Candidat
     experiment.check_budget()
     if finding.package not in build.environment.pins:
         raise Untestable(f"it does not install {quote(finding.package)}")
-    with experiment.preparer.runner.venvs.acquire(build.environment, experiment.progress_of(build.label)) as venv:
+    with experiment.venv_of(build) as venv:
         files = reverted_files(finding.patch, venv.site)
     if not files:
         raise Untestable("it does not have the commit's changes")

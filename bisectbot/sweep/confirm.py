@@ -144,7 +144,15 @@ class ChangeConfirmer:
         good, bad = (newer, older) if change.direction == "fix" else (older, newer)
         metric_moved = bool(change.values)
         if (good, bad, metric_moved) not in self._results:
-            given = {**repro.options, "good": good, "bad": bad, "max_time": max_time, "scan": False, "newest": False}
+            given = {
+                **repro.options,
+                "good": good,
+                "bad": bad,
+                "max_time": max_time,
+                "scan": False,
+                "newest": False,
+                "by_date": False,
+            }
             # A value from an earlier sweep says as much about that sweep's machine as about the build.
             given["fresh"] = (metric_moved or bool(change.failed_bisections)) and not change.cut_short
             if is_flaky(self.runner.history):

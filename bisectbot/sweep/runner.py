@@ -20,7 +20,7 @@ from bisectbot.text import plain, shorten
 
 _OUTPUT_LINES = 20
 # `with_` and `python` enter the recipe through the request's requirements. The others do not describe the bug.
-_OPTIONS_NOT_IN_RECIPE = ("good", "bad", "scan", "steady", "python", "with_")
+_OPTIONS_NOT_IN_RECIPE = ("good", "bad", "scan", "by_date", "steady", "python", "with_")
 
 
 @dataclass

@@ -14,7 +14,9 @@ from bisectbot.options.values import as_issue, parse_value, to_json_value
 from bisectbot.sweep.state import Journal, Record
 
 # A watch stores the options that describe the bug. The points belong to one bisection, and the rest to the machine.
-_STORED_OPTIONS = {name for name, spec in SPECS.items() if spec.in_header} - {"good", "bad", "scan"} | {"allow_network"}
+_STORED_OPTIONS = {name for name, spec in SPECS.items() if spec.in_header} - {"good", "bad", "scan", "by_date"} | {
+    "allow_network"
+}
 
 
 @dataclass(frozen=True)

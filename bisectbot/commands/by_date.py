@@ -1,0 +1,75 @@
+"""Puts the moments of a search by date on a plan's timeline."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from bisectbot.builds import by_date
+from bisectbot.builds.build import Build
+from bisectbot.builds.pairing import Pairer
+from bisectbot.commands.plan import Plan
+from bisectbot.commands.runner_setup import open_preparer
+from bisectbot.environments.resolve import Resolver
+from bisectbot.errors import InputError, Untestable
+from bisectbot.stages.prepare import EnvironmentPreparer
+from bisectbot.text import listing, some_of
+
+
+def ends_by_date(plan: Plan) -> list[datetime]:
+    """The good moment and the bad one."""
+    if not plan.options.good:
+        raise InputError("--by-date needs a day on which the repro passed: add --good DATE.")
+    good, bad = by_date.moment_of(plan.options.good), by_date.moment_of(plan.options.bad or _today())
+    if good == bad:
+        raise InputError(f"--good and --bad are the same point, {plan.options.good}.")
+    return [good, bad]
+
+
+@contextlib.contextmanager
+def open_by_date(
+    plan: Plan, moments: Sequence[datetime], with_changes: bool
+) -> Iterator[tuple[list[int], Pairer, EnvironmentPreparer]]:
+    """Yield the indexes of `moments`. `with_changes` puts the resolution's changes between them, and today last."""
+    releases, catalog = list(plan.builds), plan.indexes.catalog
+    by_date.require_upload_times([plan.stack.lead], catalog)
+    listed = [index for index, build in enumerate(releases) if build.wheels]
+    pairer = plan.pairer(listed[-1:], listed[-1:], [])
+    by_date.require_upload_times([wanted.name for wanted in pairer.needs.requirements], catalog)
+    with open_preparer(plan, pairer) as preparer:
+        given = [by_date.build_at(moment, releases, pairer) for moment in sorted(moments)]
+        pairer, versions = _on_a_python_that_resolves(given, pairer, preparer.resolver)
+        every = set(moments)
+        if with_changes:
+            every |= {*_changes(plan, pairer, versions, min(moments), max(moments)), by_date.moment_of(_today())}
+        in_order = sorted(every)
+        plan.timeline.replace_all([by_date.build_at(moment, releases, pairer) for moment in in_order])
+        yield list(map(in_order.index, moments)), pairer, preparer
+
+
+def _on_a_python_that_resolves(
+    builds: Sequence[Build], pairer: Pairer, resolver: Resolver
+) -> tuple[Pairer, list[dict[str, str]]]:
+    """Also returns each build's versions. If no Python will do there are none, and running a build then says why."""
+    for python in pairer.pythons:
+        narrowed = replace(pairer, pythons=[python])
+        with contextlib.suppress(Untestable):
+            environments = [resolver.resolve(by_date.pairing_at(build, narrowed)) for build in builds]
+            return narrowed, [environment.versions for environment in environments]
+    return pairer, []
+
+
+def _changes(
+    plan: Plan, pairer: Pairer, versions: Sequence[dict[str, str]], start: datetime, end: datetime
+) -> list[datetime]:
+    if not versions:
+        return []
+    (earlier, later), catalog = versions, plan.indexes.catalog
+    if yanked := by_date.yanked_between(start, end, sorted(earlier | later), catalog):
+        plan.add_note(f"Yanked since, and so never installed: {listing(some_of(yanked))}. --with installs one.")
+    moments = by_date.moments_of_change(earlier, later, catalog, pairer.pythons[0])
+    return [moment for moment in moments if start < moment <= end][:-1]  # The later end stands for the last one.
+
+
+def _today() -> str:
+    return datetime.now(UTC).date().isoformat()
