@@ -65,9 +65,10 @@ def _not_run(were_run: Sequence[bool], noun: str, is_fix: bool) -> str:
     if not (gaps := [len(list(gap)) for was_run, gap in groupby(were_run) if not was_run]):
         return ""
     unseen = "came back and was fixed again" if is_fix else "was fixed and came back"
+    in_a_row = f", at most {max(gaps)} in a row" if sum(gaps) > 1 else ""
     return (
-        f"Of {count(len(were_run), noun)} between the change and the later end, {sum(gaps)} did not run, "
-        f"at most {max(gaps)} in a row. If the bug {unseen} there, that was not seen."
+        f"Of {count(len(were_run), noun)} between the change and the later end, {sum(gaps)} did not run{in_a_row}. "
+        f"If the bug {unseen} there, that was not seen."
     )
 
 
