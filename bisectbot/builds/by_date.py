@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from packaging.version import Version
 
-from bisectbot.builds.build import Build, end_of_day
+from bisectbot.builds.build import Build, by_version, end_of_day, first_upload
 from bisectbot.builds.pairing import Pairer, Pairing
 from bisectbot.builds.points import parse_point
 from bisectbot.builds.repro_requirements import is_held
@@ -81,11 +81,19 @@ def moments_of_change(
     return sorted({moment for found in in_parallel(lambda name: list(moments(name)), changed) for moment in found})
 
 
-def yanked_between(start: datetime, end: datetime, names: Sequence[str], catalog: Catalog) -> list[str]:
-    """The releases from that time which an installer may have taken then, and no longer does."""
-    files = [file for found in in_parallel(catalog.pypi, names) for file in found if file.yanked]
-    in_range = (file for file in files if file.uploaded and start <= file.uploaded < end)
-    return sorted({f"{file.name}=={file.version}" for file in in_range})
+def passed_over(
+    start: datetime, end: datetime, versions: Mapping[str, str], catalog: Catalog
+) -> tuple[list[str], list[str]]:
+    """The releases from that time which pip may have taken: those yanked since, and newer ones that have no wheel."""
+    yanked, only_source = [], []
+    for name, files in zip(versions, in_parallel(catalog.pypi, list(versions)), strict=True):
+        for version, found in by_version(files).items():
+            if (uploaded := first_upload(found)) and start <= uploaded < end and not version.is_prerelease:
+                if found[0].yanked:
+                    yanked.append(f"{name}=={version}")
+                elif version > Version(versions[name]) and not any(file.is_wheel for file in found):
+                    only_source.append(f"{name}=={version}")
+    return sorted(yanked), sorted(only_source)
 
 
 def require_upload_times(names: Sequence[str], catalog: Catalog) -> None:

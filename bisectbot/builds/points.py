@@ -86,7 +86,7 @@ def parse_point(text: str) -> Point:
         try:
             named_day = date(*map(int, filter(None, date_parts.groups())))
             return Point(text, day=named_day, moment=_moment(named_day, time_text) if "t" in lowered else None)
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise InputError(f"The point {text!r} is not a date: {error}.") from None
     try:
         version = Version(text)

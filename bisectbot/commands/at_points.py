@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from bisectbot.builds.by_date import is_date, moment_of
+from bisectbot.builds.by_date import moment_of
 from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.points import parse_point
 from bisectbot.commands.by_date import open_by_date
 from bisectbot.commands.lead import open_plan
 from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import Request, check_runnable, read_request
+from bisectbot.commands.request import Request, check_runnable
 from bisectbot.commands.runner_setup import open_preparer
 from bisectbot.commands.session import Session, shared_or_new
 from bisectbot.errors import InputError, as_machine_errors
@@ -36,18 +36,14 @@ def open_points(
     repro: str | None, at: Sequence[str], given: Mapping[str, object], listener: Listener, shared: Session | None = None
 ) -> Iterator[AtPoints]:
     with as_machine_errors(), shared_or_new(shared) as session:
-        # A header's `by-date` is about its own two dates, and leaves a check of versions alone.
-        given = {**given, "scan": False} | ({} if given.get("by_date") or any(map(is_date, at)) else {"by_date": False})
 
-        def read(**options: object) -> Request:
-            request = read_request(repro, {**given, **options}, session)
+        def check(request: Request) -> None:
             check_runnable(request, session)
             if request.options.diff_output:
                 raise InputError("--diff-output compares two ends, so only a search can use it. Try --prints LINE.")
-            return request
 
         points = list(map(parse_point, at))
-        plan = open_plan(read, at, listener, session)
+        plan = open_plan(repro, {**given, "scan": False}, at, listener, session, check)
         opened = (
             open_by_date(plan, list(map(moment_of, at)), with_changes=False)
             if plan.options.by_date

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bisectbot.builds.build import Build, commit_label
 from bisectbot.builds.pairing import Pairer
 from bisectbot.commands.lead import open_plan
-from bisectbot.commands.request import Request, read_request
+from bisectbot.commands.request import Request
 from bisectbot.commands.session import Session
 from bisectbot.errors import InputError, Untestable, as_machine_errors
 from bisectbot.progress import Listener
@@ -37,14 +37,7 @@ class Listing:
 
 def list_builds(repro: str | None, given: Mapping[str, object], listener: Listener) -> Listing:
     with as_machine_errors(), Session() as session:
-
-        def read(**options: object) -> Request:
-            request = read_request(repro, {**given, "by_date": False, **options}, session)
-            if not request.options.good:
-                raise InputError("Listing builds needs the start of a range: add --good.")
-            return request
-
-        plan = open_plan(read, None, listener, session)
+        plan = open_plan(repro, {**given, "by_date": False}, None, listener, session, _require_good)
         good, bad = plan.points.ends()
         assert good is not None
         line = sorted(line_between(plan.timeline.positions, good, bad))
@@ -62,6 +55,11 @@ def list_builds(repro: str | None, given: Mapping[str, object], listener: Listen
             )
         builds = in_parallel(lambda index: _describe(plan.builds[index], pairer), line)
         return Listing(plan.stack.lead, tuple(builds), tuple(plan.notes))
+
+
+def _require_good(request: Request) -> None:
+    if not request.options.good:
+        raise InputError("Listing builds needs the start of a range: add --good.")
 
 
 def _describe(build: Build, pairer: Pairer) -> ListedBuild:

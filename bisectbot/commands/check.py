@@ -54,8 +54,11 @@ class Checked:
     """`detail` without the metric's value."""
     needs_gpu: bool = False
     missing_module: str | None = None
+    by_date: bool = False
 
     def what_ran(self, package: str) -> str:
+        if self.by_date:
+            return f"{self.packages.get(package, '')} as of {self.version}".lstrip()
         if self.commit:
             return f"{self.version} over {self.packages[package]}"
         if self.instead_of:
@@ -125,6 +128,7 @@ def _describe_point(
         instead_of=instead_of,
         reason=reason,
         needs_gpu=needs_gpu,
+        by_date=plan.options.by_date,
         missing_module=machine_faults.missing_module(run),
     )
 

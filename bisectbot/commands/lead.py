@@ -1,13 +1,14 @@
 """Chooses the lead package where the imports alone do not: by the points that were given, or for --by-date."""
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 
 from bisectbot.builds.build import Build
 from bisectbot.builds.by_date import is_date
 from bisectbot.builds.points import Point, locate, parse_point
 from bisectbot.builds.repro_requirements import is_held, project_for
 from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import Request
+from bisectbot.commands.request import Request, read_request
 from bisectbot.commands.session import Session
 from bisectbot.errors import InputError
 from bisectbot.progress import Listener
@@ -15,17 +16,29 @@ from bisectbot.stacks import TORCH, stack_for
 from bisectbot.system.memo import in_parallel
 from bisectbot.text import listing
 
-ReadRequest = Callable[..., Request]
-"""Reads the request, with its keyword arguments in place of the options that were given."""
 
+def open_plan(
+    repro: str | os.PathLike[str] | None,
+    given: Mapping[str, object],
+    at: Sequence[str] | None,
+    listener: Listener,
+    session: Session,
+    check: Callable[[Request], None],
+) -> Plan:
+    """`at` has the points, unless they are --good and --bad. `check` refuses bad input before any index is read."""
 
-def open_plan(read: ReadRequest, at: Sequence[str] | None, listener: Listener, session: Session) -> Plan:
-    """`at` has the points, unless they are --good and --bad."""
-    request = read()
+    def read(**chosen: object) -> Request:
+        """The lead and --by-date decide how the repro and its requirements are read, so each choice reads again."""
+        return read_request(repro, {**given, **chosen}, session)
+
+    check(request := read())
     options, note = request.options, None
     points = list(filter(None, (options.good, options.bad) if at is None else at))
-    only_dates = bool(points) and all(map(is_date, points))
-    if options.by_date or (only_dates and request.lead_is_held and not options.package):
+    if options.by_date and points and not any(map(is_date, points)) and not given.get("by_date"):
+        given = {**given, "by_date": False}  # A header's `by-date` is about its own dates.
+        options = (request := read()).options
+    may_go_by_date = points and all(map(is_date, points)) and not options.package and given.get("by_date") is None
+    if options.by_date or (may_go_by_date and (request.lead_is_held or not _builds(request.lead, request, session))):
         request = read(by_date=True)
         request = read(by_date=True, package=_lead_by_date(request, session), with_=_with_package(request))
     elif not options.package and (lead := _lead_with(list(map(parse_point, points)), request, session)):

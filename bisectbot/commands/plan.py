@@ -146,7 +146,7 @@ class Plan:
         allowed = self.request.header.requires_python
         pythons = [python for python in self._available_pythons() if allowed.contains(python.full_version)]
         if not pythons:
-            raise InputError(f"The script requires Python {allowed}, and no such Python can be had here.")
+            raise InputError(f"The repro requires Python {allowed}, and no such Python can be had here.")
         builds_by_kinds = Counter(build.kinds for build in builds)
 
         def supported_builds(python: Python) -> int:

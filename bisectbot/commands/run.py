@@ -13,7 +13,7 @@ from bisectbot.builds.pairing import Pairer
 from bisectbot.commands.by_date import ends_by_date, open_by_date
 from bisectbot.commands.lead import open_plan
 from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import Request, check_runnable, read_request
+from bisectbot.commands.request import Request, check_runnable
 from bisectbot.commands.runner_setup import note_if_fewer_jobs_fitted, open_preparer
 from bisectbot.commands.session import Session, shared_or_new
 from bisectbot.errors import InputError, MachineError, SameBuild, as_machine_errors
@@ -60,16 +60,14 @@ def run_bisection(
     """`given` has options by their keyword. Turn `mention_log` off for readers who cannot get at this machine."""
     with as_machine_errors(), shared_or_new(shared) as session:
 
-        def read(**options: object) -> Request:
-            request = read_request(repro, {**given, **options}, session)
+        def check(request: Request) -> None:
             check_runnable(request, session)
             _check_options(request.options)
-            return request
 
         def bisect(plan: Plan) -> Bisection:
             return _bisect(plan, mention_log, _venv_arguments(repro, given, mention_log, plan.request))
 
-        plan = open_plan(read, None, listener, session)
+        plan = open_plan(repro, given, None, listener, session, check)
         options, lead, first = plan.options, plan.stack.lead, None
         if options.by_date or given.get("by_date") is False or options.offline or not is_date(options.good):
             return bisect(plan)
@@ -83,7 +81,7 @@ def run_bisection(
             reason = f"{lead} has the same build on both dates"
         listener(Progress("note", detail=f"{reason}. Now every package moves with the date."))
         try:
-            second = bisect(open_plan(partial(read, by_date=True), None, listener, session))
+            second = bisect(open_plan(repro, {**given, "by_date": True}, None, listener, session, check))
         except InputError as error:
             if not first:
                 raise

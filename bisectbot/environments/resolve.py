@@ -271,7 +271,8 @@ class Resolver:
         """The dependencies of a held package that did not exist yet stay as they were on the day of its release."""
         needs, catalog = self._pairer.needs, self._pairer.catalog
         held = [wanted for wanted in (*needs.requirements, *needs.on_lead, *needs.constraints) if is_held(wanted)]
-        held = [wanted for wanted in held if wanted.name not in chosen]
+        held = [each for each in held if each.name not in chosen and "*" not in str(each.specifier)]
+        held = [each for each in held if not each.marker or each.marker.evaluate(pairing.python.markers)]
         released = {str(wanted): self._uploaded(wanted) for wanted in held}
         released |= {chosen[wheel.name].requirement: wheel.built for wheel in pairing.wheels if wheel.name in chosen}
         cutoffs: dict[str, datetime | None] = {}

@@ -28,6 +28,10 @@ def summary_by_package(found: Findings, lead: str) -> tuple[Status, str] | None:
         opening = "Fixed in" if is_fix else "First failing version:"
         text = f"{opening} {first.package} {first.after}{published}. Version {first.before} {old}."
     if found.by_date:
+        released, named = found.packages.released, {(change.package, change.after) for change in changes}
+        if released and not any((release.package, release.after) in named for release in released):
+            names = listing(some_of([f"{release.package} {release.after}" for release in released]))
+            text += f" It came into the environment on {released[0].published}, with {names}."
         return "range" if first.between or found.packages.unseparated else "found", text
     return "found", f"{text} The first {new} build is {lead} {found.sides[1].installed.label}."
 
@@ -53,9 +57,9 @@ def package_notes(found: Findings, lead: str) -> Iterator[str]:
         )
     elif len(carriers) > 1:
         yield f"{listing(carriers)} carry {change} together; none does alone."
-    elif packages.only_difference:
+    elif packages.only_difference and not packages.narrowed:
         yield Minor(f"{carriers[0]} carries {change}: no other package differs.")
-    elif carriers:
+    elif carriers and not packages.only_difference:
         how = next(
             (f", {swap.how}," for swap in packages.swaps if swap.changed and swap.how and swap.packages == carriers), ""
         )

@@ -140,7 +140,8 @@ def _not_reproduced(found: Findings, context: ReportContext) -> Summary:
     if passes > 1 and is_checked and not options.diff_output:
         notes.append(f"That rules out a failure rate above {rate_ruled_out(passes):.0%}, with 99% confidence.")
     if good is not None and found.verdict(good) is Outcome.PASS:
-        notes.append("Both ends pass. If the bug came and went between them, --scan runs every build.")
+        advice = "give a day on which it failed" if found.by_date else "--scan runs every build"
+        notes.append(f"Both ends pass. If the bug came and went between them, {advice}.")
     elif good is not None and found.verdict(good) is Outcome.OTHER:
         why = reason(found.observed(good))
         notes.append(f"The good point, {found.label(good)}, fails: {why}. Are the points swapped?")

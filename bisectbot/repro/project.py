@@ -2,8 +2,10 @@
 
 import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -11,13 +13,14 @@ from packaging.utils import canonicalize_name
 
 from bisectbot.errors import InputError
 from bisectbot.options import requirement
+from bisectbot.options.layers import as_list
 from bisectbot.repro.source import decode_text
 from bisectbot.text import listing, quote, some_of
 
 _FOR_TESTS = ("test", "tests", "testing")
 _FILES = ("requirements.txt", "requirements-test.txt", "test-requirements.txt")
 _INCLUDE = re.compile(r"(?:(?P<plain>-r|--requirement)|-c|--constraint)[\s=]*(?P<path>.+)")
-_COMMENT_OR_HASH = re.compile(r"(^|\s)(#.*|--hash[= ]\S+)")
+_COMMENT_OR_OPTION = re.compile(r"(^|\s)#.*|(?<=\S)\s+--.*")
 
 
 @dataclass
@@ -34,6 +37,10 @@ class Project:
     def notes(self) -> list[str]:
         names = [quote(str(file.relative_to(self.folder))) for file in self.files]
         notes = [f"The requirements came from {listing(names)}."] if self.requirements else []
+        if not self.requirements and any((self.folder / name).exists() for name in ("pyproject.toml", "setup.py")):
+            notes.append(
+                "No requirements were read from the project, so its imports were installed without its limits."
+            )
         if self.unused:
             notes.append(
                 f"Of the project's requirements, {listing(some_of(list(map(quote, self.unused))))} went unused."
@@ -43,25 +50,15 @@ class Project:
     def read_pyproject(self, file: Path) -> None:
         try:
             table = tomllib.loads(self._read(file))
-            project, groups = table.get("project", {}), table.get("dependency-groups", {})
-            extras, name = project.get("optional-dependencies", {}), canonicalize_name(project.get("name", ""))
+            project, tools = table.get("project", {}), table.get("tool", {})
             self.requires_python = SpecifierSet(project.get("requires-python", ""))
-            lists = [
-                project.get("dependencies", []),
-                *(part.get(key, []) for part in (extras, groups) for key in _FOR_TESTS),
-            ]
-            for lines in lists:  # This grows by the groups and the extras that the lines refer to.
-                if not isinstance(lines, list):
-                    raise TypeError(f"{quote(str(lines))} is not a list of requirements")
-                for line in lines:
-                    if isinstance(line, dict):
-                        included = [groups[line["include-group"]]]
-                    elif (wanted := requirement(line)).name == name:
-                        included = [extras[extra] for extra in sorted(wanted.extras)]
-                    else:
-                        included = []
-                        self._add(line, self.requirements)
-                    lists += [more for more in included if more not in lists]
+            for line in _lines_for_tests(project, table.get("dependency-groups", {})):
+                self._add(line, self.requirements)
+            for line in tools.get("uv", {}).get("constraint-dependencies", []):
+                self._add(line, self.constraints)
+            files = tools.get("setuptools", {}).get("dynamic", {}).get("dependencies", {}).get("file", [])
+            for name in as_list(files):
+                self.read_requirements(self.folder / str(name), self.requirements)
         except (ValueError, TypeError, AttributeError, KeyError) as error:
             raise InputError(f"Cannot read the dependencies in {file}: {error}.") from None
 
@@ -69,19 +66,21 @@ class Project:
         if (file := file.resolve()) in self.files:
             return
         for text in re.sub(r"\\\r?\n", " ", self._read(file)).splitlines():
-            line = _COMMENT_OR_HASH.sub("", text).strip()
+            line = _COMMENT_OR_OPTION.sub("", text).strip()
             if (include := _INCLUDE.fullmatch(line)) and "://" not in line:
-                self.read_requirements(file.parent / include["path"], into if include["plain"] else self.constraints)
+                self.read_requirements(
+                    file.parent / include["path"].strip("\"'"), into if include["plain"] else self.constraints
+                )
             elif line.startswith(("-", ".", "/")) or "://" in line or line.endswith(".whl"):
                 self.unused.append(line)
             elif line:
                 try:
                     self._add(line, into)
                 except ValueError as error:
-                    raise InputError(f"In {file}, {quote(line)} {error}.") from None
+                    raise InputError(f"In {file}, {error}.") from None
 
     def _add(self, line: str, into: list[Requirement]) -> None:
-        if (wanted := requirement(line)).url:
+        if (wanted := _parse(line)).url:
             self.unused.append(line)
         else:
             into.append(wanted)
@@ -91,6 +90,35 @@ class Project:
             raise InputError(f"The project's requirements name {file}, which is no file in {self.folder}.")
         self.files.append(file)
         return decode_text(file.read_bytes(), str(file))
+
+
+def _lines_for_tests(project: dict[str, Any], dependency_groups: dict[str, Any]) -> Iterator[str]:
+    """The dependencies and those for tests, with any other extra or group that they refer to."""
+    tables = project.get("optional-dependencies", {}), dependency_groups
+    extras, groups = ({canonicalize_name(key): lines for key, lines in table.items()} for table in tables)
+    lists = [
+        project.get("dependencies", []),
+        *(part.get(key, []) for part in (extras, groups) for key in map(canonicalize_name, _FOR_TESTS)),
+    ]
+    for lines in lists:
+        if not isinstance(lines, list):
+            raise TypeError(f"{quote(str(lines))} is not a list of requirements")
+        for line in lines:
+            included = []
+            if isinstance(line, dict):
+                included = [groups[canonicalize_name(line["include-group"])]]
+            elif (wanted := _parse(line)).name == canonicalize_name(project.get("name", "")):
+                included = [extras.get(canonicalize_name(extra), []) for extra in sorted(wanted.extras)]
+            else:
+                yield line
+            lists += [more for more in included if more not in lists]
+
+
+def _parse(line: str) -> Requirement:
+    try:
+        return requirement(line)
+    except ValueError as error:
+        raise ValueError(f"{quote(str(line))} {error}") from None
 
 
 def read_project(folder: Path) -> Project:

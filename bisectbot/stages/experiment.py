@@ -56,7 +56,7 @@ class Experiment:
     ) -> None:
         self.preparer, self.options, self.good, self.bad = preparer, options, good, bad
         self.evidence = Evidence(options, good, bad, cache(preparer.log.read_output))
-        self.missing_modules = MissingModules(preparer, options.steady, one_bug=bad is not None)
+        self.missing_modules = MissingModules(preparer, options.steady, bad is not None, options.by_date)
         self.cursor = LogCursor()
         self.repro_started = threading.Event()
         """Set whenever a run starts. Prefetching waits for that, so as not to delay the run's own download."""

@@ -143,6 +143,8 @@ class PackageFinding:
     """Those that were made before the versions were searched, if there have been new ones since."""
     versions: Sequence[VersionChange] = ()
     """Of the carriers and the unseparated packages."""
+    released: Sequence[VersionChange] = ()
+    """In a search by date, the releases that came out between the two sides. They may only have let the culprit in."""
     cut_short: bool = False
 
     @property

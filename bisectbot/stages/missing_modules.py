@@ -29,6 +29,8 @@ class MissingModules:
     steady: bool
     one_bug: bool
     """True in a search, where the bad point defines the bug for all builds. `check` judges each point by itself."""
+    blames_own_imports: bool = False
+    """Whether it can be the bug that the repro's own import is missing, as when a requirement stops bringing it."""
     undeclared: list[tuple[str, Installed]] = field(default_factory=list)
     """Each module whose absence is the bug, with the build that passed once it had that module."""
 
@@ -63,7 +65,8 @@ class MissingModules:
         missing_at_both_ends = missing_at_good_end()
         for attempt in attempts[:-1]:
             module = missing_module(attempt.run)
-            if module and module not in missing_at_both_ends and not _imported_by_the_script(attempt.run):
+            may_be_the_bug = self.blames_own_imports or not _imported_by_the_script(attempt.run)
+            if module and module not in missing_at_both_ends and may_be_the_bug:
                 self.undeclared.append((module, last.build))
                 return attempt
         return last

@@ -8,6 +8,7 @@ from functools import partial
 from packaging.version import Version
 
 from bisectbot.builds.build import Build, order_builds
+from bisectbot.builds.repro_requirements import satisfies
 from bisectbot.builds.tensorrt import family_of
 from bisectbot.errors import Untestable
 from bisectbot.index.wheel import best_file
@@ -27,6 +28,7 @@ def find_release(axis: BuildAxis, evaluator: Evaluator, builds: Confirmation, is
     """Find the package, and then its version. That version may move further packages, and so the two steps repeat."""
     lead, stacks = axis.pairer.stack.lead, axis.pairer.stacks
     until = builds.in_time_order(is_fix)[1].installed.pairing.moment
+    released = _released_between(axis, *(side.installed for side in builds.in_time_order(is_fix))) if until else []
     searched = set() if until else {lead}
     finding = find_package(evaluator, builds, is_fix, lead, stacks)
     # TensorRT is several wheels that only a pairing can choose, so its versions are not searched.
@@ -48,7 +50,7 @@ def find_release(axis: BuildAxis, evaluator: Evaluator, builds: Confirmation, is
         finding = replace(finding, narrowed=builds)
     names = () if finding.either_way else (*finding.carriers, *finding.unseparated)
     sides = builds.in_time_order(is_fix)
-    return replace(finding, versions=[_version_change(axis, name, sides, until) for name in names])
+    return replace(finding, versions=[_version_change(axis, name, sides, until) for name in names], released=released)
 
 
 def _search(axis: BuildAxis, evaluator: Evaluator, line: Sequence[Candidate], is_fix: bool) -> SearchResult:
@@ -60,11 +62,24 @@ def _search(axis: BuildAxis, evaluator: Evaluator, line: Sequence[Candidate], is
     return search.search(last, 0) if is_fix else search.search(0, last)
 
 
+def _released_between(axis: BuildAxis, earlier: Installed, later: Installed) -> list[VersionChange]:
+    """Of the versions that are new at the later moment, those that were published since the earlier one."""
+    released, since, before = [], earlier.pairing.moment, earlier.environment.versions
+    for name, version in later.environment.versions.items():
+        if version != before.get(name) and since and (built := _upload_time(axis, name, version)) and built >= since:
+            released.append(VersionChange(name, before.get(name), version, built.date()))
+    return released
+
+
+def _upload_time(axis: BuildAxis, name: str, version: str | None) -> datetime | None:
+    return next((build.built for build in _builds(axis, name) if version and build.version == _public(version)), None)
+
+
 def _version_change(axis: BuildAxis, name: str, sides: Sequence[Candidate], until: datetime | None) -> VersionChange:
     before, after = (side.installed.environment.versions.get(name) for side in sides)
     if name == axis.pairer.stack.lead and not until:
         return VersionChange(name, before, after)
-    built = next((build.built for build in _builds(axis, name) if after and build.version == _public(after)), None)
+    built = _upload_time(axis, name, after)
     between = tuple(str(build.version) for build in _between(axis, name, sides, until))
     return VersionChange(name, before, after, built.date() if built else None, between)
 
@@ -79,6 +94,10 @@ def _between(axis: BuildAxis, name: str, sides: Sequence[Candidate], until: date
     first, last = map(versions.index, pinned)
     nightly = builds[first].nightly and builds[last].nightly
     between = builds[first + 1 : last] if first <= last else builds[last + 1 : first][::-1]
+    needs = axis.pairer.needs
+    asked = [wanted for wanted in (*needs.requirements, *needs.on_lead, *needs.constraints) if not wanted.marker]
+    for wanted in (each for each in asked if each.name == name):
+        between = [build for build in between if satisfies(str(build.version), wanted)]
     between = [build for build in between if build.nightly == nightly and not build.hidden]
     return [build for build in between if not until or not build.built or build.built < until]
 

@@ -87,6 +87,27 @@ def test_it_is_tried_when_a_search_between_dates_finds_nothing(search, index, le
     assert "as with --by-date" in result.notes[-1]
 
 
+@pytest.mark.parametrize("requirement", ["dep==1.*", "dep==0.1; python_version < '3'"])
+def test_a_requirement_that_pins_nothing_still_moves(search, index, requirement):
+    index.add("/simple", dep("1.0", "01-01"), dep("1.1", "04-01", True))
+    assert search(with_=[requirement]).suspects == ("1.1",)
+
+
+def test_the_release_that_let_an_older_culprit_in_is_named_too(search, index):
+    index.add("/simple", dep("1.0", "01-01"), dep("2.0", "01-05", True), dep("3.0", "01-06", True))
+    for version, day, needs in (("2.0", "01-10", "dep<2"), ("3.0", "04-01", "dep")):
+        index.add("/simple", release("app", version, day, "import dep", requires=[needs]))
+    summary = search().summary
+    assert "dep 2.0, published on 2025-01-05" in summary
+    assert "It came into the environment on 2025-04-01, with app 3.0." in summary
+
+
+def test_an_import_that_a_requirement_stops_bringing_is_the_bug(search, index):
+    index.add("/simple", dep("1.0", "01-01"), release("app", "2.0", "04-01"))
+    result = search("import app, dep", with_=["app"])
+    assert result.summary.startswith("The change came with app 2.0 and the removal of dep")
+
+
 def test_a_fix_is_found_too(search, index):
     index.add("/simple", dep("1.0", "01-01", True), dep("1.1", "03-01", True), dep("2.0", "04-01"), dep("3", "05-01"))
     assert search(good="2025-06-01", bad="2025-02-01").summary.startswith("Fixed in dep 2.0, published on 2025-04-01.")
