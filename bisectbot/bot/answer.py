@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bisectbot.commands.check import Check
+from bisectbot.commands.locate import Located
 from bisectbot.errors import BisectbotError, InputError
 from bisectbot.github.actions import log
 from bisectbot.issues.failure import is_reported
 from bisectbot.issues.reader import ParsedIssue
-from bisectbot.report.records import Failure
+from bisectbot.report.records import Failure, Location
 from bisectbot.report.result import Result
 from bisectbot.report.verification import Verification
 from bisectbot.system.gpu import visible_gpus
@@ -44,6 +45,7 @@ class Answer:
     script: str | None = None
     origin: str = ""  # Where the script came from, worded to follow "The script is".
     rerun: str = ""  # The shell command that repeats the job.
+    location: Location | None = None
 
 
 def error_answer(error: Exception | KeyboardInterrupt, partial: Answer) -> Answer:
@@ -102,6 +104,16 @@ def with_check(answer: Answer, check: Check, issue: ParsedIssue) -> Answer:
     else:
         verdict = "Not reproduced" if all(passes) else "No answer"
     return replace(answer, headline=f"{verdict}: it {listing(phrases)}.")
+
+
+def with_location(answer: Answer, result: Located, issue: ParsedIssue) -> Answer:
+    point = result.point
+    failures = (
+        [Failure(point.detail, point.version, point.where, None, point.output)] if point.outcome == "fail" else []
+    )
+    output = _last_lines(point.output) if failures else ""
+    answer = replace(answer, headline=result.summary, location=result.location, output=output)
+    return _compare_with_issue(answer, issue, failures, passed=point.outcome == "pass")
 
 
 def with_verification(answer: Answer, result: Verification, issue: ParsedIssue) -> Answer:

@@ -104,7 +104,9 @@ def _ticket_or_reply(thread: IssueThread, ticket: Ticket, command: Command, oper
 
 
 def _post_placeholder(thread: IssueThread, ticket: Ticket, command: Command) -> None:
-    activity = {"run": "Bisecting", "check": "Checking", "verify": "Verifying"}.get(command.verb, "Updating the sweep")
+    activity = {"run": "Bisecting", "check": "Checking", "locate": "Locating", "verify": "Verifying"}.get(
+        command.verb, "Updating the sweep"
+    )
     explanation = f"Asked for by {quote(ticket.by)}. This comment will become the answer."
     if ticket.fix:
         explanation += f" It is for pull request {ticket.fix.number} at {quote(ticket.fix.head)}."

@@ -24,6 +24,7 @@ HELP = r"""Write one of these at the start of a line. You need write permission 
 | `/bisect` | Find the build, the package and the commit that broke this issue's script. |
 | `/bisect test/test_x.py::test_y` | The same for a test on the default branch. |
 | `/bisect check` | Say whether it reproduces on the newest release and nightly, or at each `--at POINT`. |
+| `/bisect locate` | Find the compiler's stage, pass or op, and a workaround, on the bad build or `--at POINT`. |
 | `/bisect verify #123` | Say whether that pull request fixes it. Under the pull request, leave out the number. |
 | `/bisect watch`, `/bisect unwatch` | Add the script, as it stands now, to the scheduled sweep; take it out. |
 | `/bisect help` | Show this. |
@@ -49,6 +50,7 @@ The script comes from your comment if that holds one, and otherwise from the iss
 | `--steady` | Run each build once. |
 | `--scan` | Run every build in range. |
 | `--by-date` | Between two dates, let every package move. |
+| `--locate` | After the search, also do what `/bisect locate` does. |
 | `--no-commits` | Stop at builds. |
 
 A point is a release (`2.7.0`), a date (`2025-07-06`), a nightly's version, a commit hash, `nightly`, `latest` or `rc`.
@@ -56,8 +58,8 @@ If `--bad` is older than `--good`, the search is for the fix.
 """
 
 _HEADER_OPTIONS = [name for name, spec in SPECS.items() if spec.in_header and name != "cmd"]
-COMMENT_OPTIONS = (*_HEADER_OPTIONS, "allow_network", "commits")  # All other options belong to the operator.
-_VERBS = ("run", "check", "verify", "help", "watch", "unwatch")
+COMMENT_OPTIONS = (*_HEADER_OPTIONS, "allow_network", "commits", "locate")  # All other options belong to the operator.
+_VERBS = ("run", "check", "locate", "verify", "help", "watch", "unwatch")
 _DASHES_TO_HYPHENS = str.maketrans(DASHES, "-" * len(DASHES))
 # These match `--good` and `--good=2.7`, and `good=2.7` and `good:`.
 _FLAG = re.compile(rf"(?P<name>[-{DASHES}]{{1,2}}[A-Za-z][-\w{DASHES}]*+)(?:=(?P<value>.*))?")
@@ -70,7 +72,7 @@ _TEST_ID = re.compile(r"(?:\./)?(?:\w[\w.+-]*/)*\w[\w.+-]*\.py(?P<test>(?:::\w+)
 class Command:
     verb: str
     options: Mapping[str, object] = field(default_factory=dict)  # These are keyword arguments for `bisect()`.
-    at: tuple[str, ...] = ()  # The points of a check.
+    at: tuple[str, ...] = ()  # For `check` and `locate`.
     test: str | None = None  # A pytest id, whose path stays inside the repository.
     number: int | None = None  # For `verify`: the pull request, or under a pull request the issue.
 
@@ -95,7 +97,7 @@ def read_command(body: str) -> Command | None:
             return Command("help")
         if name:
             values[name].append(text)
-        elif verb == "check" and ".py" not in text and re.match(r"v?\d|nightly|latest|rc$", text):
+        elif verb in ("check", "locate") and ".py" not in text and re.match(r"v?\d|nightly|latest|rc$", text):
             values["at"].append(text)
         elif verb == "verify" and (number := _NUMBER.fullmatch(text)):
             numbers.add(int(number[1]))
@@ -109,10 +111,14 @@ def read_command(body: str) -> Command | None:
     bug_flags = [_flag(name) for name in BUG_KINDS if options.get(name)]
     if len(bug_flags) > 1:
         raise InputError(f"{bug_flags[0]} and {bug_flags[1]} both define the bug: give one.")
-    if at and verb != "check":
-        raise InputError("`--at` belongs to `/bisect check`. A search takes `--good` and `--bad`.")
-    if verb == "check" and (ends := {"good", "bad"} & options.keys()):
-        raise InputError(f"`/bisect check` takes `--at POINT`, not {_flag(min(ends))}.")
+    if verb == "locate" and len(at) > 1:
+        raise InputError("`/bisect locate` takes one point.")
+    if at and verb not in ("check", "locate"):
+        raise InputError("`--at` belongs to `/bisect check` and `/bisect locate`. A search takes `--good` and `--bad`.")
+    if options.get("locate") and verb != "run":
+        raise InputError("`--locate` belongs to a search. `/bisect locate` does that alone.")
+    if verb in ("check", "locate") and (ends := {"good", "bad"} & options.keys()):
+        raise InputError(f"`/bisect {verb}` takes `--at POINT`, not {_flag(min(ends))}.")
     if verb == "verify" and (ends := {"good", "bad", "bad_with", "scan", "by_date"} & options.keys()):
         raise InputError(f"`/bisect verify` compares a pull request with its base, and takes no {_flag(min(ends))}.")
     if len(numbers) > 1:

@@ -1,4 +1,4 @@
-"""Runs the search, the check or the verification that an issue asks for. Nothing here talks to GitHub or has a token.
+"""Runs the search, or the other command, that an issue asks for. Nothing here talks to GitHub or has a token.
 
 An option that was read from the issue is only a guess: the issue may name a version that does not exist, or a package
 that cannot be installed. If a guess stops the job, the job is retried without it. What somebody typed is never dropped.
@@ -13,13 +13,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bisectbot.bot.answer import Answer, with_check, with_result, with_verification
+from bisectbot.bot.answer import Answer, with_check, with_location, with_result, with_verification
 from bisectbot.bot.artifacts import Ticket
 from bisectbot.bot.bug_in_output import bug_in_output, bug_in_passing_runs
 from bisectbot.bot.checkout import find_in_checkout
 from bisectbot.bot.command import Command
 from bisectbot.bot.request import SCRIPT_NAME, BotRequest, read_bot_request, rerun_command
 from bisectbot.commands.check import run_check
+from bisectbot.commands.locate import run_locate
 from bisectbot.commands.request import read_request
 from bisectbot.commands.run import run_bisection
 from bisectbot.commands.session import Session
@@ -36,7 +37,7 @@ from bisectbot.text import listing, quote
 
 # The rerun command leaves out the operator's values for these options.
 _HIDDEN = ("env", "allow_network")
-_HIDDEN_WITHOUT_A_SEARCH = (*_HIDDEN, "good", "bad", "scan", "commits")
+_HIDDEN_WITHOUT_A_SEARCH = (*_HIDDEN, "good", "bad", "scan", "commits", "locate")
 _NOTES_ON_DROPPED_GUESSES = {
     "bad": "The issue's bad point, {}, could not be used, so the newest build stands in for it.",
     "good": "The issue's good point, {}, could not be used, so the search looked for one.",
@@ -132,6 +133,8 @@ class Job:
                 yield _Guess(option, point)
         if self.command.verb == "check" and not self.command.at:
             yield _Guess("at", "nightly")  # The package may have no nightlies.
+        if self.command.verb == "locate" and not self.command.at:
+            yield from (_Guess("at", point) for point in dict.fromkeys(filter(None, [issue.bad, "nightly"])))
         yield from (_Guess("with_", text) for text in request.issue_requirements())
         version = ".".join((issue.python or "").split(".")[:2])
         if version and options.get("python") is None and not options.get("inherit"):
@@ -142,8 +145,8 @@ class Job:
 
     def _attempt(self, request: BotRequest, guesses: list[_Guess], notes: list[str]) -> Answer | InputError:
         try:
-            action = {"run": self._bisect, "check": self._check, "verify": self._verify}[self.command.verb]
-            return action(request, guesses, notes)
+            actions = {"run": self._bisect, "check": self._check, "locate": self._locate, "verify": self._verify}
+            return actions[self.command.verb](request, guesses, notes)
         except MissingResource:  # No guess is the reason that the machine has too few GPUs.
             raise
         except InputError as error:
@@ -182,6 +185,22 @@ class Job:
         _raise_if_guess_caused_skips(guesses, [point.detail for point in check.points if not point.loaded])
         answer = replace(self.partial_answer, notes=(*notes, *check.notes, *self.partial_answer.notes))
         return with_check(answer, check, request.issue)
+
+    def _locate(self, request: BotRequest, guesses: list[_Guess], notes: list[str]) -> Answer:
+        at, *_ = *self.command.at, *(value for option, value in guesses if option == "at"), "latest"
+        script, points = str(self.script) if self.script else None, ["--at", at]
+        result = run_locate(script, at, self._options(request, guesses, {}, points), self.listener)
+        if (
+            script
+            and result.point.outcome == "pass"
+            and (follow_up := bug_in_passing_runs([result.point.output], request))
+        ):
+            notes = [follow_up.note, *notes]
+            options = self._options(request, guesses, follow_up.options, points) | {"fresh": False}
+            result = run_locate(script, at, options, self.listener)
+        _raise_if_guess_caused_skips(guesses, [] if result.point.loaded else [result.point.detail])
+        answer = replace(self.partial_answer, notes=(*notes, *result.notes, *self.partial_answer.notes))
+        return with_location(answer, result, request.issue)
 
     def _verify(self, request: BotRequest, guesses: list[_Guess], notes: list[str]) -> Answer:
         if not (pinned := request.ticket.fix):

@@ -17,6 +17,7 @@ from bisectbot.github.comments import IssueThread, open_issue
 from bisectbot.issues.reader import read_issue
 from bisectbot.options import gather
 from bisectbot.options.layers import OptionLayers, OptionValues
+from bisectbot.report.location import location_sections
 from bisectbot.report.redact import without_paths
 from bisectbot.report.render import Section, prose, render_section
 from bisectbot.report.result import Result
@@ -44,6 +45,8 @@ def render_answer(answer: Answer, link_to_run: bool = True, thread: IssueThread 
         blocks = [result.to_markdown(filed_in=thread.repository if thread else None).rstrip()]
     else:
         blocks = [f"### {prose(answer.headline)}", bullets(map(prose, (*warnings, *answer.notes)))]
+    if answer.location:
+        blocks += map(render_section, location_sections(answer.location))
     if answer.points:
         table = [("point", "build", "outcome", ""), *answer.points]
         blocks.append(render_section(Section("What the builds showed", table=table)))

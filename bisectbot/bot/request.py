@@ -18,7 +18,7 @@ from bisectbot.text import quote
 
 SCRIPT_NAME = "repro.py"
 # These options describe a bug. The others describe the machine, and are never shown.
-_RERUN_OPTIONS = (*(name for name, spec in SPECS.items() if spec.in_header), "commits", "allow_network")
+_RERUN_OPTIONS = (*(name for name, spec in SPECS.items() if spec.in_header), "commits", "locate", "allow_network")
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from bisectbot.github.actions import log, set_output
 from bisectbot.github.client import take_token
 from bisectbot.github.comments import open_issue
 
-_RUN_VERBS = ("run", "check", "verify")
+_RUN_VERBS = ("run", "check", "locate", "verify")
 _WATCH_VERBS = ("watch", "unwatch")
 
 

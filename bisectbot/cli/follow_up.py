@@ -1,4 +1,4 @@
-"""The commands that follow a bisection: `verify` and `venv`."""
+"""The commands that follow a bisection: `locate`, `verify` and `venv`."""
 
 import shlex
 from pathlib import Path
@@ -10,8 +10,36 @@ from bisectbot.cli.flags import ENVIRONMENT_OPTIONS, RUN_OPTIONS, option_flags, 
 from bisectbot.cli.output import as_json, print_lines, require_distinct_paths, showing_progress, write_output
 from bisectbot.cli.search import script_or_command
 from bisectbot.errors import InputError
-from bisectbot.report.render import bullet, columns, describe_sandbox
-from bisectbot.text import quote
+from bisectbot.options import variable
+from bisectbot.report.location import location_sections
+from bisectbot.report.render import Document, bullet, columns, describe_sandbox, render_text
+from bisectbot.text import count, quote
+
+
+@click.command()
+@click.argument("repro", required=False)
+@click.argument("args", nargs=-1, metavar="[-- SCRIPT_ARGS]")
+@click.option("--at", metavar="POINT", required=True, help="A build or a commit that has the bug.")
+@option_flags({*ENVIRONMENT_OPTIONS, *RUN_OPTIONS, "by_date", "max_runs", "max_time"} - {"metric"})
+@output_option("json", "JSON")
+@click.option("--verbose", "-v", is_flag=True, envvar=variable("verbose"), help="Also show all that was tried.")
+def locate(repro: str | None, at: str, json_file: Path | None, verbose: bool, **given: Any) -> int:
+    """Find the stage, pass or op of torch.compile or Torch-TensorRT where REPRO's bug is, and a workaround."""
+    from bisectbot.commands.locate import run_locate
+
+    repro, given = script_or_command(repro, given)
+    require_distinct_paths(repro, json_file)
+    with showing_progress() as listener:
+        result = run_locate(repro, at, given, listener)
+    footer, sections = (
+        f"{count(result.runs, 'run')}, {describe_sandbox(result.sandbox)}.",
+        list(location_sections(result.location)),
+    )
+    print_lines(
+        render_text(Document(result.summary, result.notes, (), sections, footer, result.logs), verbose).rstrip()
+    )
+    write_output(json_file, as_json(result))
+    return 0 if result.location.stage else 1
 
 
 @click.command()

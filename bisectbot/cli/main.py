@@ -22,7 +22,7 @@ from bisectbot.text import plain
 
 @click.group(
     commands=[
-        *(search.run, search.check, search.builds, follow_up.verify, follow_up.venv),
+        *(search.run, search.check, search.builds, follow_up.locate, follow_up.verify, follow_up.venv),
         *(read.read, sweep.sweep, github.github),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

@@ -29,6 +29,7 @@ class AtPoints(NamedTuple):
     experiment: Experiment
     candidates: Sequence[Candidate]
     """One for each point."""
+    indexes: Sequence[int]
 
 
 @contextlib.contextmanager
@@ -52,11 +53,8 @@ def open_points(
         with opened as (indexes, pairer, preparer):
             axis, experiment = BuildAxis(plan.points, pairer, preparer), Experiment(preparer, plan.options, listener)
             # Two points may be one build in two variants, so each point is a candidate of its own.
-            builds = [(index, point.variant) for index, point in zip(indexes, points, strict=True)]
-            candidates = [axis.in_variant(*build) for build in builds]
-            parallel = ParallelRuns(experiment)
-            parallel.prepare([candidates[builds.index(build)] for build in dict.fromkeys(builds)])
-            yield AtPoints(plan, axis, parallel, experiment, candidates)
+            candidates = [axis.in_variant(index, point.variant) for index, point in zip(indexes, points, strict=True)]
+            yield AtPoints(plan, axis, ParallelRuns(experiment), experiment, candidates, indexes)
 
 
 @contextlib.contextmanager

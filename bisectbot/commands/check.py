@@ -86,15 +86,17 @@ def run_check(
 def check_points(points: AtPoints, at: Sequence[str]) -> Check:
     plan, experiment, checked = points.plan, points.experiment, []
     parallel = None if plan.options.metric else points.parallel
+    builds = [(index, parse_point(text).variant) for index, text in zip(points.indexes, at, strict=True)]
+    points.parallel.prepare([points.candidates[builds.index(build)] for build in dict.fromkeys(builds)])
     for text, candidate in zip(at, points.candidates, strict=True):
         outcome = run_until_failure(experiment, candidate, plan.options.steady, _PASSES, parallel)
-        checked.append(_describe_point(plan, points.axis.pairer, experiment.evidence, text, candidate, outcome))
+        checked.append(describe_point(plan, points.axis.pairer, experiment.evidence, text, candidate, outcome))
     notes = job_notes(plan, experiment, any(point.outcome is Outcome.FAIL for point in checked))
     logs, sandbox = experiment.preparer.log.folder, experiment.preparer.runner.launcher.sandbox
     return Check(plan.stack.lead, tuple(checked), notes, str(logs), sandbox.name)
 
 
-def _describe_point(
+def describe_point(
     plan: Plan, pairer: Pairer, evidence: Evidence, text: str, candidate: Candidate, outcome: Outcome
 ) -> Checked:
     entries, build, point = evidence.entries_of(candidate), candidate.prepared, parse_point(text)

@@ -18,6 +18,7 @@ _LEFT_OUT_IF_EMPTY = (
     "failed_subtests",
     "skipped_subtests",
     "concurrent",
+    "compiler",
 )
 
 
@@ -79,6 +80,7 @@ class Run:
     failed_subtests: tuple[str, ...] = ()
     skipped_subtests: tuple[str, ...] = ()
     concurrent: bool = False  # Other runs were made at the same time.
+    compiler: tuple[tuple[str, str], ...] = ()  # For `locate`, what the compiler did: each event's kind and value.
 
     @property
     def clean(self) -> bool:

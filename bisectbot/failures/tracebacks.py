@@ -53,6 +53,7 @@ class HookReport:
     session: int | None = None  # pytest's own exit status.
     failed_subtests: dict[str, str] = field(default_factory=dict)  # The first one of each test.
     skipped_subtests: list[str] = field(default_factory=list)
+    compiler: list[tuple[str, str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,8 @@ def _add_record(report: HookReport, record: Any) -> None:
             test.links = test.links or _chain(record["chain"])
         elif _OUTCOME_RANK[record["outcome"]] > _OUTCOME_RANK[test.outcome]:
             test.outcome, test.said = record["outcome"], _bounded_text(record.get("said", ""), 4000)
+    elif "compiler" in record:
+        report.compiler += [(_bounded_text(kind, 50), _bounded_text(value, 300)) for kind, value in record["compiler"]]
     elif "session" in record:
         report.session = int(record["session"])
     elif "uncollected" in record:

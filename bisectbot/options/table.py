@@ -98,6 +98,7 @@ class Options:
     revert: bool = _option(
         values.as_switch, "", "Try reverting the commit on the bad and the newest build. Default: on.", default=True
     )
+    locate: bool = _flag("Also find the stage, pass or op of the compiler, and a workaround.")
     newest: bool = _flag("Also say whether the newest build has the bug.")
     max_runs: int | None = _option(values.as_count(2), "N", "Stop with a range after this many runs. Default: 400.")
     max_time: float | None = _option(values.as_seconds, "SECONDS", "Stop with a range after this long.")

@@ -14,6 +14,7 @@ from bisectbot.failures.compare import same_failure
 from bisectbot.failures.signature import Signature
 from bisectbot.report import next_steps, records
 from bisectbot.report.caveats import caveats
+from bisectbot.report.location import assemble_location
 from bisectbot.report.output_notes import output_change
 from bisectbot.report.render import Minor
 from bisectbot.report.result import Result
@@ -33,7 +34,15 @@ _MAX_SCRIPT_LENGTH = 10_000
 def assemble_result(found: Findings, context: ReportContext, name_the_test: bool = True) -> Result:
     builds, summary = found.builds, summarize(found, context)
     test_notes = [f"The test is {quote(found.test)}."] if found.test and name_the_test else []
-    notes = [*summary.notes, *test_notes, *next_steps.first_with_fix_notes(found), *next_steps.revert_notes(found)]
+    location = assemble_location(found.location) if found.location else None
+    location_notes = [f"On {location.version}: {location.summary}", *location.notes] if location else []
+    notes = [
+        *location_notes,
+        *summary.notes,
+        *test_notes,
+        *next_steps.first_with_fix_notes(found),
+        *next_steps.revert_notes(found),
+    ]
     notes = list(dict.fromkeys([*notes, *newest_build_notes(found), *caveats(found, context)]))
     pin = next_steps.pin_for(found, context)
     fails, runs = found.failures_and_runs(Outcome.FAIL)
@@ -81,6 +90,7 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         repro=_repro_text(context.repro),
         blamed_versions=tuple(map(_blamed_version, found.packages.versions)),
         by_date=found.by_date,
+        location=location,
     )
     return _in_terms_of(result, found.packages.versions[0]) if found.by_date and found.packages.versions else result
 

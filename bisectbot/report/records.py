@@ -142,3 +142,26 @@ class MetricChange:
     change: float
     interval: tuple[float, float] | None
     """At 95%; None when each build was run once."""
+
+
+@dataclass(frozen=True)
+class Switch:
+    description: str
+    outcome: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Location:
+    stage: str | None
+    passes: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    workaround: str | None = None
+    workaround_use: str | None = None
+    """Where to put the workaround."""
+    settings: tuple[str, ...] = ()
+    version: str = ""
+    """The build on which it was located."""
+    summary: str = ""
+    notes: tuple[str, ...] = ()
+    tried: tuple[Switch, ...] = ()

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Literal
 
 from bisectbot.report import charts, records
+from bisectbot.report.location import location_sections
 from bisectbot.report.render import Document, Section, describe_sandbox, render_markdown, render_text
 from bisectbot.report.upstream import upstream_report
 from bisectbot.text import count, listing, quote
@@ -57,6 +58,7 @@ class Result:
     repro: records.ReproText | None = field(default=None, repr=False)
     blamed_versions: tuple[records.BlamedVersion, ...] = ()
     by_date: bool = False
+    location: records.Location | None = None
 
     def to_json(self) -> str:
         return json.dumps({"schema": SCHEMA, **asdict(self)}, indent=2) + "\n"
@@ -102,6 +104,8 @@ def _main_sections(result: Result) -> Iterator[Section]:
     suspected = blamed if result.blame else _differences(result)
     if {name for name, _, _ in suspected} - {result.package, "commit"}:
         yield Section("What is suspected", table=[("package", "before", "after"), *suspected[:_MAX_SUSPECTED_PACKAGES]])
+    if result.location:
+        yield from location_sections(result.location)
     if result.pin_command:
         yield Section("To avoid the bug", [result.pin_command])
     if result.timeline:

@@ -10,6 +10,7 @@ from bisectbot.text import plain
 
 _HEAD_BYTES, _TAIL_BYTES = 256 * 1024, 768 * 1024
 _MAX_FAILED_TESTS, _MAX_SKIPPED_SUBTESTS = 200, 5000
+_MAX_COMPILER_EVENTS = 20_000
 # When a signal kills a command, bash exits with 128 plus the signal's number, and prints a line such as
 # `bash: line 1: 4242 Segmentation fault python repro.py`.
 _SHELL_SIGNAL_STATUSES = range(129, 160)
@@ -62,6 +63,7 @@ def read_run(ended: ProcessExit, output: bytes, report: HookReport, sources: Sou
     if status is not None and status > 0:
         chain = next(iter(test_chains.values()), ()) or ending_chain(report, ended.pid, text, sources)
     run = Run(status, ended.stopped, round(ended.seconds, 3), chain, tail, (), "", ended.in_setup, session)
+    run = replace(run, compiler=tuple(report.compiler[:_MAX_COMPILER_EVENTS]))
     failed, skipped = tuple(report.failed_subtests.values()), tuple(report.skipped_subtests)
     return replace(run, failed_subtests=failed[:_MAX_FAILED_TESTS], skipped_subtests=skipped[:_MAX_SKIPPED_SUBTESTS])
 

@@ -43,7 +43,7 @@ class Search:
     def search(self, good: int | None, bad: int) -> SearchResult:
         self._line = [] if good is None else line_between(self.positions, good, bad)
         try:
-            while (result := self._check_ends(good, bad) or self._locate(good, bad)).ending is Ending.LOCATED:
+            while (result := self.check_ends(good, bad) or self._locate(good, bad)).ending is Ending.LOCATED:
                 self.tester.rule_out_slowness(result.ends[1])
                 if self._tally(result.ends[1]).fails:
                     break
@@ -57,7 +57,7 @@ class Search:
     def run_until_failure(self, index: int, passes: int) -> Outcome:
         return run_until_failure(self.tester, index, self.steady, passes, self.prefetcher)
 
-    def _check_ends(self, good: int | None, bad: int) -> SearchResult | None:
+    def check_ends(self, good: int | None, bad: int) -> SearchResult | None:
         """Returns None if the bad end fails and the good end may be good."""
         if not self._tally(bad).runs:
             self._start_ends(bad)

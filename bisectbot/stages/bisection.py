@@ -18,6 +18,8 @@ from bisectbot.stages.confirm import confirm
 from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import CommitFinding, Confirmation, Findings, PackageFinding
 from bisectbot.stages.first_with_fix import first_builds_with_fix
+from bisectbot.stages.locate.locate import locate
+from bisectbot.stages.location_finding import LocationFinding
 from bisectbot.stages.revert import try_reverts
 from bisectbot.stages.versions import find_release
 
@@ -63,10 +65,23 @@ def run_stages(
             findings = replace(findings, newest_lacks=commit.sha)
     # These two go by the answer, and may add runs.
     reverts, with_fix = try_reverts(evaluator, findings), first_builds_with_fix(axis, evaluator, findings)
-    if not reverts and not with_fix:
-        return findings
-    seen, runs = evaluator.observations(), evaluator.observed_runs()
-    return replace(findings, reverts=reverts, first_with_fix=with_fix, observations=seen, runs=runs)
+    if reverts or with_fix:
+        seen, runs = evaluator.observations(), evaluator.observed_runs()
+        findings = replace(findings, reverts=reverts, first_with_fix=with_fix, observations=seen, runs=runs)
+    return replace(findings, location=_locate(evaluator, findings, add_note)) if experiment.options.locate else findings
+
+
+def _locate(evaluator: Evaluator, found: Findings, add_note: Callable[[str], None]) -> LocationFinding | None:
+    """On the failing side of the change, or else on the bad end. A problem with this must not cost the answer."""
+    sides, is_fix = [side for side, _ in found.closest_sides], found.builds.is_fix
+    failing = sides[not is_fix] if sides else evaluator.experiment.bad
+    if not failing or found.verdict_of(failing) is not Outcome.FAIL:
+        return None
+    try:
+        return locate(evaluator, failing, sides[0] if sides and not is_fix else None)
+    except MachineError as error:
+        add_note(f"The bug could not be located in the compiler. {error}")
+        return None
 
 
 def _has_failed_alone(axis: BuildAxis, evaluator: Evaluator, result: SearchResult) -> bool:

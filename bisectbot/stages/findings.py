@@ -18,6 +18,7 @@ from bisectbot.search.metric import Level, Shift
 from bisectbot.search.outcome import Ending, Outcome, SearchResult, Tally
 from bisectbot.stacks import Stack
 from bisectbot.stages.candidate import Candidate, Installed, OverlaidCommit, PreparedBuild
+from bisectbot.stages.location_finding import LocationFinding
 from bisectbot.system.pythons import Inherited, Python
 
 
@@ -270,6 +271,7 @@ class Findings:
     reverts: Sequence[RevertFinding] = ()
     first_with_fix: Sequence[TimelineBuild] = ()
     """The first nightly and the first release, as far as there are any."""
+    location: LocationFinding | None = None
 
     @property
     def by_date(self) -> bool:

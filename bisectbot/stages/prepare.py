@@ -1,6 +1,6 @@
 """Resolves and installs a build, and checks that its stack imports."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
@@ -31,6 +31,8 @@ class EnvironmentPreparer:
     resolver: Resolver
     repro: Repro
     variables: Mapping[str, str]
+    on_install: Callable[[Environment], Environment] = lambda environment: environment
+    """Changes each environment before it is installed."""
 
     @property
     def log(self) -> RunLog:
@@ -60,6 +62,7 @@ class EnvironmentPreparer:
         return _likeliest(tried)
 
     def install(self, environment: Environment, pairing: Pairing, settings: RunSettings) -> PreparedBuild:
+        environment = self.on_install(environment)
         try:
             import_check = self.runner.install(self.trial(environment), settings)
         except Untestable as error:

@@ -1,0 +1,130 @@
+"""Locates a bug in `torch.compile`: the first stage that shows it, and then the pass, decomposition or lowering."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from bisectbot.stages.candidate import Candidate
+from bisectbot.stages.locate.experiments import Switches, SwitchExperiments, Trial
+from bisectbot.stages.location_finding import LocationFinding, Stage, Workaround
+from bisectbot.text import listing, some_of
+
+WITH_DECOMPOSITIONS = "aot_eager_decomp_partition"
+# Each backend adds to the one before it.
+STAGES: Mapping[str, Stage] = {
+    "none": "eager",
+    "eager": "dynamo",
+    "aot_eager": "aot",
+    WITH_DECOMPOSITIONS: "aot",
+    "inductor": "inductor",
+}
+_PASSES = ("pre_grad_passes", "joint_graph_passes", "post_grad_passes", "cudagraphs")
+_DISABLED_PASSES = "torch._inductor.config.disabled_passes"
+# The switches of torch's own bisector, and the one that removes all of Inductor's pattern matching.
+_SETTINGS = {
+    "torch._functorch.config.cse": "False",
+    "torch._inductor.config.pattern_matcher": "False",
+    "torch._inductor.config.fallback_random": "True",
+    "torch._inductor.config.emulate_precision_casts": "True",
+    "torch._inductor.config.layout_optimization": "False",
+    "torch._inductor.config.comprehensive_padding": "False",
+}
+
+
+def first_failing_backend(
+    runs: SwitchExperiments, baseline: Candidate, own: str, simpler: Sequence[str]
+) -> tuple[str, Candidate, str | None]:
+    """The simplest backend that shows the bug, its candidate, and the one below it that passes, if any."""
+    runs.start_together([_with_backend(backend) for backend in simpler])
+    failing = own, baseline
+    for backend in reversed(simpler):
+        if cured := runs.cures(*_with_backend(backend)):
+            return *failing, backend
+        if cured is False:
+            failing = backend, runs.candidate(*_with_backend(backend))
+    return *failing, None
+
+
+def before_the_backend(failing: str, passing: str | None) -> LocationFinding:
+    """The answer as far as backends alone give one. A backend of the script's own is none of the stages."""
+    stage = STAGES.get(failing) if passing or failing == "none" else None
+    workaround = Workaround(f'backend="{passing}"', "backend") if passing not in (None, "none") else None
+    return LocationFinding(stage, workaround=workaround, failing_backend=failing, passing_backend=passing)
+
+
+def locate_in_torch_compile(
+    runs: SwitchExperiments, baseline: Candidate, good_settings: Mapping[str, str]
+) -> Iterator[LocationFinding]:
+    """Each finding is finer than the one before, so the last one stands even if the budget runs out."""
+    backends, order = runs.names(baseline, "backend"), list(STAGES)
+    own = max(backends, key=lambda name: order.index(name) if name in order else len(order))
+    simpler = order[: order.index(own) if own in order else -1]
+    failing, candidate, passing = first_failing_backend(runs, baseline, own, simpler)
+    yield (found := before_the_backend(failing, passing))
+    if failing == "none":
+        return
+    current = settings_of(runs, baseline)
+    if failing == "inductor" and (ops := _skipping(runs, candidate, ["lowerings"])):
+        yield (found := replace(found, ops=ops, kind_of_ops="lowering"))
+        lines = [f"lowering.lowerings[torch.ops.{op}] = lowering.fallback_handler(torch.ops.{op})" for op in ops]
+        yield (found := _with_code(runs, found, ["from torch._inductor import lowering", *lines]))
+    elif failing == "inductor" and (passes := _skipping(runs, candidate, _PASSES)):
+        yield (found := replace(found, passes=passes))
+        if _DISABLED_PASSES in current:
+            yield (found := _with_code(runs, found, _setting([f'{_DISABLED_PASSES} = "{",".join(passes)}"'])))
+    elif failing == WITH_DECOMPOSITIONS and (ops := _skipping(runs, candidate, ["decomposition"], failing)):
+        yield (found := replace(found, ops=ops, kind_of_ops="decomposition"))
+        lines = [f"decomposition.decompositions.pop(torch.ops.{op}, None)" for op in ops]
+        yield (found := _with_code(runs, found, ["from torch._inductor import decomposition", *lines]))
+
+    has_code = found.workaround and found.workaround.kind == "code"
+    for wanted in (_undoing(good_settings, current), {} if has_code else _SETTINGS):
+        lines = [f"{name} = {value}" for name, value in wanted.items() if current.get(name, value) != value]
+        if settings := runs.smallest_cure(lines, _with_settings):
+            yield replace(found, settings=settings, workaround=Workaround(_code(_setting(settings)), "code"))
+            return
+
+
+def settings_of(runs: SwitchExperiments, candidate: Candidate) -> dict[str, str]:
+    return {name: value for line in runs.names(candidate, "setting") for name, _, value in [line.partition(" = ")]}
+
+
+def _undoing(good: Mapping[str, str], bad: Mapping[str, str]) -> dict[str, str]:
+    """The good build's settings. A switch that it does not have yet was, in effect, off."""
+    new_switches = {name: "False" for name, value in bad.items() if good and name not in good and value == "True"}
+    return {**good, **new_switches}
+
+
+def _skipping(runs: SwitchExperiments, candidate: Candidate, subsystems: Sequence[str], backend: str = "") -> list[str]:
+    """The fewest of these subsystems' passes or ops without which the repro passes."""
+
+    def trial(names: Sequence[str]) -> Trial:
+        what = {"lowerings": "the lowering of", "decomposition": "the decomposition of"}.get(subsystems[0], "the pass")
+        switches = Switches(backend, skip=dict.fromkeys(subsystems, names))
+        return f"{what} {listing(some_of(names))} left out", switches
+
+    names = dict.fromkeys(name for subsystem in subsystems for name in runs.names(candidate, subsystem))
+    return runs.smallest_cure(list(names), trial)
+
+
+def _with_backend(backend: str) -> Trial:
+    return "nothing compiled" if backend == "none" else f'backend="{backend}"', Switches(backend)
+
+
+def _with_settings(lines: Sequence[str]) -> Trial:
+    return listing(some_of(lines)), Switches(code=_code(_setting(lines)))
+
+
+def _with_code(runs: SwitchExperiments, found: LocationFinding, lines: Sequence[str]) -> LocationFinding:
+    """The code becomes the workaround only if the unchanged script passes with it."""
+    code = _code(lines)
+    passes = runs.cures("the same as code to paste", Switches(code=code))
+    return replace(found, workaround=Workaround(code, "code")) if passes else found
+
+
+def _setting(lines: Sequence[str]) -> list[str]:
+    modules = sorted({line.partition(".config.")[0] for line in lines})
+    return [*(f"import {module}.config" for module in modules), *lines]
+
+
+def _code(lines: Sequence[str]) -> str:
+    return "\n".join(lines if lines[0].startswith("import torch") else ["import torch", *lines])
