@@ -9,9 +9,9 @@ from packaging.version import Version
 from bisectbot.builds.build import Build, by_version, end_of_day, first_upload
 from bisectbot.builds.pairing import Pairer, Pairing
 from bisectbot.builds.points import parse_point
-from bisectbot.builds.repro_requirements import is_held
+from bisectbot.builds.repro_requirements import pins_one_version
 from bisectbot.builds.tensorrt import family_of
-from bisectbot.errors import InputError
+from bisectbot.errors import InputError, Untestable
 from bisectbot.index.catalog import Catalog
 from bisectbot.index.wheel import Wheel, matching
 from bisectbot.stacks import TORCH
@@ -37,19 +37,28 @@ def build_at(moment: datetime, builds: Sequence[Build], pairer: Pairer) -> Build
     """Its version and wheels are those of the lead's newest allowed release at that moment, or else of its first."""
     needs = pairer.needs
     allowed = [build for build in builds if all(matching(build.wheels, wanted.specifier) for wanted in needs.on_lead)]
-    if not any(map(is_held, needs.on_lead)):
+    if not any(map(pins_one_version, needs.on_lead)):
         visible = [build for build in allowed if build.wheels and not build.hidden]
         allowed = [build for build in visible if not build.nightly] or visible or allowed
     if not allowed:
         raise InputError(f"Nothing matches the requirement {' and '.join(map(str, needs.on_lead))}.")
     published = [build for build in allowed if not build.built or build.built < moment]
-    return replace((published or allowed[:1])[-1], day=moment.date(), moment=moment)
+    newest_first = published[::-1] or allowed[:1]
+    usable = (build for build in newest_first if not pairer.stack.tensorrt or _can_be_paired(build, pairer))
+    return replace(next(usable, newest_first[0]), moment=moment)
+
+
+def _can_be_paired(build: Build, pairer: Pairer) -> bool:
+    try:
+        return bool(next(pairer.pairings(build)))
+    except Untestable:
+        return False
 
 
 def pairing_at(build: Build, pairer: Pairer) -> Pairing:
     """uv chooses the versions. Only a held torch and Torch-TensorRT are paired, as they need more than PyPI."""
     stack, needs = pairer.stack, pairer.needs
-    if not stack.tensorrt and not (stack.lead == TORCH and any(map(is_held, needs.on_lead))):
+    if not stack.tensorrt and not (stack.lead == TORCH and any(map(pins_one_version, needs.on_lead))):
         wheel = min(build.wheels, key=lambda wheel: wheel.source == "pytorch")
         return Pairing((wheel,), pairer.pythons[0], None, build.moment, moment=build.moment, lead_is_chosen=False)
     pairing = next(pairer.pairings(build))
@@ -58,7 +67,7 @@ def pairing_at(build: Build, pairer: Pairer) -> Pairing:
         if wheel.name in (stack.lead, TORCH) or family_of(wheel.name, pairer.stacks):
             return True
         on_torch = pairer.metadata.range_for(TORCH, wheel, pairing.python) or ()
-        return any(map(is_held, needs.of(wheel.name))) or any(part.operator == "==" for part in on_torch)
+        return any(map(pins_one_version, needs.of(wheel.name))) or any(part.operator == "==" for part in on_torch)
 
     wheels = tuple(filter(is_tied_to_torch, pairing.wheels))
     return replace(pairing, wheels=wheels, built=build.moment, moment=build.moment)

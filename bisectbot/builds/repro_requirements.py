@@ -75,6 +75,11 @@ def is_held(requirement: Requirement) -> bool:
     return bool(requirement.url) or any(part.operator in ("==", "===") for part in requirement.specifier)
 
 
+def pins_one_version(requirement: Requirement) -> bool:
+    """Unlike `is_held`, this is False for `==2.*`, which moves with the date."""
+    return is_held(requirement) and "*" not in str(requirement.specifier)
+
+
 def satisfies(installed: str, requirement: Requirement) -> bool:
     """Check an installed version against a requirement. A vendor's `2.5.0a0+nv24.9` also counts as 2.5.0."""
     spellings = (installed, installed.partition("a0")[0])

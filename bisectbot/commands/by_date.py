@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from bisectbot.builds import by_date
 from bisectbot.builds.build import Build
 from bisectbot.builds.pairing import Pairer
+from bisectbot.builds.tensorrt import family_of
 from bisectbot.commands.plan import Plan
 from bisectbot.commands.runner_setup import open_preparer
 from bisectbot.environments.resolve import Resolver
@@ -84,7 +85,8 @@ def _changes(
     if not versions:
         return []
     (earlier, later), catalog = versions, plan.indexes.catalog
-    yanked, only_source = by_date.passed_over(start, end, earlier | later, catalog)
+    from_pypi = {name: version for name, version in (earlier | later).items() if not family_of(name, pairer.stacks)}
+    yanked, only_source = by_date.passed_over(start, end, from_pypi, catalog)
     if yanked:
         plan.add_note(f"Yanked since, and so never installed: {listing(some_of(yanked))}. --with installs one.")
     if only_source:

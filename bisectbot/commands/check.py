@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.points import parse_point
@@ -104,7 +104,8 @@ def describe_point(
     packages, reason = dict(pairer.needs.inherited), evidence.describe(entries[-1])
     instead_of = None if made_from(point, plan.builds) else point.commit
     if not isinstance(build, Installed) or not (run := entries[-1].run):
-        return Checked(text, build.label, outcome, 0, reason, packages, "", False, instead_of=instead_of, reason=reason)
+        skipped = Checked(text, build.label, outcome, 0, reason, packages, "", False, reason=reason)
+        return replace(skipped, instead_of=instead_of, by_date=plan.options.by_date)
     if needs_gpu := machine_faults.lacks_gpu(run):
         outcome, reason = Outcome.SKIP, f"needs a GPU: {reason}"
     value = value_of(run) if plan.options.metric else None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from bisectbot.builds.build import Build
 from bisectbot.builds.by_date import is_date
 from bisectbot.builds.points import Point, locate, parse_point
-from bisectbot.builds.repro_requirements import is_held, project_for
+from bisectbot.builds.repro_requirements import is_held, pins_one_version, project_for
 from bisectbot.commands.plan import Plan
 from bisectbot.commands.request import Request, read_request
 from bisectbot.commands.session import Session
@@ -83,7 +83,7 @@ def _lead_by_date(request: Request, session: Session) -> str:
     names = [*filter(None, [request.options.package and request.lead]), *(wanted.name for wanted in stated)]
     names += [request.lead] if set(stack_for(request.stacks, request.lead).imports) & set(_imports(request)) else []
     names = [name for name in (*names, *_imported_projects(request)) if name not in supplied]
-    holds_torch = any(wanted.name == TORCH and is_held(wanted) for wanted in stated)
+    holds_torch = any(wanted.name == TORCH and pins_one_version(wanted) for wanted in stated)
     names.sort(key=lambda name: (not stack_for(request.stacks, name).tensorrt, not (holds_torch and name == TORCH)))
     if lead := next((name for name in names if _builds(name, request, session)), None):
         return lead

@@ -17,7 +17,7 @@ from packaging.version import Version
 from bisectbot.builds.build import end_of_day, first_upload
 from bisectbot.builds.by_date import require_upload_times
 from bisectbot.builds.pairing import Pairer, Pairing, with_private_pins
-from bisectbot.builds.repro_requirements import is_held, third_party_project
+from bisectbot.builds.repro_requirements import is_held, pins_one_version, third_party_project
 from bisectbot.builds.tensorrt import family_of
 from bisectbot.environments.environment import Environment, Pin
 from bisectbot.environments.uv import Uv, UvRefused, wheels_only_flags
@@ -120,8 +120,10 @@ class Resolver:
         resolved, _ = self._resolve_as_of_build(request, pairing, exempt={*chosen, *environment.pins})
         return replace(environment, pins={**self._pins(resolved, chosen), **environment.pins})
 
-    def with_wheel(self, environment: Environment, pairing: Pairing, wheel: Wheel) -> Environment:
-        """Replace one package, whatever the others require of it. Only what that version demands moves with it."""
+    def with_wheel(
+        self, environment: Environment, pairing: Pairing, wheel: Wheel, at_most: Mapping[str, str]
+    ) -> Environment:
+        """Replace one package, whatever the others require of it. Only what it demands moves, and up to `at_most`."""
         built = max(filter(None, [wheel.built, pairing.built]), default=None)
         pairing = replace(pairing, wheels=(wheel,), built=built, moment=None)
         wheels = with_private_pins(pairing, self._pairer)
@@ -133,6 +135,9 @@ class Resolver:
             [pin.requirement for pin in chosen.values()],
             excluded=[*fixed, *environment.held],
             stamps={name: pin.stamp for name, pin in chosen.items()},
+            constraints=[
+                f"{name}<={Version(version).public}" for name, version in at_most.items() if name not in chosen
+            ],
             preferred=[pin.requirement for name, pin in environment.pins.items() if not pin.url],
         )
         resolved, _ = self._resolve_as_of_build(
@@ -270,8 +275,10 @@ class Resolver:
     ) -> list[Requirement]:
         """The dependencies of a held package that did not exist yet stay as they were on the day of its release."""
         needs, catalog = self._pairer.needs, self._pairer.catalog
-        held = [wanted for wanted in (*needs.requirements, *needs.on_lead, *needs.constraints) if is_held(wanted)]
-        held = [each for each in held if each.name not in chosen and "*" not in str(each.specifier)]
+        held = [
+            wanted for wanted in (*needs.requirements, *needs.on_lead, *needs.constraints) if pins_one_version(wanted)
+        ]
+        held = [each for each in held if each.name not in chosen]
         held = [each for each in held if not each.marker or each.marker.evaluate(pairing.python.markers)]
         released = {str(wanted): self._uploaded(wanted) for wanted in held}
         released |= {chosen[wheel.name].requirement: wheel.built for wheel in pairing.wheels if wheel.name in chosen}

@@ -61,8 +61,8 @@ def _passing_build_to_pin(found: Findings) -> Installed | None:
 
 
 def _passing_sides(found: Findings) -> list[Candidate]:
-    """The nearest to the change comes first."""
-    narrowed = [found.packages.narrowed.good] if found.packages.narrowed else []
+    """The nearest to the change comes first. A version between two builds' may not fit the lead's requirements."""
+    narrowed = [found.packages.narrowed.good] if found.packages.narrowed and found.by_date else []
     return [*narrowed, found.sides[1 if found.builds.is_fix else 0]] if found.sides else []
 
 

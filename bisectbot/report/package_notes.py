@@ -58,7 +58,8 @@ def package_notes(found: Findings, lead: str) -> Iterator[str]:
     elif len(carriers) > 1:
         yield f"{listing(carriers)} carry {change} together; none does alone."
     elif packages.only_difference and not packages.narrowed:
-        yield Minor(f"{carriers[0]} carries {change}: no other package differs.")
+        libraries = ", apart from its own libraries" if packages.swaps else ""
+        yield Minor(f"{carriers[0]} carries {change}: no other package differs{libraries}.")
     elif carriers and not packages.only_difference:
         how = next(
             (f", {swap.how}," for swap in packages.swaps if swap.changed and swap.how and swap.packages == carriers), ""

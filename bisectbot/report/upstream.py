@@ -26,10 +26,9 @@ def upstream_report(
     yield from _code("The script", repro.script)
     yield from _code("The command", repro.command)
     yield from _code("The failure", failure.output or failure.summary if failure else None)
+    packages = {**bad.packages, **{each.package: each.after for each in blamed if each.after}}
     platform = [f"Python {bad.python}", *filter(None, [bad.cuda])]
-    yield from _code(
-        "Versions", "\n".join([*platform, *(f"{name}=={version}" for name, version in bad.packages.items())])
-    )
+    yield from _code("Versions", "\n".join([*platform, *(f"{name}=={version}" for name, version in packages.items())]))
 
 
 def _code(title: str, text: str | None) -> list[str]:

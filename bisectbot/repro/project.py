@@ -71,7 +71,7 @@ class Project:
                 self.read_requirements(
                     file.parent / include["path"].strip("\"'"), into if include["plain"] else self.constraints
                 )
-            elif line.startswith(("-", ".", "/")) or "://" in line or line.endswith(".whl"):
+            elif line.startswith(("-", ".")) or "/" in line or line.endswith(".whl"):
                 self.unused.append(line)
             elif line:
                 try:

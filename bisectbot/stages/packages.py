@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
@@ -12,7 +12,7 @@ from bisectbot.search.outcome import OutOfBudget
 from bisectbot.stacks import TORCH, Stacks
 from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import Confirmation, PackageFinding
-from bisectbot.stages.swaps import Swaps
+from bisectbot.stages.swaps import Swaps, base_name
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,9 @@ def find_package(evaluator: Evaluator, builds: Confirmation, is_fix: bool, lead:
     try:
         finding = _blame(_groups(units, swaps) if units[1:] else [units], swap)
         if finding.carriers == (TORCH,) and not finding.unseparated:
-            finding = replace(finding, carriers=_blame_in_torch(units[0].members, swap))
+            blamed = _blame_in_torch(units[0].members, swap)
+            names = (blamed & swaps.later.environment.pins.keys()) or blamed  # A renamed library is named once.
+            finding = replace(finding, carriers=tuple(sorted(names, key=lambda name: (name != TORCH, name))))
     except OutOfBudget:
         return PackageFinding(swaps=swaps.tried, cut_short=True)
     only_difference = len(units) == 1 and finding.carriers == (units[0].name,)
@@ -74,17 +76,26 @@ def _blame(groups: Sequence[Sequence[_Unit]], swap: Callable[[frozenset[str]], b
     return PackageFinding(tuple(unit.name for unit in needed), tuple(unit.name for unit in unsure))
 
 
-def _blame_in_torch(family: frozenset[str], swap: Callable[[frozenset[str]], bool | None]) -> tuple[str, ...]:
+def _blame_in_torch(family: frozenset[str], swap: Callable[[frozenset[str]], bool | None]) -> frozenset[str]:
     """torch keeps the blame, unless triton or the CUDA libraries are shown to have a part in the change."""
+
+    def fewest(among: frozenset[str], besides: frozenset[str] = frozenset()) -> frozenset[str]:
+        def named(libraries: Collection[str]) -> frozenset[str]:
+            return frozenset(name for name in among if base_name(name) in libraries)
+
+        return named(smallest_set(sorted(set(map(base_name, among))), lambda taken: swap(besides | named(taken))))
+
     triton = frozenset(name for name in family if "triton" in name)
+    parts = []
     for part in filter(None, (triton, family - triton - {TORCH})):
-        if without := swap(family - part):
+        if swap(family - part):
             family -= part
-        elif swap(part):
-            return tuple(smallest_set(sorted(part), swap))
-        elif without is False:
-            return (TORCH, *smallest_set(sorted(part), lambda taken: swap(family - part | taken)))  # noqa: B023
-    return (TORCH,)
+        else:
+            parts.append(part)
+    if alone := next((part for part in (*parts, family - {TORCH}) if swap(part)), None):
+        return fewest(alone)
+    needed = (fewest(part, besides=family - part) for part in parts if swap(family - part) is False)
+    return frozenset([TORCH]).union(*needed)
 
 
 def _units(swaps: Swaps, lead: str, stacks: Stacks) -> list[_Unit]:

@@ -113,7 +113,8 @@ class Swaps:
             name = unchecked.pop()
             build = earlier if pins[name] == earlier.environment.pins.get(name) else later
             for needed in build.import_check.requires.get(name, ()):
-                if needed not in pins and needed in build.environment.pins and not family_of(needed, self.stacks):
+                is_there = base_name(needed) in map(base_name, pins) if needed in self.differing else needed in pins
+                if not is_there and needed in build.environment.pins and not family_of(needed, self.stacks):
                     pins[needed] = build.environment.pins[needed]
                     unchecked.append(needed)
         overlays = [overlay for overlay in earlier.environment.overlays if overlay.package not in taken]
@@ -163,6 +164,11 @@ class Swaps:
             bug = Bug.learned(evidence.runs_of(bad), bad.installed.imports, in_output=False, any_failure=False)
             return outcome if any(map(bug.is_like, failures_of(evidence.runs_of(swap)))) else Outcome.OTHER
         return outcome
+
+
+def base_name(name: str) -> str:
+    """One library goes by several names, such as `nvidia-cudnn-cu12` and `-cu13`, or `triton` and `pytorch-triton`."""
+    return re.sub(r"-cu\d+$|^pytorch-(?=triton)", "", name)
 
 
 def _identity(environment: Environment, name: str) -> object:

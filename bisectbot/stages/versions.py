@@ -37,7 +37,7 @@ def find_release(axis: BuildAxis, evaluator: Evaluator, builds: Confirmation, is
         earlier, later = builds.in_time_order(is_fix)
         if not (skipped := _between(axis, name, (earlier, later), until)):
             break
-        inside = (Candidate(partial(_prepare, axis, earlier.installed, name, each), is_build=False) for each in skipped)
+        inside = (Candidate(partial(_prepare, axis, (earlier, later), name, each), is_build=False) for each in skipped)
         line = [earlier, *inside, finding.single_swaps.get(name, later)]
         result = _search(axis, evaluator, line, is_fix)
         if result.ending is not Ending.LOCATED or result.cut_short:
@@ -107,13 +107,21 @@ def _builds(axis: BuildAxis, name: str) -> Sequence[Build]:
     return order_builds(axis.pairer.catalog.files(stack, "release", "nightly"), stack)
 
 
-def _prepare(axis: BuildAxis, base: Installed, name: str, build: Build, settings_for: SettingsFor) -> PreparedBuild:
+def _prepare(
+    axis: BuildAxis, sides: Sequence[Candidate], name: str, build: Build, settings_for: SettingsFor
+) -> PreparedBuild:
+    """No dependency gets a version beyond both sides', since that could bring a bug of its own."""
+    base, later = (side.installed for side in sides)
+    before = base.environment.versions
+    at_most = {
+        each: max(after, before.get(each, after), key=Version) for each, after in later.environment.versions.items()
+    }
     label, python = f"{base.label} with {name} {build.version}", base.environment.python
     variant = Version(base.environment.pins[name].version).local
     try:
         if not (wheel := best_file([file for file in build.wheels if file.version.local == variant], python)):
             raise Untestable(f"no wheel for Python {python}" + (f" and {variant}" if variant else ""))
-        environment = axis.preparer.resolver.with_wheel(base.environment, base.pairing, wheel)
+        environment = axis.preparer.resolver.with_wheel(base.environment, base.pairing, wheel, at_most)
     except Untestable as error:
         return Uninstallable(label, str(error))
     return axis.preparer.install(environment, base.pairing, settings_for(label))

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from tests.world import compilers
 from tests.world.github import FOUND, SCRIPT, TOKEN, Bot, Fault, bug_report, serve_github
 from tests.world.tools import pytest_wheels
 from tests.world.wheels import module
@@ -189,6 +190,15 @@ def test_check_works_without_a_nightly(bot):
     assert bot.reply.startswith("### Reproduced: it fails on lib 4.0.")
     assert "No nightly of lib is listed" in bot.reply
     assert "bisectbot check repro.py --at latest" in bot.reply
+
+
+def test_locate_replies_with_a_workaround(bot, workspace):
+    compilers.torch("2.8.0").save(workspace.wheels)
+    script = "import torch\nassert 'lower relu' not in torch.compile(['relu'])()"
+    assert bot.handle("/bisect locate --package torch --steady", bug_report(script)) == 0
+    assert bot.reply.startswith("### The bug first shows in Inductor. It goes away when `aten.relu.default` falls back")
+    assert "lowering.fallback_handler(torch.ops.aten.relu.default)" in bot.reply
+    assert "bisectbot locate repro.py --at latest" in bot.reply
 
 
 def test_check_runs_the_newest_release_and_nightly(bot, workspace):

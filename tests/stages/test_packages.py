@@ -24,14 +24,14 @@ def lib(workspace):
 
 def test_the_blamed_dependency_s_skipped_versions_are_searched(workspace, lib):
     deps = [module("dep", f"1.{minor}", f"N = {minor}", requires=[f"helper>={minor // 3}"]) for minor in range(8)]
-    helpers = [module("helper", str(number)) for number in range(3)]
+    helpers = [module("helper", str(number), f"N = {number}") for number in range(4)]
     lib([deps[0], helpers[0]], [deps[7], helpers[2]], [*deps, *helpers])
-    result = workspace.bisect("import lib, dep\nassert dep.N < 3")
+    result = workspace.bisect("import lib, dep, helper\nassert dep.N < 6 and helper.N < 3")
     assert result.summary.startswith(
-        "First failing version: dep 1.3. Version 1.2 passes. The first failing build is lib 2.0."
+        "First failing version: dep 1.6. Version 1.5 passes. The first failing build is lib 2.0."
     )
-    assert (result.blame, result.pin, result.after.version) == (("dep",), "dep==1.2", "2.0")
-    assert "fails with dep 1.3, and passes with dep 1.2" in result.to_markdown()
+    assert (result.blame, result.pin, result.after.version) == (("dep",), "dep==1.0", "2.0")
+    assert "fails with dep 1.6, and passes with dep 1.5" in result.to_markdown()
 
 
 def test_many_differences_are_halved(workspace, lib):
@@ -86,6 +86,7 @@ def test_one_package_s_python_is_laid_over_the_other_side(workspace, culprit, bl
         ("triton.N", ("triton",)),
         ("nvidia_cudnn.N", ("nvidia-cudnn",)),
         ("torch.N * triton.N", ("torch", "triton")),
+        ("nvidia_cudnn.N * triton.N", ("nvidia-cudnn", "triton")),
     ],
 )
 def test_triton_and_the_cuda_libraries_are_tried_alone(workspace, check, blame):
