@@ -257,10 +257,7 @@ class Resolver:
         for _ in range(_MAX_DATED_ATTEMPTS):
             try:
                 resolved = self._compile(request, cutoff, dict.fromkeys(exempt | too_new))
-                late = [pin for pin in resolved if pin.name in too_new and (self._uploaded(pin) or cutoff) > cutoff]
-                return resolved, [
-                    f"{pin} was published after a build that needs it, and no older one would do." for pin in late
-                ]
+                return resolved, self._notes_on_age([pin for pin in resolved if pin.name in too_new], cutoff)
             except UvRefused as refusal:
                 undated = undated or self._compile(request)  # If this raises too, the date is not the problem.
                 hinted = {name for groups in _PACKAGE_IN_HINT.findall(refusal.output) for name in groups}
@@ -269,6 +266,12 @@ class Resolver:
                     break
                 too_new |= blamed
         return undated, [_UNDATED_NOTE]
+
+    def _notes_on_age(self, exempted: Sequence[Requirement], cutoff: datetime) -> list[str]:
+        uploads = {pin: self._uploaded(pin) for pin in exempted}
+        late = [pin for pin, uploaded in uploads.items() if uploaded and uploaded > cutoff]
+        notes = [f"{pin} was published after a build that needs it, and no older one would do." for pin in late]
+        return notes if all(uploads.values()) else [*notes, _UNDATED_NOTE]
 
     def _resolve_at_moment(
         self, request: _ResolveRequest, pairing: Pairing, moment: datetime, chosen: Mapping[str, Pin]

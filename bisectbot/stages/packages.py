@@ -62,11 +62,10 @@ def _blame(groups: Sequence[Sequence[_Unit]], swap: Callable[[frozenset[str]], b
 
     suspects = smallest_set(units, lambda taken: swap(_members(taken)), split)
     if len(suspects) == 1:
-        # Two packages that are merely incompatible fail whichever way they are mixed.
-        group = next(group for group in groups if suspects[0] in group)
-        related = [unit for unit in units if unit in group or (unit.in_stack and suspects[0].in_stack)]
-        if related[1:] and swap(_members(related) - suspects[0].members):
-            return PackageFinding((), tuple(unit.name for unit in related), either_way=True)
+        # Two parts of the stack that are merely incompatible fail whichever way they are mixed.
+        stack = [unit for unit in units if unit.in_stack]
+        if suspects[0].in_stack and stack[1:] and swap(_members(stack) - suspects[0].members):
+            return PackageFinding((), tuple(unit.name for unit in stack), either_way=True)
         return PackageFinding((suspects[0].name,))
     for unit in reversed(suspects):
         if swap(_members(suspects) - unit.members):
