@@ -16,9 +16,9 @@ import time
 from datetime import date, timedelta
 from pathlib import Path
 
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import read_request
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.plan import Plan
+from bisectbot.commands.setup.request import read_request
+from bisectbot.commands.setup.session import Session
 from bisectbot.options.table import dashed
 from bisectbot.search.candidate_order import line_between
 from tests.world.server import Index

@@ -22,8 +22,8 @@ from pathlib import Path
 
 import psutil
 
-from bisectbot.commands.request import read_request
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.request import read_request
+from bisectbot.commands.setup.session import Session
 from bisectbot.sweep.records import BuildId, SweepChange, SweepRun
 from bisectbot.sweep.runner import recipe_of
 from tests.world.browser import CHROMIUM, open_tab

@@ -28,6 +28,12 @@ class MachineError(BisectbotError):
     """The machine or the network failed. This says nothing about any build."""
 
 
+class NoGpu(MachineError):
+    def __init__(self, failure: str) -> None:
+        advice = "`bisectbot doctor` shows what was found."
+        super().__init__(f"The repro needs a GPU, and none can be used here: {failure}. {advice}")
+
+
 class Untestable(Exception):
     """One build cannot be paired or installed. The search skips it."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bisectbot.commands.check import Check
-from bisectbot.commands.locate import Located
+from bisectbot.commands.locate import LocateResult
 from bisectbot.errors import BisectbotError, InputError
 from bisectbot.github.actions import log
 from bisectbot.issues.failure import is_reported
@@ -106,7 +106,7 @@ def with_check(answer: Answer, check: Check, issue: ParsedIssue) -> Answer:
     return replace(answer, headline=f"{verdict}: it {listing(phrases)}.")
 
 
-def with_location(answer: Answer, result: Located, issue: ParsedIssue) -> Answer:
+def with_location(answer: Answer, result: LocateResult, issue: ParsedIssue) -> Answer:
     point = result.point
     failures = (
         [Failure(point.detail, point.version, point.where, None, point.output)] if point.outcome == "fail" else []

@@ -21,9 +21,9 @@ from bisectbot.bot.command import Command
 from bisectbot.bot.request import SCRIPT_NAME, BotRequest, read_bot_request, rerun_command
 from bisectbot.commands.check import run_check
 from bisectbot.commands.locate import run_locate
-from bisectbot.commands.request import read_request
 from bisectbot.commands.run import run_bisection
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.request import read_request
+from bisectbot.commands.setup.session import Session
 from bisectbot.commands.verify import Fix, run_verify
 from bisectbot.errors import InputError, MissingResource, as_machine_errors
 from bisectbot.issues.named_test import NamedTest

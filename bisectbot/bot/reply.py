@@ -10,7 +10,7 @@ from github.Issue import Issue
 
 from bisectbot.bot.answer import Answer, Ending, with_result
 from bisectbot.bot.request import rerun_command
-from bisectbot.commands.request import split_test_id
+from bisectbot.commands.setup.request import split_test_id
 from bisectbot.errors import InputError
 from bisectbot.github.actions import add_summary, log, workflow_run_url
 from bisectbot.github.comments import IssueThread, open_issue

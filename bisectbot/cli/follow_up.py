@@ -1,4 +1,4 @@
-"""The commands that follow a bisection: `locate`, `verify` and `venv`."""
+"""The commands that go further than a build: `locate`, `verify` and `venv`."""
 
 import shlex
 from pathlib import Path

@@ -29,9 +29,10 @@ from bisectbot.text import plain
 )
 @click.version_option(package_name="bisectbot")
 def cli() -> None:
-    """Find the torch, Torch-TensorRT or torchao build in which a bug appeared or was fixed.
+    """Find the torch, Torch-TensorRT, torchao or ModelOpt build in which a bug appeared or was fixed.
 
-    A POINT is a release (2.7.0), a date (2025-07-06), a nightly's version, `nightly` or `latest`.
+    A POINT is a release (2.7.0), a date (2025-07-06), a nightly's version, `nightly`, `latest`, `rc`,
+    git:REF or pr:N.
     Every option can also be set by an environment variable, such as BISECTBOT_TORCH_URL.
     """
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from bisectbot.builds.build import Build, commit_label
 from bisectbot.builds.pairing import Pairer
-from bisectbot.commands.lead import open_plan
-from bisectbot.commands.request import Request
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.open_plan import open_plan
+from bisectbot.commands.setup.request import Request
+from bisectbot.commands.setup.session import Session
 from bisectbot.errors import InputError, Untestable, as_machine_errors
 from bisectbot.progress import Listener
 from bisectbot.search.candidate_order import line_between

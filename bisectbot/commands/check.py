@@ -7,9 +7,12 @@ from dataclasses import dataclass, field, replace
 from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.points import parse_point
 from bisectbot.builds.source_versions import made_from
-from bisectbot.commands.at_points import AtPoints, open_points
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.at_points import AtPoints, open_points
+from bisectbot.commands.setup.plan import Plan
+from bisectbot.commands.setup.session import Session
+from bisectbot.evaluation.candidate import Candidate, Installed
+from bisectbot.evaluation.evidence import Entry, Evidence
+from bisectbot.evaluation.experiment import Experiment
 from bisectbot.failures import machine_faults
 from bisectbot.failures.bug import failure_of, value_of
 from bisectbot.failures.run import run_of_test
@@ -18,9 +21,6 @@ from bisectbot.report.caveats import home_folder_notes, missing_module_notes
 from bisectbot.report.commit_notes import native_code_notes
 from bisectbot.search.outcome import Outcome, Tally
 from bisectbot.search.verdicts import run_until_failure
-from bisectbot.stages.candidate import Candidate, Installed
-from bisectbot.stages.evidence import Entry, Evidence
-from bisectbot.stages.experiment import Experiment
 
 _PASSES = 3
 
@@ -105,7 +105,7 @@ def describe_point(
     instead_of = None if made_from(point, plan.builds) else point.commit
     if not isinstance(build, Installed) or not (run := entries[-1].run):
         skipped = Checked(text, build.label, outcome, 0, reason, packages, "", False, reason=reason)
-        return replace(skipped, instead_of=instead_of, by_date=plan.options.by_date)
+        return replace(skipped, instead_of=instead_of, by_date=bool(plan.options.by_date))
     if needs_gpu := machine_faults.lacks_gpu(run):
         outcome, reason = Outcome.SKIP, f"needs a GPU: {reason}"
     value = value_of(run) if plan.options.metric else None
@@ -131,7 +131,7 @@ def describe_point(
         instead_of=instead_of,
         reason=reason,
         needs_gpu=needs_gpu,
-        by_date=plan.options.by_date,
+        by_date=bool(plan.options.by_date),
         missing_module=machine_faults.missing_module(run),
     )
 

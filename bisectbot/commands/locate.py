@@ -4,26 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from bisectbot.builds.points import parse_point
-from bisectbot.commands.at_points import open_points
 from bisectbot.commands.check import Checked, describe_point, job_notes
-from bisectbot.errors import InputError, MachineError
+from bisectbot.commands.setup.at_points import open_points
+from bisectbot.errors import InputError, NoGpu
+from bisectbot.evaluation.evaluator import Evaluator
+from bisectbot.evaluation.experiment import Experiment
 from bisectbot.progress import Listener
 from bisectbot.report import records
-from bisectbot.report.location import assemble_location
-from bisectbot.search.candidate_order import Position
-from bisectbot.search.outcome import Ending, Outcome, OutOfBudget
-from bisectbot.search.search import Search
-from bisectbot.stages.builds import BuildTester
-from bisectbot.stages.evaluator import Evaluator
-from bisectbot.stages.experiment import Experiment
-from bisectbot.stages.locate.experiments import ONLY_RECORD
-from bisectbot.stages.locate.locate import locate
-from bisectbot.stages.location_finding import LocationFinding
-from bisectbot.text import count, quote
+from bisectbot.report.location import assemble_location, no_location
+from bisectbot.report.output_notes import NO_ASSERT
+from bisectbot.search.outcome import Ending, Outcome
+from bisectbot.stages.locate.locate import reproduce_and_locate
+from bisectbot.stages.locate.switch_tester import ONLY_RECORD
+from bisectbot.text import quote
 
 
 @dataclass(frozen=True)
-class Located:
+class LocateResult:
     """The field names are the JSON's."""
 
     package: str
@@ -36,7 +33,7 @@ class Located:
     sandbox: str
 
 
-def run_locate(repro: str | None, at: str, given: Mapping[str, object], listener: Listener) -> Located:
+def run_locate(repro: str | None, at: str, given: Mapping[str, object], listener: Listener) -> LocateResult:
     with open_points(repro, [at], given, listener) as points:
         plan = points.plan
         if plan.options.metric:
@@ -46,30 +43,15 @@ def run_locate(repro: str | None, at: str, given: Mapping[str, object], listener
         build = axis.in_variant(points.indexes[0], parse_point(at).variant)
         experiment = Experiment(points.axis.preparer, plan.options, listener, bad=build)
 
-        def reproduce_and_locate() -> LocationFinding | Ending:
-            evaluator = Evaluator(experiment)
-            search = Search(
-                [Position()], BuildTester(replace(axis, candidates={0: build}), evaluator), evaluator.steady
-            )
-            try:
-                if result := search.check_ends(None, 0):
-                    return result.ending
-                experiment.rule_out_slowness(build)
-            except OutOfBudget:
-                return Ending.OUT_OF_BUDGET
-            return locate(evaluator, build) if experiment.tallies()[build].fails else Ending.NOT_REPRODUCED
-
-        found = experiment.starting_over_if_misled(reproduce_and_locate)
+        found = experiment.starting_over_if_misled(lambda: reproduce_and_locate(Evaluator(experiment), build))
         if not (tally := experiment.tallies().get(build)):
             raise InputError("--max-time left no time for a single run.")
         point = describe_point(plan, axis.pairer, experiment.evidence, at, build, tally.worst or Outcome.SKIP)
         if point.needs_gpu:
-            raise MachineError(
-                "The repro needs a GPU, and none can be used here. `bisectbot doctor` shows what was found."
-            )
+            raise NoGpu(quote(point.detail))
         name = f"{plan.stack.lead} {point.what_ran(plan.stack.lead)}"
         if isinstance(found, Ending):
-            location = records.Location(None, version=point.version, summary=_why_not(found, name, point))
+            location = no_location(found, point.version, name, point.runs, point.detail)
             summary = location.summary
         else:
             location = assemble_location(found)
@@ -78,19 +60,8 @@ def run_locate(repro: str | None, at: str, given: Mapping[str, object], listener
         notes += [f"The test is {quote(test)}."] if (test := experiment.evidence.test) else []
         notes += [f"Missing: {point.missing}."] if point.missing else []
         if found is Ending.NOT_REPRODUCED and not (plan.options.reads_output or axis.preparer.repro.has_a_check):
-            notes.append("The script has no assert, so a wrong result goes unseen. Add one, or use --prints.")
+            notes.append(NO_ASSERT)
         logs, sandbox = str(axis.preparer.log.folder), axis.preparer.runner.launcher.sandbox.name
-        return Located(
+        return LocateResult(
             plan.stack.lead, summary, location, point, len(experiment.evidence.runs), tuple(notes), logs, sandbox
         )
-
-
-def _why_not(ending: Ending, name: str, point: Checked) -> str:
-    match ending:
-        case Ending.NOT_REPRODUCED:
-            return f"Not reproduced: {name} passed {count(point.runs, 'run')}, so there is nothing to locate."
-        case Ending.FAILED_ONLY_ONCE:
-            return f"No answer: {name} failed only once in {point.runs} runs."
-        case Ending.OUT_OF_BUDGET:
-            return f"No answer: the budget ran out before the bug was confirmed on {name}."
-    return f"No answer: {name} cannot be tested: {quote(point.detail)}."

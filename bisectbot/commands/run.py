@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,13 +10,16 @@ from typing import NamedTuple
 from bisectbot.builds.build import commit_label
 from bisectbot.builds.by_date import is_date
 from bisectbot.builds.pairing import Pairer
-from bisectbot.commands.by_date import ends_by_date, open_by_date
-from bisectbot.commands.lead import open_plan
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import Request, check_runnable
-from bisectbot.commands.runner_setup import note_if_fewer_jobs_fitted, open_preparer
-from bisectbot.commands.session import Session, shared_or_new
-from bisectbot.errors import InputError, MachineError, SameBuild, as_machine_errors
+from bisectbot.commands.setup.by_date import ends_by_date, open_by_date
+from bisectbot.commands.setup.open_plan import open_plan
+from bisectbot.commands.setup.plan import Plan
+from bisectbot.commands.setup.request import Request, check_runnable
+from bisectbot.commands.setup.runner_setup import note_if_fewer_jobs_fitted, open_preparer
+from bisectbot.commands.setup.session import Session, shared_or_new
+from bisectbot.errors import InputError, NoGpu, SameBuild, as_machine_errors
+from bisectbot.evaluation.evaluator import Evaluator
+from bisectbot.evaluation.experiment import Experiment
+from bisectbot.evaluation.prepare import EnvironmentPreparer
 from bisectbot.failures import machine_faults
 from bisectbot.options import Options, dashed
 from bisectbot.options.flag_words import flag_words
@@ -27,10 +30,7 @@ from bisectbot.search.candidate_order import line_between, visible
 from bisectbot.search.outcome import Outcome
 from bisectbot.stages.bisection import run_stages, verdict_at_common_ancestor
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.evaluator import Evaluator
-from bisectbot.stages.experiment import Experiment
 from bisectbot.stages.findings import Findings, ReportContext
-from bisectbot.stages.prepare import EnvironmentPreparer
 from bisectbot.text import quote
 
 # With no good end, the Python and the CUDA variant are chosen to suit this many builds before the bad one.
@@ -67,30 +67,39 @@ def run_bisection(
         def bisect(plan: Plan) -> Bisection:
             return _bisect(plan, mention_log, _venv_arguments(repro, given, mention_log, plan.request))
 
+        def bisect_by_date() -> Bisection:
+            return bisect(open_plan(repro, {**given, "by_date": True}, None, listener, session, check))
+
         plan = open_plan(repro, given, None, listener, session, check)
-        options, lead, first = plan.options, plan.stack.lead, None
-        if options.by_date or given.get("by_date") is False or options.offline or not is_date(options.good):
-            return bisect(plan)
-        if options.bad and not is_date(options.bad):
-            return bisect(plan)
-        try:
-            if (first := bisect(plan)).result.status != "not-reproduced" or first.findings.builds.search.cut_short:
-                return first
-            reason = f"The bug did not show when only {lead} moved"
-        except SameBuild:
-            reason = f"{lead} has the same build on both dates"
-        listener(Progress("note", detail=f"{reason}. Now every package moves with the date."))
-        try:
-            second = bisect(open_plan(repro, {**given, "by_date": True}, None, listener, session, check))
-        except InputError as error:
-            if not first:
-                raise
-            return _with_note(first, f"Other packages could not be searched by date. {error}")
-        if first and second.result.status not in ("found", "range"):
-            return _with_note(
-                first, f"With every package moving by date there was no answer either. {second.result.summary}"
-            )
-        return _with_note(second, f"{reason}, so every package was moved by date, as with --by-date.")
+        options = plan.options
+        has_two_dates = is_date(options.good) and (not options.bad or is_date(options.bad))
+        if has_two_dates and options.by_date is None and not options.offline:
+            return _by_lead_or_else_by_date(plan, bisect, bisect_by_date)
+        return bisect(plan)
+
+
+def _by_lead_or_else_by_date(
+    plan: Plan, bisect: Callable[[Plan], Bisection], bisect_by_date: Callable[[], Bisection]
+) -> Bisection:
+    def retry(reason: str) -> Bisection:
+        plan.listener(Progress("note", detail=f"{reason}. Now every package moves with the date."))
+        return _with_note(bisect_by_date(), f"{reason}, so every package was moved by date, as with --by-date.")
+
+    try:
+        by_lead = bisect(plan)
+    except SameBuild:
+        return retry(f"{plan.stack.lead} has the same build on both dates")
+    if by_lead.result.status != "not-reproduced" or by_lead.findings.builds.search.cut_short:
+        return by_lead
+    try:
+        by_date = retry(f"The bug did not show when only {plan.stack.lead} moved")
+    except InputError as error:
+        return _with_note(by_lead, f"Other packages could not be searched by date. {error}")
+    if by_date.result.status in ("found", "range"):
+        return by_date
+    return _with_note(
+        by_lead, f"With every package moving by date there was no answer either. {by_date.result.summary}"
+    )
 
 
 def _check_options(options: Options) -> None:
@@ -193,10 +202,7 @@ def _raise_if_a_gpu_is_lacking(experiment: Experiment) -> None:
     last_runs = [entries[-1].run for end in (experiment.good, experiment.bad) if (entries := evidence.entries_of(end))]
     lacking = [run for run in last_runs if run and machine_faults.lacks_gpu(run)]
     if lacking and len(lacking) == len(last_runs) and not any(run.clean for run in evidence.runs):
-        raise MachineError(
-            f"The repro needs a GPU, and none can be used here: {quote(evidence.bug.describe(lacking[0]))}. "
-            "`bisectbot doctor` shows what was found."
-        )
+        raise NoGpu(quote(evidence.bug.describe(lacking[0])))
 
 
 def _venv_arguments(

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bisectbot.commands.at_points import open_points
 from bisectbot.commands.check import Checked, check_points
+from bisectbot.commands.setup.at_points import open_points
 from bisectbot.errors import InputError, as_machine_errors
+from bisectbot.evaluation.candidate import Installed
 from bisectbot.progress import Listener
-from bisectbot.stages.candidate import Installed
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,16 @@ from typing import NamedTuple
 from bisectbot.builds.point_resolver import CommitPoints
 from bisectbot.builds.points import Point, parse_point
 from bisectbot.commands.check import job_notes
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import check_runnable, read_request
-from bisectbot.commands.runner_setup import open_preparer
-from bisectbot.commands.session import Session
-from bisectbot.errors import InputError, MachineError, as_machine_errors
+from bisectbot.commands.setup.plan import Plan
+from bisectbot.commands.setup.request import check_runnable, read_request
+from bisectbot.commands.setup.runner_setup import open_preparer
+from bisectbot.commands.setup.session import Session
+from bisectbot.errors import InputError, NoGpu, as_machine_errors
 from bisectbot.failures import machine_faults
 from bisectbot.git.history import History
 from bisectbot.options import dashed
 from bisectbot.progress import Listener
+from bisectbot.report.output_notes import NO_ASSERT
 from bisectbot.report.verification import Verification, assemble_verification
 from bisectbot.search.outcome import Ending
 from bisectbot.stages.build_axis import BuildAxis
@@ -53,7 +54,7 @@ def run_verify(repro: str | None, fix: Fix, given: Mapping[str, object], listene
                     break
             notes = job_notes(plan, check.experiment, any_failed=False)
             if found.ending is Ending.NOT_REPRODUCED and not (plan.options.reads_output or preparer.repro.has_a_check):
-                notes = ("The script has no assert, so a wrong result goes unseen. Add one, or use --prints.", *notes)
+                notes = (NO_ASSERT, *notes)
             name, sandbox = f"pull request {number}" if number else "", preparer.runner.launcher.sandbox.name
             return assemble_verification(
                 found, name, plan.options.reads_output, plan.stack.lead, notes, sandbox, str(preparer.log.folder)
@@ -97,5 +98,5 @@ def _run(check: FixCheck, pull_request: int | None) -> FixFinding:
         raise InputError(f"Pull request {pull_request} changes no file that is shipped in the wheel.")
     found = check.run(change)
     if found.at_base and found.at_base.run and machine_faults.lacks_gpu(found.at_base.run):
-        raise MachineError("The repro needs a GPU, and none can be used here. `bisectbot doctor` shows what was found.")
+        raise NoGpu(quote(found.at_base.detail))
     return found

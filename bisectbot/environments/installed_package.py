@@ -1,17 +1,16 @@
 """Reads an installed package's files, commit and repository, without running any of its code."""
 
-import contextlib
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from importlib.metadata import Distribution
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from bisectbot.index.metadata import repository_among
+from bisectbot.index.metadata import parse_requirements, repository_among
 from bisectbot.system.pythons import Python
 
 _VERSION_FILE = re.compile(r"\w+/_*version_*\.py")
@@ -49,20 +48,9 @@ def declared_by(site: Path, names: Collection[str], python: Python) -> dict[str,
     for name, folder in sorted(_dist_info_folders(site).items()):
         if name in names:
             distribution = Distribution.at(folder)
-            requirements = applicable_requirements(distribution.requires or (), python)
+            requirements = parse_requirements("\n".join(distribution.requires or ()), python)
             declared[name] = Declared(f"{folder.name}/METADATA", distribution.read_text("METADATA") or "", requirements)
     return declared
-
-
-def applicable_requirements(lines: Iterable[str], python: Python) -> list[Requirement]:
-    applicable = []
-    for line in lines:
-        with contextlib.suppress(InvalidRequirement):
-            requirement = Requirement(line)
-            requirement.name = canonicalize_name(requirement.name)
-            if not requirement.marker or requirement.marker.evaluate(python.markers):
-                applicable.append(requirement)
-    return applicable
 
 
 def python_files(site: Path, name: str) -> dict[str, bytes]:

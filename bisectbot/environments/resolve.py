@@ -1,62 +1,32 @@
-"""Resolves a pairing of wheels into a complete environment.
+"""Resolves a pairing of wheels into a complete environment."""
 
-Packages outside the stack resolve as of the day of the build, so that numpy 2 does not break torch 2.1.
-"""
-
-import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from bisectbot.builds.build import end_of_day, first_upload
-from bisectbot.builds.by_date import require_upload_times
 from bisectbot.builds.pairing import Pairer, Pairing, with_private_pins
-from bisectbot.builds.repro_requirements import is_held, pins_one_version, third_party_project
+from bisectbot.builds.repro_requirements import is_held, third_party_project
 from bisectbot.builds.tensorrt import family_of
+from bisectbot.environments.cutoffs import DatedResolver
 from bisectbot.environments.environment import Environment, Pin
-from bisectbot.environments.uv import Uv, UvRefused, wheels_only_flags
+from bisectbot.environments.uv import Uv
+from bisectbot.environments.uv_compile import ResolveRequest
 from bisectbot.errors import Untestable
 from bisectbot.index.metadata import Metadata
-from bisectbot.index.wheel import Wheel, matching, nightly_date
+from bisectbot.index.wheel import Wheel, nightly_date
 from bisectbot.stacks import TORCH, same_import_name, stack_for
 from bisectbot.system.memo import Memo
-from bisectbot.system.pythons import Python
 from bisectbot.text import listing
-
-_PACKAGE_IN_HINT = re.compile(r"^hint: [^`\n]*`([a-z0-9-]+)`|for `([a-z0-9-]+)`", re.MULTILINE)
-_UNDATED_FILE = re.compile(r"([\w.]+)-\S+ is missing an upload date")
-_MAX_DATED_ATTEMPTS = 6
-_UNDATED_NOTE = (
-    "The dependencies of some builds could not be resolved as of the build's date, so today's versions were used. "
-    "This happens when an index gives no upload times."
-)
-
-
-@dataclass(frozen=True)
-class _ResolveRequest:
-    """The input to `uv pip compile`."""
-
-    python: Python
-    requirements: Sequence[str]
-    excluded: Sequence[str]
-    """Packages to leave out, even if another package depends on them."""
-    sdists: Sequence[str] = ()
-    """The only packages that may be built from source."""
-    stamps: Mapping[str, str] = field(default_factory=dict)
-    constraints: Sequence[str] = ()
-    preferred: Sequence[str] = ()
-    """Pins that uv keeps where it can."""
 
 
 class Resolver:
     def __init__(self, uv: Uv, pairer: Pairer) -> None:
-        self._uv, self._pairer = uv, pairer
+        self._dated, self._pairer = DatedResolver(uv, pairer), pairer
         self._is_listed: Memo[str, bool] = Memo(pairer.catalog.has)
         self._dependency_pin = Memo(self._pin_for_dependency)
 
@@ -77,7 +47,7 @@ class Resolver:
         lines += self._undeclared_dependencies([*chosen, *requirements.inherited, *(each.name for each in left_to_uv)])
         excluded = [*requirements.inherited, *pairing.replaced, *sorted(bare_tensorrt)]
         excluded += same_import_name(stacks, pairing.lead.name)
-        request = _ResolveRequest(
+        request = ResolveRequest(
             pairing.python,
             lines,
             excluded,
@@ -86,10 +56,10 @@ class Resolver:
             constraints=list(map(str, requirements.constraints)),
         )
         if pairing.moment:
-            resolved, notes = self._resolve_at_moment(request, pairing, pairing.moment, chosen), list[str]()
+            resolved, notes = self._dated.at_moment(request, pairing, pairing.moment, chosen), list[str]()
         else:
-            exempt = {*chosen, *self._held_with_dependencies(pairing.python)}
-            resolved, notes = self._resolve_as_of_build(request, pairing, exempt)
+            exempt = {*chosen, *self._dated.held_with_dependencies(pairing.python)}
+            resolved, notes = self._dated.as_of_build(request, pairing, exempt)
         pins = self._pins(resolved, chosen) | {name: chosen[name] for name in bare_tensorrt & chosen.keys()}
         modules = self._modules_to_import(pins, chosen)
         notes += self._prerelease_notes(pins, pairing)
@@ -101,7 +71,7 @@ class Resolver:
         project = third_party_project(module, pairer.stack, pairer.stacks, pairer.catalog, pairer.metadata)
         return None if project in environment.pins or project in environment.held else project
 
-    def with_project(self, environment: Environment, pairing: Pairing, project: str) -> Environment:
+    def add_project(self, environment: Environment, pairing: Pairing, project: str) -> Environment:
         """Add a project and its dependencies, as of the build's day, without changing any version already pinned."""
         stacks = self._pairer.stacks
         if project in stacks:
@@ -110,17 +80,17 @@ class Resolver:
         else:
             chosen, line = {}, project
         paired = self._paired(environment)
-        request = _ResolveRequest(
+        request = ResolveRequest(
             environment.python,
             [line],
             excluded=[*paired, *environment.held, *same_import_name(stacks, pairing.lead.name)],
             stamps={name: pin.stamp for name, pin in chosen.items()},
             constraints=[pin.requirement for name, pin in environment.pins.items() if name not in paired],
         )
-        resolved, _ = self._resolve_as_of_build(request, pairing, exempt={*chosen, *environment.pins})
+        resolved, _ = self._dated.as_of_build(request, pairing, exempt={*chosen, *environment.pins})
         return replace(environment, pins={**self._pins(resolved, chosen), **environment.pins})
 
-    def with_wheel(
+    def replace_package(
         self, environment: Environment, pairing: Pairing, wheel: Wheel, at_most: Mapping[str, str]
     ) -> Environment:
         """Replace one package, whatever the others require of it. Only what it demands moves, and up to `at_most`."""
@@ -130,7 +100,7 @@ class Resolver:
         chosen = {each.name: pin_for_wheel(each, self._pairer.metadata) for each in wheels}
         held = [wanted.name for wanted in self._pairer.needs.requirements if is_held(wanted)]
         fixed = [name for name in (*self._paired(environment), *held) if name not in chosen]
-        request = _ResolveRequest(
+        request = ResolveRequest(
             environment.python,
             [pin.requirement for pin in chosen.values()],
             excluded=[*fixed, *environment.held],
@@ -140,8 +110,8 @@ class Resolver:
             ],
             preferred=[pin.requirement for name, pin in environment.pins.items() if not pin.url],
         )
-        resolved, _ = self._resolve_as_of_build(
-            request, pairing, {*chosen, *self._held_with_dependencies(pairing.python)}
+        resolved, _ = self._dated.as_of_build(
+            request, pairing, {*chosen, *self._dated.held_with_dependencies(pairing.python)}
         )
         moved = [
             pin for pin in self._pins(resolved, chosen).values() if pin.version != environment.versions.get(pin.name)
@@ -231,101 +201,6 @@ class Resolver:
         except ValueError:
             raise Untestable(f"the URL given for {resolved.name} is not that of a wheel") from None
         return Pin(resolved.name, version, resolved.url, stamp=_local_stamp(resolved.url))
-
-    def _held_with_dependencies(self, python: Python) -> set[str]:
-        """The held packages and all their dependencies. These may be newer than any build."""
-        needs, stacks = self._pairer.needs, self._pairer.stacks
-        held = [wanted for wanted in needs.requirements if is_held(wanted) and not family_of(wanted.name, stacks)]
-        if not held:
-            return set()
-        try:
-            dependencies = self._compile(_ResolveRequest(python, list(map(str, held)), list(needs.inherited)))
-        except UvRefused:
-            # PyPI may lack the held torch, for example. Its dependencies are then exempted as uv asks for them.
-            dependencies = []
-        return {requirement.name for requirement in (*held, *dependencies)}
-
-    def _resolve_as_of_build(
-        self, request: _ResolveRequest, pairing: Pairing, exempt: set[str]
-    ) -> tuple[list[Requirement], list[str]]:
-        """Also returns notes. The `exempt` packages may be newer than the build, and so may those that uv asks for."""
-        if pairing.built is None:
-            return self._compile(request), []
-        cutoff = pairing.moment or end_of_day(pairing.built.date())
-        too_new: set[str] = set()
-        undated: list[Requirement] = []
-        for _ in range(_MAX_DATED_ATTEMPTS):
-            try:
-                resolved = self._compile(request, cutoff, dict.fromkeys(exempt | too_new))
-                return resolved, self._notes_on_age([pin for pin in resolved if pin.name in too_new], cutoff)
-            except UvRefused as refusal:
-                undated = undated or self._compile(request)  # If this raises too, the date is not the problem.
-                hinted = {name for groups in _PACKAGE_IN_HINT.findall(refusal.output) for name in groups}
-                blamed = (hinted & {requirement.name for requirement in undated}) - exempt - too_new
-                if not blamed:
-                    break
-                too_new |= blamed
-        return undated, [_UNDATED_NOTE]
-
-    def _notes_on_age(self, exempted: Sequence[Requirement], cutoff: datetime) -> list[str]:
-        uploads = {pin: self._uploaded(pin) for pin in exempted}
-        late = [pin for pin, uploaded in uploads.items() if uploaded and uploaded > cutoff]
-        notes = [f"{pin} was published after a build that needs it, and no older one would do." for pin in late]
-        return notes if all(uploads.values()) else [*notes, _UNDATED_NOTE]
-
-    def _resolve_at_moment(
-        self, request: _ResolveRequest, pairing: Pairing, moment: datetime, chosen: Mapping[str, Pin]
-    ) -> list[Requirement]:
-        """The dependencies of a held package that did not exist yet stay as they were on the day of its release."""
-        needs, catalog = self._pairer.needs, self._pairer.catalog
-        held = [
-            wanted for wanted in (*needs.requirements, *needs.on_lead, *needs.constraints) if pins_one_version(wanted)
-        ]
-        held = [each for each in held if each.name not in chosen]
-        held = [each for each in held if not each.marker or each.marker.evaluate(pairing.python.markers)]
-        released = {str(wanted): self._uploaded(wanted) for wanted in held}
-        released |= {chosen[wheel.name].requirement: wheel.built for wheel in pairing.wheels if wheel.name in chosen}
-        cutoffs: dict[str, datetime | None] = {}
-        if too_new := {line: upload for line, upload in released.items() if upload and upload > moment}:
-            lines = [*(line for line in request.requirements if Requirement(line).name in chosen), *too_new]
-            dependencies = self._compile(replace(request, requirements=lines))
-            cutoffs = {each.name: end_of_day(max(too_new.values()).date()) for each in dependencies}
-        try:
-            return self._compile(request, moment, cutoffs | dict.fromkeys([*chosen, *(each.name for each in held)]))
-        except UvRefused as refusal:
-            require_upload_times(sorted(set(map(canonicalize_name, _UNDATED_FILE.findall(refusal.output)))), catalog)
-            raise
-
-    def _uploaded(self, wanted: Requirement) -> datetime | None:
-        return None if wanted.url else first_upload(matching(self._pairer.catalog.pypi(wanted.name), wanted.specifier))
-
-    def _compile(
-        self, request: _ResolveRequest, cutoff: datetime | None = None, own_cutoffs: Mapping[str, datetime | None] = {}
-    ) -> list[Requirement]:
-        """A package whose own cutoff is None may be of any age."""
-        arguments = ["pip", "compile", "requirements.in", "-o", "out.txt", "--python", request.python.request]
-        arguments += ["--no-header", "--no-annotate", *self._uv.source_flags, *wheels_only_flags(request.sdists)]
-        if request.excluded:
-            arguments += ["--excludes", "excludes.txt"]
-        if request.constraints:
-            arguments += ["--constraints", "constraints.txt"]
-        if cutoff:
-            arguments += ["--exclude-newer", cutoff.isoformat()]
-            for name, own in sorted(own_cutoffs.items()):
-                arguments.append(f"--exclude-newer-package={name}={own.isoformat() if own else 'false'}")
-
-        def run_uv() -> list[Requirement]:
-            files = {
-                "excludes.txt": request.excluded,
-                "constraints.txt": request.constraints,
-                "out.txt": request.preferred,
-            }
-            output = self._uv.run(arguments, {"requirements.in": request.requirements, **files})
-            return [Requirement(line) for line in output.splitlines() if line.strip()]
-
-        key: list[object] = [arguments, request.requirements, sorted(request.excluded), sorted(request.stamps.items())]
-        key += [request.python.version, *request.constraints, *request.preferred]
-        return self._uv.resolutions.get(key, request.stamps, run_uv)
 
 
 def pin_for_wheel(wheel: Wheel, metadata: Metadata) -> Pin:

@@ -21,9 +21,10 @@ from bisectbot.builds.repro_requirements import satisfies
 from bisectbot.environments.cache_contents import ENTRY_FILE, disk_size
 from bisectbot.environments.environment import Environment
 from bisectbot.environments.file_stamps import FileStamp, digest_of, stamp_of
-from bisectbot.environments.installed_package import Origin, applicable_requirements, find_distribution, origin_of
+from bisectbot.environments.installed_package import Origin, find_distribution, origin_of
 from bisectbot.environments.venv import VenvTemplate
 from bisectbot.errors import MachineError, Untestable
+from bisectbot.index.metadata import parse_requirements
 from bisectbot.system.files import remove_tree
 from bisectbot.text import plain
 
@@ -90,7 +91,7 @@ def checked_dependencies(environment: Environment, entries: Mapping[str, StoreEn
         if not _is_same_version(entries[name].version, pin.version):
             raise Untestable(f"asked for {name} {pin.version}, but {plain(entries[name].version)} was installed")
         dependencies[name] = []
-        for requirement in applicable_requirements(entries[name].requires, environment.python):
+        for requirement in parse_requirements("\n".join(entries[name].requires), environment.python):
             dependency = requirement.name
             dependencies[name].append(dependency)
             if dependency in environment.held and not satisfies(environment.held[dependency], requirement):

@@ -39,7 +39,7 @@ class Metadata:
 
     def requires(self, wheel: Wheel, python: Python) -> Sequence[Requirement]:
         """Return the wheel's requirements whose markers apply to `python`."""
-        return _parse_requirements(self._fact(wheel, "requires"), python)
+        return parse_requirements(self._fact(wheel, "requires"), python)
 
     def skim(self, wheels: Sequence[Wheel], stride: int) -> None:
         """Read the requirements of every `stride`th nightly. Where two agree, assume the same for those between."""
@@ -131,7 +131,7 @@ def _upload_identity(wheel: Wheel) -> list[object] | None:
 
 
 @functools.lru_cache(1024)  # Most nightlies have the same requirements as the one before.
-def _parse_requirements(text: str, python: Python) -> Sequence[Requirement]:
+def parse_requirements(text: str, python: Python) -> Sequence[Requirement]:
     requirements = []
     for line in text.split("\n"):
         # An invalid requirement is left to uv, which repairs what it can.

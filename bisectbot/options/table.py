@@ -90,7 +90,12 @@ class Options:
     )
     steady: bool = _flag("The repro is deterministic: run each build once.", header=True)
     scan: bool = _flag("Run every build in range and report every change.", header=True)
-    by_date: bool = _flag("Between two dates, let every package move and not only the lead.", header=True)
+    by_date: bool | None = _option(
+        values.as_switch,
+        "",
+        "Between two dates, let every package move. Default: if the lead shows nothing.",
+        header=True,
+    )
     commits: bool = _flag("Also bisect commits, by overlaying their files on a wheel.")
     repo: tuple[tuple[str, str], ...] = _option(
         values.as_repository, "NAME=URL_OR_PATH", "Where a package's git history is.", ()

@@ -9,6 +9,7 @@ from pathlib import Path
 from bisectbot.builds.build import commit_label
 from bisectbot.environments.environment import Environment
 from bisectbot.environments.venv import commands_to_recreate, site_of
+from bisectbot.evaluation.candidate import Candidate, OverlaidCommit
 from bisectbot.failures.bug import failure_of, value_of
 from bisectbot.failures.compare import same_failure
 from bisectbot.failures.signature import Signature
@@ -22,7 +23,6 @@ from bisectbot.report.stage_notes import describe, newest_build_notes, scan_chan
 from bisectbot.report.summary import summarize
 from bisectbot.repro.repro import Repro
 from bisectbot.search.outcome import Outcome
-from bisectbot.stages.candidate import Candidate, OverlaidCommit
 from bisectbot.stages.findings import Findings, ReportContext, VersionChange
 from bisectbot.text import count, listing, plain, quote, shorten, some_of
 
@@ -92,7 +92,11 @@ def assemble_result(found: Findings, context: ReportContext, name_the_test: bool
         by_date=found.by_date,
         location=location,
     )
-    return _in_terms_of(result, found.packages.versions[0]) if found.by_date and found.packages.versions else result
+    return (
+        _about_the_blamed_package(result, found.packages.versions[0])
+        if found.by_date and found.packages.versions
+        else result
+    )
 
 
 def assemble_result_of_tests(findings: Sequence[Findings], unsearched: Sequence[str], context: ReportContext) -> Result:
@@ -123,7 +127,7 @@ def _blamed_version(change: VersionChange) -> records.BlamedVersion:
     return records.BlamedVersion(change.package, change.before, change.after, published, change.between)
 
 
-def _in_terms_of(result: Result, change: VersionChange) -> Result:
+def _about_the_blamed_package(result: Result, change: VersionChange) -> Result:
     """A search by date has no package of its own, so its result is about the one that it found."""
     assert result.before and result.after
     if not change.before or not change.after:

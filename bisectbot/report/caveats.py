@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from bisectbot.evaluation.candidate import Installed, PreparedBuild
 from bisectbot.report.commit_notes import native_code_notes
 from bisectbot.report.other_changes import other_change_notes
 from bisectbot.report.render import Minor
 from bisectbot.repro.repro import HOME_PATH, Repro
 from bisectbot.search.outcome import Outcome
-from bisectbot.stages.candidate import Installed, PreparedBuild
 from bisectbot.stages.findings import Findings, ReportContext
 from bisectbot.text import count, listing, quote, some_of
 

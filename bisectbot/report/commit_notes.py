@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from bisectbot.builds.build import commit_label
+from bisectbot.evaluation.candidate import OverlaidCommit
 from bisectbot.git.packaging import native_files
 from bisectbot.report.other_changes import other_commit_notes
 from bisectbot.report.render import Minor
 from bisectbot.report.result import Status
-from bisectbot.stages.candidate import OverlaidCommit
 from bisectbot.stages.findings import CommitFinding, CommitStep, CrossCheck, Findings
 from bisectbot.text import count, listing, quote, shorten, some_of
 

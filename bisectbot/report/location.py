@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from bisectbot.report import records
 from bisectbot.report.render import Section
+from bisectbot.search.outcome import Ending
 from bisectbot.stages.location_finding import LocationFinding
 from bisectbot.text import count, listing, quote
 
@@ -37,6 +38,17 @@ def assemble_location(found: LocationFinding) -> records.Location:
         notes=tuple(_notes(found)),
         tried=tuple(records.Switch(run.description, run.outcome, run.detail) for run in found.tried),
     )
+
+
+def no_location(ending: Ending, version: str, name: str, runs: int, detail: str) -> records.Location:
+    """For a build on which the bug was not confirmed."""
+    summaries = {
+        Ending.NOT_REPRODUCED: f"Not reproduced: {name} passed {count(runs, 'run')}, so there is nothing to locate.",
+        Ending.FAILED_ONLY_ONCE: f"No answer: {name} failed only once in {runs} runs.",
+        Ending.OUT_OF_BUDGET: f"No answer: the budget ran out before the bug was confirmed on {name}.",
+    }
+    summary = summaries.get(ending, f"No answer: {name} cannot be tested: {quote(detail)}.")
+    return records.Location(None, version=version, summary=summary)
 
 
 def location_sections(location: records.Location) -> Iterator[Section]:

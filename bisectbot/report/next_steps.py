@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from bisectbot.builds.build import commit_label
 from bisectbot.environments.venv import with_build_variables
+from bisectbot.evaluation.candidate import Candidate, Installed
 from bisectbot.git.packaging import is_compiled_source
 from bisectbot.index.wheel import Wheel, nightly_date
 from bisectbot.options import Options
@@ -15,7 +16,6 @@ from bisectbot.options.flag_words import flag_words
 from bisectbot.report import records
 from bisectbot.report.stage_notes import describe, reason
 from bisectbot.search.outcome import Outcome
-from bisectbot.stages.candidate import Candidate, Installed
 from bisectbot.stages.findings import Findings, ReportContext, RevertFinding
 from bisectbot.text import plain, quote
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from bisectbot.evaluation.observation import Observation
 from bisectbot.failures.signature import normalize_message
 from bisectbot.report.render import Minor
 from bisectbot.report.stage_notes import scan_changes
 from bisectbot.search.outcome import Outcome
-from bisectbot.stages.findings import Findings, Observation, OtherCommitChanges, ReportContext
+from bisectbot.stages.findings import Findings, OtherCommitChanges, ReportContext
 from bisectbot.text import count, listing, quote
 
 _MAX_OTHER_FAILURES = 3

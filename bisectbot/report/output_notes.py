@@ -10,6 +10,8 @@ from bisectbot.report.records import OutputChange
 from bisectbot.stages.findings import Findings, ReportContext
 from bisectbot.text import quote, shorten
 
+NO_ASSERT = "The script has no assert, so a wrong result goes unseen. Add one, or use --prints."
+
 _MOST_LINES, _WIDTH = 8, 160
 
 
@@ -55,7 +57,7 @@ def hints_to_read_output(found: Findings, context: ReportContext) -> Iterator[st
     if line := found.line_that_differs:
         yield f"The two ends print different things, such as {quote(line, 120)}. If that is the bug, add --diff-output."
     elif not context.repro.has_a_check:
-        yield "The script has no assert, so a wrong result goes unseen. Add one that fails when the result is wrong."
+        yield NO_ASSERT
     yield "A repro shows its bug by exiting with an error; --prints, --fail-on and --metric read its output instead."
 
 

@@ -1,14 +1,15 @@
-"""Words the findings of the confirmation, package and newest-build stages, and says how sure the answer is."""
+"""Words the findings of the confirmation and newest-build stages, and says how sure the answer is."""
 
 from collections.abc import Iterator
 
 from bisectbot.builds.build import commit_label
+from bisectbot.evaluation.candidate import Uninstallable
+from bisectbot.evaluation.observation import Observation
 from bisectbot.options import Options
 from bisectbot.report.records import Change
 from bisectbot.report.render import Minor
 from bisectbot.search.outcome import Outcome
-from bisectbot.stages.candidate import Uninstallable
-from bisectbot.stages.findings import Findings, Observation
+from bisectbot.stages.findings import Findings
 from bisectbot.text import count, listing, quote
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from bisectbot.evaluation.candidate import PreparedBuild
 from bisectbot.failures import machine_faults
 from bisectbot.report.commit_notes import commit_notes, not_rebuilt, summary_between_commits
 from bisectbot.report.other_changes import list_changes
@@ -18,7 +19,6 @@ from bisectbot.report.result import Status
 from bisectbot.report.stage_notes import confidence_notes, platform_notes, reason
 from bisectbot.search.outcome import Ending, Outcome
 from bisectbot.search.rates import rate_ruled_out
-from bisectbot.stages.candidate import PreparedBuild
 from bisectbot.stages.findings import Findings, ReportContext
 from bisectbot.text import count, quote
 

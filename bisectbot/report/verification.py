@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bisectbot.builds.build import commit_label
+from bisectbot.evaluation.candidate import Installed
+from bisectbot.evaluation.observation import Observation
 from bisectbot.failures.bug import failure_of
 from bisectbot.failures.printed_lines import has_line, has_line_like, read_lines
 from bisectbot.report.stage_notes import reason
 from bisectbot.search.outcome import Ending, Outcome
-from bisectbot.stages.candidate import Installed
-from bisectbot.stages.findings import Observation
 from bisectbot.stages.verify import FixFinding
 from bisectbot.text import count, listing, quote, some_of
 

@@ -1,4 +1,4 @@
-"""Runs the stages in order: builds, confirmation, packages, commits, the newest build, and the revert."""
+"""Runs the stages in order: builds, confirmation, packages, commits, and then the checks that go by the answer."""
 
 import contextlib
 from collections.abc import Callable, Sequence
@@ -7,21 +7,21 @@ from functools import partial
 
 from bisectbot.builds.points import NEWEST
 from bisectbot.errors import InputError, MachineError
+from bisectbot.evaluation.candidate import Candidate
+from bisectbot.evaluation.evaluator import Evaluator
 from bisectbot.search.outcome import Ending, Outcome, OutOfBudget, SearchResult
 from bisectbot.search.search import BAD_END_TRIES
 from bisectbot.search.verdicts import run_until_failure
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.builds import describe_builds, search_builds
-from bisectbot.stages.candidate import Candidate
 from bisectbot.stages.commits import find_commits
 from bisectbot.stages.confirm import confirm
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import CommitFinding, Confirmation, Findings, PackageFinding
 from bisectbot.stages.first_with_fix import first_builds_with_fix
 from bisectbot.stages.locate.locate import locate
 from bisectbot.stages.location_finding import LocationFinding
 from bisectbot.stages.revert import try_reverts
-from bisectbot.stages.versions import find_release
+from bisectbot.stages.versions import find_package_and_version
 
 
 def run_stages(
@@ -38,7 +38,7 @@ def run_stages(
     if confirmation and result.ending is Ending.LOCATED:
         is_fix = result.ends[1] < result.ends[0]
         if not result.between or experiment.options.by_date:
-            packages = find_release(axis, evaluator, confirmation, is_fix)
+            packages = find_package_and_version(axis, evaluator, confirmation, is_fix)
         if not packages.cut_short:
             commits = find_commits(axis, evaluator, packages.narrowed or confirmation, is_fix, packages)
         result = replace(result, cut_short=packages.cut_short or any(finding.cut_short for finding in commits))

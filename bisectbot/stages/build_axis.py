@@ -9,10 +9,10 @@ from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.point_resolver import PointResolver
 from bisectbot.builds.repro_requirements import is_held
 from bisectbot.builds.timeline import Timeline
+from bisectbot.evaluation.candidate import Candidate, Installed, PreparedBuild, SettingsFor
+from bisectbot.evaluation.prepare import EnvironmentPreparer
+from bisectbot.evaluation.prepare_commit import CommitPreparer
 from bisectbot.stacks import TORCH
-from bisectbot.stages.candidate import Candidate, Installed, PreparedBuild, SettingsFor
-from bisectbot.stages.prepare import EnvironmentPreparer
-from bisectbot.stages.prepare_commit import CommitPreparer
 from bisectbot.text import listing
 
 

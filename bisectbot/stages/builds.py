@@ -1,25 +1,36 @@
 """The first stage: search the timeline for the two builds between which the behaviour changes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from bisectbot.evaluation.candidate import Candidate
+from bisectbot.evaluation.evaluator import Evaluator
 from bisectbot.search.candidate_order import line_between
 from bisectbot.search.outcome import Ending, OutOfBudget, SearchResult, Tally
 from bisectbot.search.scan import changes, scan
 from bisectbot.search.search import Search
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.commit_prefetch import first_probes_between_commit_points
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import BuildFinding, TimelineBuild
 from bisectbot.stages.prefetch import BuildPrefetcher
 
 
 @dataclass(frozen=True)
-class BuildTester:
-    """Lets the search test builds by their index on the timeline."""
+class Listed:
+    """An axis whose candidates are all known beforehand."""
 
-    axis: BuildAxis
+    candidates: Mapping[int, Candidate]
+
+    def candidate(self, index: int) -> Candidate:
+        return self.candidates[index]
+
+
+@dataclass(frozen=True)
+class IndexTester:
+    """Lets the search test candidates by their index, such as builds on the timeline."""
+
+    axis: BuildAxis | Listed
     evaluator: Evaluator
     leaves_load_unchecked: bool = False
 
@@ -52,7 +63,7 @@ def search_builds(axis: BuildAxis, evaluator: Evaluator, good: int | None, line:
     find_unlisted = partial(_find_unlisted, axis, evaluator)
     # A commit that fails alone spares its build that run. If no commit is found, `run_stages` makes the run.
     commits_follow = options.commits and not (options.max_runs or options.max_time)
-    tester, is_metric = BuildTester(axis, evaluator, commits_follow), evaluator.metric is not None
+    tester, is_metric = IndexTester(axis, evaluator, commits_follow), evaluator.metric is not None
     search = Search(axis.timeline.positions, tester, evaluator.steady, find_unlisted, prefetcher, is_metric)
     commits = [commit for index in sorted(line) if (commit := axis.timeline.builds[index].commit)]
     if evaluator.parallel and len(commits) == len(line) == 2:
@@ -82,7 +93,7 @@ def describe_builds(
     axis: BuildAxis, evaluator: Evaluator, result: SearchResult, good: int | None, bad: int
 ) -> BuildFinding:
     """Freeze what is known of the timeline. This comes after the other stages, which may add runs."""
-    timeline, tallies = axis.timeline, BuildTester(axis, evaluator).tallies()
+    timeline, tallies = axis.timeline, IndexTester(axis, evaluator).tallies()
     tested = set(evaluator.evidence.candidates)
     known = {index for index, build in axis.candidates.items() if build in tested or index in (good, bad)}
     indexes = sorted(known.union(line_between(timeline.positions, min(known), max(known))))

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from bisectbot.environments.environment import Overlay
+from bisectbot.evaluation.candidate import Candidate, PreparedBuild, SettingsFor
+from bisectbot.evaluation.evaluator import Evaluator
+from bisectbot.evaluation.prepare_commit import with_commit
 from bisectbot.git.sources import PackageSource
 from bisectbot.search.outcome import DECIDED, UNTRIED, Outcome, Tally
-from bisectbot.stages.candidate import Candidate, PreparedBuild, SettingsFor
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import OverlayRun
-from bisectbot.stages.prepare_commit import with_commit
 
 EARLIER, LATER = 0, 1
 # An overlay needs no download, so it costs about as much as two runs.

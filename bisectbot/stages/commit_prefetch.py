@@ -3,16 +3,16 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from bisectbot.evaluation.candidate import Candidate, Installed
+from bisectbot.evaluation.evaluator import Evaluator
+from bisectbot.evaluation.parallel import ParallelRuns
 from bisectbot.git.history import Commit
 from bisectbot.git.sources import PackageSource
 from bisectbot.search.outcome import Outcome
 from bisectbot.search.rounds import evenly_spaced
 from bisectbot.search.verdicts import verdict_of
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.candidate import Candidate, Installed
 from bisectbot.stages.commit_axis import EARLIER, LATER, CommitAxis, CommitTester
-from bisectbot.stages.evaluator import Evaluator
-from bisectbot.stages.parallel import ParallelRuns
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 from bisectbot.builds.locate_build import given_repository, published_repository
 from bisectbot.environments.installed_package import Origin
 from bisectbot.errors import NoCommit
+from bisectbot.evaluation.candidate import Candidate
+from bisectbot.evaluation.evaluator import Evaluator
+from bisectbot.evaluation.prepare_commit import describe_commit
 from bisectbot.git.history import Commit, History, by_traceback, open_history, original_of, web_address
 from bisectbot.git.packaging import native_files
 from bisectbot.git.sources import PackageSource, WheelFiles
 from bisectbot.search.outcome import Outcome, OutOfBudget
 from bisectbot.stacks import stack_for
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.candidate import Candidate
 from bisectbot.stages.commit_axis import CommitAxis
 from bisectbot.stages.commit_search import CommitSearch, Step, doubt_about
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import CommitFinding, CommitStep, Confirmation, CrossCheck, OverlayRun, PackageFinding
-from bisectbot.stages.prepare_commit import describe_commit
 from bisectbot.system.files import cache_root
 from bisectbot.text import plain
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from bisectbot.builds.pairing import Pairer, Pairing
 from bisectbot.errors import Untestable
+from bisectbot.evaluation.candidate import Candidate, Installed
+from bisectbot.evaluation.evaluator import Evaluator
 from bisectbot.search.outcome import DECIDED, Ending, Outcome, OutOfBudget, SearchResult
 from bisectbot.search.rates import CONFIDENCE
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.candidate import Candidate, Installed
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import Confirmation
 from bisectbot.system import cuda
 

@@ -7,47 +7,19 @@ from enum import Enum, auto
 
 from bisectbot.builds.build import Build
 from bisectbot.builds.pairing import Pairing
+from bisectbot.evaluation.candidate import Candidate, Installed, OverlaidCommit
+from bisectbot.evaluation.observation import Observation, ObservedRun
 from bisectbot.failures.bug import Bug
 from bisectbot.failures.output_diff import differing_lines
-from bisectbot.failures.run import Run
 from bisectbot.git.history import Commit
 from bisectbot.git.patch import Patch
 from bisectbot.options import Options
 from bisectbot.repro.repro import Repro
-from bisectbot.search.metric import Level, Shift
-from bisectbot.search.outcome import Ending, Outcome, SearchResult, Tally
+from bisectbot.search.metric import Shift
+from bisectbot.search.outcome import Ending, Outcome, SearchResult
 from bisectbot.stacks import Stack
-from bisectbot.stages.candidate import Candidate, Installed, OverlaidCommit, PreparedBuild
 from bisectbot.stages.location_finding import LocationFinding
 from bisectbot.system.pythons import Inherited, Python
-
-
-@dataclass(frozen=True)
-class Observation:
-    """All that the runs of one candidate showed."""
-
-    prepared: PreparedBuild
-    verdict: Outcome | None
-    tally: Tally
-    run: Run | None
-    """A run that shows why it has this verdict."""
-    detail: str
-    """That run's failure, or why the candidate could not be installed."""
-    tests_uncollected: bool
-    level: Level | None
-    unmeasurable: Outcome | None
-    """Under --metric, `other` or `skip` if it gives no values."""
-    outputs: tuple[str, ...]
-    """What it printed in the runs that have this verdict. It is kept for the ends, and for all under --prints."""
-
-
-@dataclass(frozen=True)
-class ObservedRun:
-    candidate: Candidate
-    run: Run | None
-    outcome: Outcome
-    detail: str
-    reused: bool
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import contextlib
 from dataclasses import replace
 
 from bisectbot.errors import MachineError
+from bisectbot.evaluation.evaluator import Evaluator
 from bisectbot.search.outcome import Outcome, OutOfBudget
 from bisectbot.stages.build_axis import BuildAxis
 from bisectbot.stages.builds import timeline_build
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import Findings, TimelineBuild
 
 _MOST_RELEASES_RUN = 3

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from bisectbot.search.outcome import Outcome
 
-Stage = Literal["eager", "dynamo", "aot", "inductor", "lowering", "conversion", "engine"]
+CompilerStage = Literal["eager", "dynamo", "aot", "inductor", "lowering", "conversion", "engine"]
 
 
 class SwitchRun(NamedTuple):
@@ -30,7 +30,7 @@ class TensorRTShare(NamedTuple):
 class LocationFinding:
     """Where in a compiler the bug shows, and what makes it go away."""
 
-    stage: Stage | None
+    stage: CompilerStage | None
     passes: Sequence[str] = ()
     ops: Sequence[str] = ()
     kind_of_ops: Literal["lowering", "decomposition", "tensorrt"] = "tensorrt"

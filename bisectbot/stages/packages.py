@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 
 from bisectbot.builds.tensorrt import family_of
+from bisectbot.evaluation.evaluator import Evaluator
 from bisectbot.search.halving import in_halves, smallest_set
 from bisectbot.search.outcome import OutOfBudget
 from bisectbot.stacks import TORCH, Stacks
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import Confirmation, PackageFinding
 from bisectbot.stages.swaps import Swaps, base_name
 

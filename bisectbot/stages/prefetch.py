@@ -9,10 +9,10 @@ from itertools import compress, pairwise
 from bisectbot.builds.pairing import Pairing
 from bisectbot.environments.resolve import pin_for_wheel
 from bisectbot.errors import BisectbotError, Untestable
+from bisectbot.evaluation.parallel import ParallelRuns
 from bisectbot.index.wheel import Wheel
 from bisectbot.stacks import TORCH
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.parallel import ParallelRuns
 from bisectbot.system.memo import in_parallel
 from bisectbot.system.process import Cancelled
 

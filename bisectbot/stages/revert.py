@@ -1,10 +1,10 @@
 """Reverts the commit that was named on a failing build, and sees whether that helps."""
 
 from bisectbot.errors import MachineError, NoCommit, Untestable
+from bisectbot.evaluation.candidate import Candidate, PreparedBuild, SettingsFor
+from bisectbot.evaluation.evaluator import Evaluator
 from bisectbot.git.patch import Conflict, reverted_files
 from bisectbot.search.outcome import Outcome, OutOfBudget
-from bisectbot.stages.candidate import Candidate, PreparedBuild, SettingsFor
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import CommitFinding, Findings, RevertFinding
 from bisectbot.text import quote
 

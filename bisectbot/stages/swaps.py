@@ -10,12 +10,12 @@ from bisectbot.builds.repro_requirements import satisfies
 from bisectbot.builds.tensorrt import family_of
 from bisectbot.environments.environment import Environment
 from bisectbot.environments.installed_package import Declared, declared_by, python_files
+from bisectbot.evaluation.candidate import Candidate, Installed
+from bisectbot.evaluation.evaluator import Evaluator
 from bisectbot.failures.bug import Bug, failures_of
 from bisectbot.git.packaging import VERSION_FILE
 from bisectbot.search.outcome import DECIDED, Outcome
 from bisectbot.stacks import TORCH, Stacks
-from bisectbot.stages.candidate import Candidate, Installed
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.findings import SwapRun
 from bisectbot.text import listing
 
@@ -85,8 +85,12 @@ class Swaps:
 
     def _mixes(self, taken: Collection[str]) -> Iterator[tuple[Environment, str, tuple[bool, ...]]]:
         """The ways to make a swap, each with a description and with the answers that it can prove."""
+
+        def sides_of(*names: str) -> tuple[int, ...]:
+            return tuple(int(name in taken) for name in names)
+
         yield (mix := self._mix(taken)), "", (True, False)
-        broken = [(name, needed) for name, needed, side in self.pinned if (name in taken) == side != (needed in taken)]
+        broken = [(name, needed) for name, needed, side in self.pinned if sides_of(name, needed) == (side, 1 - side)]
         if not broken:
             return
         # Packages such as transformers check their pins on import, against what the metadata says.
@@ -135,7 +139,7 @@ class Swaps:
         return mix
 
     def _is_native_stack(self, name: str) -> bool:
-        """What is pinned to these is so because of its native code, which no trick gets round."""
+        """Pins on torch and TensorRT reflect their native ABI, so faking a version cannot help."""
         return name == TORCH or bool(family_of(name, self.stacks))
 
     def _can_overlay(self, name: str) -> bool:

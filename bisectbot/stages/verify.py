@@ -5,6 +5,11 @@ from dataclasses import dataclass, replace
 
 from bisectbot.builds.build import commit_label
 from bisectbot.errors import Untestable
+from bisectbot.evaluation.candidate import Candidate, Installed, PreparedBuild, SettingsFor, Uninstallable
+from bisectbot.evaluation.evaluator import Evaluator
+from bisectbot.evaluation.experiment import Experiment
+from bisectbot.evaluation.observation import Observation
+from bisectbot.evaluation.prepare_commit import CommitPreparer
 from bisectbot.failures.run import failing_tests
 from bisectbot.git.sources import PackageSource
 from bisectbot.options import Options
@@ -12,12 +17,7 @@ from bisectbot.progress import Listener
 from bisectbot.search.fix import BASE, HEAD, compare_with_base
 from bisectbot.search.outcome import Ending
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.builds import BuildTester
-from bisectbot.stages.candidate import Candidate, Installed, PreparedBuild, SettingsFor, Uninstallable
-from bisectbot.stages.evaluator import Evaluator
-from bisectbot.stages.experiment import Experiment
-from bisectbot.stages.findings import Observation
-from bisectbot.stages.prepare_commit import CommitPreparer
+from bisectbot.stages.builds import IndexTester, Listed
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class FixCheck:
 
     def run(self, change: FixFinding) -> FixFinding:
         evaluator, head = Evaluator(self.experiment), self._ends[HEAD]
-        tester = BuildTester(replace(self._axis, candidates=self._ends), evaluator)
+        tester = IndexTester(Listed(self._ends), evaluator)
         ending = self.experiment.starting_over_if_misled(lambda: compare_with_base(tester, evaluator.steady))
         seen, evidence = evaluator.observations(), evaluator.evidence
         runs = (entry.logged_run for entry in evidence.entries_of(head) if entry.logged_run)

@@ -1,4 +1,4 @@
-"""Goes on inside a blamed dependency that skipped versions across the change, to the first version that has it."""
+"""Bisects the releases of a blamed dependency that lie between the two builds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,20 +11,22 @@ from bisectbot.builds.build import Build, order_builds
 from bisectbot.builds.repro_requirements import satisfies
 from bisectbot.builds.tensorrt import family_of
 from bisectbot.errors import Untestable
+from bisectbot.evaluation.candidate import Candidate, Installed, PreparedBuild, SettingsFor, Uninstallable
+from bisectbot.evaluation.evaluator import Evaluator
 from bisectbot.index.wheel import best_file
 from bisectbot.search.candidate_order import Position
 from bisectbot.search.outcome import Ending, SearchResult
 from bisectbot.search.search import Search
 from bisectbot.stacks import stack_for
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.builds import BuildTester
-from bisectbot.stages.candidate import Candidate, Installed, PreparedBuild, SettingsFor, Uninstallable
-from bisectbot.stages.evaluator import Evaluator
+from bisectbot.stages.builds import IndexTester, Listed
 from bisectbot.stages.findings import Confirmation, PackageFinding, VersionChange
 from bisectbot.stages.packages import find_package
 
 
-def find_release(axis: BuildAxis, evaluator: Evaluator, builds: Confirmation, is_fix: bool) -> PackageFinding:
+def find_package_and_version(
+    axis: BuildAxis, evaluator: Evaluator, builds: Confirmation, is_fix: bool
+) -> PackageFinding:
     """Find the package, and then its version. That version may move further packages, and so the two steps repeat."""
     lead, stacks = axis.pairer.stack.lead, axis.pairer.stacks
     until = builds.in_time_order(is_fix)[1].installed.pairing.moment
@@ -39,7 +41,7 @@ def find_release(axis: BuildAxis, evaluator: Evaluator, builds: Confirmation, is
             break
         inside = (Candidate(partial(_prepare, axis, (earlier, later), name, each), is_build=False) for each in skipped)
         line = [earlier, *inside, finding.single_swaps.get(name, later)]
-        result = _search(axis, evaluator, line, is_fix)
+        result = _search(evaluator, line, is_fix)
         if result.ending is not Ending.LOCATED or result.cut_short:
             finding = replace(finding, cut_short=result.cut_short)
             break
@@ -53,8 +55,8 @@ def find_release(axis: BuildAxis, evaluator: Evaluator, builds: Confirmation, is
     return replace(finding, versions=[_version_change(axis, name, sides, until) for name in names], released=released)
 
 
-def _search(axis: BuildAxis, evaluator: Evaluator, line: Sequence[Candidate], is_fix: bool) -> SearchResult:
-    tester = BuildTester(replace(axis, candidates=dict(enumerate(line))), evaluator)
+def _search(evaluator: Evaluator, line: Sequence[Candidate], is_fix: bool) -> SearchResult:
+    tester = IndexTester(Listed(dict(enumerate(line))), evaluator)
     others = [tally for candidate, tally in evaluator.tester.tallies().items() if candidate not in line]
     is_metric, last = evaluator.metric is not None, len(line) - 1
     positions = [Position()] * len(line)
@@ -121,7 +123,7 @@ def _prepare(
     try:
         if not (wheel := best_file([file for file in build.wheels if file.version.local == variant], python)):
             raise Untestable(f"no wheel for Python {python}" + (f" and {variant}" if variant else ""))
-        environment = axis.preparer.resolver.with_wheel(base.environment, base.pairing, wheel, at_most)
+        environment = axis.preparer.resolver.replace_package(base.environment, base.pairing, wheel, at_most)
     except Untestable as error:
         return Uninstallable(label, str(error))
     return axis.preparer.install(environment, base.pairing, settings_for(label))

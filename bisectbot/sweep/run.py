@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from bisectbot.builds.points import parse_point
-from bisectbot.commands.request import stack_modules
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.request import stack_modules
+from bisectbot.commands.setup.session import Session
 from bisectbot.errors import BisectbotError, InputError, as_machine_errors
 from bisectbot.github.client import connect, take_token
 from bisectbot.options import Options, gather

@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass, field, replace
 
 from bisectbot.builds.points import NEWEST, Point
 from bisectbot.commands.check import Checked, run_check
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import Request, check_runnable, read_request, stack_modules
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.plan import Plan
+from bisectbot.commands.setup.request import Request, check_runnable, read_request, stack_modules
+from bisectbot.commands.setup.session import Session
 from bisectbot.errors import BisectbotError, InputError, MissingResource, as_machine_errors
 from bisectbot.options import SPECS
 from bisectbot.progress import Listener, Progress

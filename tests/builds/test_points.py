@@ -9,9 +9,9 @@ import bisectbot
 from bisectbot.builds.points import parse_point
 from bisectbot.commands.builds import list_builds
 from bisectbot.commands.check import run_check
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import read_request
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.plan import Plan
+from bisectbot.commands.setup.request import read_request
+from bisectbot.commands.setup.session import Session
 from tests.world.project import Project
 from tests.world.pytorch import nightly, publish_candidates
 from tests.world.wheels import module

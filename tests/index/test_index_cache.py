@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from bisectbot.commands.builds import list_builds
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import read_request
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.plan import Plan
+from bisectbot.commands.setup.request import read_request
+from bisectbot.commands.setup.session import Session
 from bisectbot.errors import Untestable
 from bisectbot.index.catalog import Catalog
 from bisectbot.index.disk_cache import DiskCache

@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bisectbot.commands.request import read_request
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.request import read_request
+from bisectbot.commands.setup.session import Session
 from bisectbot.errors import InputError, MachineError
 from bisectbot.github.client import connect
 from bisectbot.index.disk_cache import KnownUrls

@@ -1,7 +1,7 @@
 """Runs inside the repro's process for `locate`. It records what a compiler does, and switches parts of that off.
 
-A venv's `_bisectbot_switches.json` says what to switch; `stages/locate/experiments.py` describes its keys. A module is
-patched only once the repro has imported it, so the order of imports stays as it was written.
+A venv's `_bisectbot_switches.json` says what to switch; `stages/locate/switch_tester.py` describes its keys. A module
+is patched only once the repro has imported it, so the order of imports stays as it was written.
 """
 
 import functools

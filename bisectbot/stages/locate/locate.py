@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bisectbot.search.outcome import Outcome, OutOfBudget
-from bisectbot.stages.candidate import Candidate
-from bisectbot.stages.evaluator import Evaluator
-from bisectbot.stages.locate.experiments import ONLY_RECORD, SwitchExperiments
+from bisectbot.evaluation.candidate import Candidate
+from bisectbot.evaluation.evaluator import Evaluator
+from bisectbot.search.candidate_order import Position
+from bisectbot.search.outcome import Ending, Outcome, OutOfBudget
+from bisectbot.search.search import Search
+from bisectbot.stages.builds import IndexTester, Listed
+from bisectbot.stages.locate.switch_tester import ONLY_RECORD, SwitchTester
 from bisectbot.stages.locate.tensorrt import locate_in_tensorrt
 from bisectbot.stages.locate.torch_compile import locate_in_torch_compile, settings_of
 from bisectbot.stages.location_finding import LocationFinding, SwitchRun
@@ -14,32 +17,44 @@ from bisectbot.stages.location_finding import LocationFinding, SwitchRun
 _RECORDING = "its compiler recorded"
 
 
+def reproduce_and_locate(evaluator: Evaluator, build: Candidate) -> LocationFinding | Ending:
+    """The bug is first confirmed as at a search's bad end. If that fails, this says how."""
+    search = Search([Position()], IndexTester(Listed({0: build}), evaluator), evaluator.steady)
+    try:
+        if result := search.check_ends(None, 0):
+            return result.ending
+        evaluator.tester.rule_out_slowness(build)
+    except OutOfBudget:
+        return Ending.OUT_OF_BUDGET
+    return locate(evaluator, build) if evaluator.tester.tallies()[build].fails else Ending.NOT_REPRODUCED
+
+
 def locate(evaluator: Evaluator, failing: Candidate, passing: Candidate | None = None) -> LocationFinding:
     """`failing` has shown the bug. `passing` is the build before a regression, whose settings are worth trying."""
-    runs, found = SwitchExperiments(evaluator, failing.installed), LocationFinding(None)
+    tester, found = SwitchTester(evaluator, failing.installed), LocationFinding(None)
     try:
-        for finer in _findings(runs, failing, passing):
+        for finer in _findings(tester, failing, passing):
             found = finer
     except OutOfBudget:
         found = replace(found, cut_short=True)
-    return replace(found, build=failing.installed.label, tried=runs.tried)
+    return replace(found, build=failing.installed.label, tried=tester.tried)
 
 
-def _findings(runs: SwitchExperiments, baseline: Candidate, passing: Candidate | None) -> Iterator[LocationFinding]:
-    if ONLY_RECORD.applied_to(runs.build.environment).key == runs.build.environment.key:
-        runs.tried.append(SwitchRun("the script as it is", Outcome.FAIL, ""))
-    elif runs.cures(_RECORDING, ONLY_RECORD) is False:
-        baseline = runs.candidate(_RECORDING, ONLY_RECORD)
+def _findings(tester: SwitchTester, baseline: Candidate, passing: Candidate | None) -> Iterator[LocationFinding]:
+    if ONLY_RECORD.applied_to(tester.build.environment).key == tester.build.environment.key:
+        tester.tried.append(SwitchRun("the script as it is", Outcome.FAIL, ""))
+    elif tester.passes_with(_RECORDING, ONLY_RECORD) is False:
+        baseline = tester.candidate(_RECORDING, ONLY_RECORD)
     else:
         return
-    if runs.names(baseline, "tensorrt"):
-        yield from locate_in_tensorrt(runs, baseline)
-    elif runs.names(baseline, "backend"):
+    if tester.names(baseline, "tensorrt"):
+        yield from locate_in_tensorrt(tester, baseline)
+    elif tester.names(baseline, "backend"):
         good_settings = {}
         if passing:
-            at_good = SwitchExperiments(runs.evaluator, passing.installed)
-            runs.evaluator.experiment.run_once(recorded := at_good.candidate(_RECORDING, ONLY_RECORD))
+            at_good = SwitchTester(tester.evaluator, passing.installed)
+            tester.evaluator.experiment.run_once(recorded := at_good.candidate(_RECORDING, ONLY_RECORD))
             good_settings = settings_of(at_good, recorded)
-        yield from locate_in_torch_compile(runs, baseline, good_settings)
+        yield from locate_in_torch_compile(tester, baseline, good_settings)
     else:
         yield LocationFinding(None, compiles=False)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from bisectbot.stages.candidate import Candidate
-from bisectbot.stages.locate.experiments import Switches, SwitchExperiments, Trial
-from bisectbot.stages.location_finding import LocationFinding, Stage, Workaround
+from bisectbot.evaluation.candidate import Candidate
+from bisectbot.stages.locate.switch_tester import DescribedSwitches, Switches, SwitchTester
+from bisectbot.stages.location_finding import CompilerStage, LocationFinding, Workaround
 from bisectbot.text import listing, some_of
 
 WITH_DECOMPOSITIONS = "aot_eager_decomp_partition"
 # Each backend adds to the one before it.
-STAGES: Mapping[str, Stage] = {
+STAGES: Mapping[str, CompilerStage] = {
     "none": "eager",
     "eager": "dynamo",
     "aot_eager": "aot",
@@ -31,16 +31,16 @@ _SETTINGS = {
 
 
 def first_failing_backend(
-    runs: SwitchExperiments, baseline: Candidate, own: str, simpler: Sequence[str]
+    tester: SwitchTester, baseline: Candidate, own: str, simpler: Sequence[str]
 ) -> tuple[str, Candidate, str | None]:
     """The simplest backend that shows the bug, its candidate, and the one below it that passes, if any."""
-    runs.start_together([_with_backend(backend) for backend in simpler])
+    tester.start_together([_with_backend(backend) for backend in simpler])
     failing = own, baseline
     for backend in reversed(simpler):
-        if cured := runs.cures(*_with_backend(backend)):
+        if passed := tester.passes_with(*_with_backend(backend)):
             return *failing, backend
-        if cured is False:
-            failing = backend, runs.candidate(*_with_backend(backend))
+        if passed is False:
+            failing = backend, tester.candidate(*_with_backend(backend))
     return *failing, None
 
 
@@ -52,40 +52,40 @@ def before_the_backend(failing: str, passing: str | None) -> LocationFinding:
 
 
 def locate_in_torch_compile(
-    runs: SwitchExperiments, baseline: Candidate, good_settings: Mapping[str, str]
+    tester: SwitchTester, baseline: Candidate, good_settings: Mapping[str, str]
 ) -> Iterator[LocationFinding]:
     """Each finding is finer than the one before, so the last one stands even if the budget runs out."""
-    backends, order = runs.names(baseline, "backend"), list(STAGES)
+    backends, order = tester.names(baseline, "backend"), list(STAGES)
     own = max(backends, key=lambda name: order.index(name) if name in order else len(order))
     simpler = order[: order.index(own) if own in order else -1]
-    failing, candidate, passing = first_failing_backend(runs, baseline, own, simpler)
+    failing, candidate, passing = first_failing_backend(tester, baseline, own, simpler)
     yield (found := before_the_backend(failing, passing))
     if failing == "none":
         return
-    current = settings_of(runs, baseline)
-    if failing == "inductor" and (ops := _skipping(runs, candidate, ["lowerings"])):
+    current = settings_of(tester, baseline)
+    if failing == "inductor" and (ops := _skipping(tester, candidate, ["lowerings"])):
         yield (found := replace(found, ops=ops, kind_of_ops="lowering"))
         lines = [f"lowering.lowerings[torch.ops.{op}] = lowering.fallback_handler(torch.ops.{op})" for op in ops]
-        yield (found := _with_code(runs, found, ["from torch._inductor import lowering", *lines]))
-    elif failing == "inductor" and (passes := _skipping(runs, candidate, _PASSES)):
+        yield (found := _with_code(tester, found, ["from torch._inductor import lowering", *lines]))
+    elif failing == "inductor" and (passes := _skipping(tester, candidate, _PASSES)):
         yield (found := replace(found, passes=passes))
         if _DISABLED_PASSES in current:
-            yield (found := _with_code(runs, found, _setting([f'{_DISABLED_PASSES} = "{",".join(passes)}"'])))
-    elif failing == WITH_DECOMPOSITIONS and (ops := _skipping(runs, candidate, ["decomposition"], failing)):
+            yield (found := _with_code(tester, found, _setting([f'{_DISABLED_PASSES} = "{",".join(passes)}"'])))
+    elif failing == WITH_DECOMPOSITIONS and (ops := _skipping(tester, candidate, ["decomposition"], failing)):
         yield (found := replace(found, ops=ops, kind_of_ops="decomposition"))
         lines = [f"decomposition.decompositions.pop(torch.ops.{op}, None)" for op in ops]
-        yield (found := _with_code(runs, found, ["from torch._inductor import decomposition", *lines]))
+        yield (found := _with_code(tester, found, ["from torch._inductor import decomposition", *lines]))
 
     has_code = found.workaround and found.workaround.kind == "code"
     for wanted in (_undoing(good_settings, current), {} if has_code else _SETTINGS):
         lines = [f"{name} = {value}" for name, value in wanted.items() if current.get(name, value) != value]
-        if settings := runs.smallest_cure(lines, _with_settings):
+        if settings := tester.fewest_that_pass(lines, _with_settings):
             yield replace(found, settings=settings, workaround=Workaround(_code(_setting(settings)), "code"))
             return
 
 
-def settings_of(runs: SwitchExperiments, candidate: Candidate) -> dict[str, str]:
-    return {name: value for line in runs.names(candidate, "setting") for name, _, value in [line.partition(" = ")]}
+def settings_of(tester: SwitchTester, candidate: Candidate) -> dict[str, str]:
+    return {name: value for line in tester.names(candidate, "setting") for name, _, value in [line.partition(" = ")]}
 
 
 def _undoing(good: Mapping[str, str], bad: Mapping[str, str]) -> dict[str, str]:
@@ -94,30 +94,30 @@ def _undoing(good: Mapping[str, str], bad: Mapping[str, str]) -> dict[str, str]:
     return {**good, **new_switches}
 
 
-def _skipping(runs: SwitchExperiments, candidate: Candidate, subsystems: Sequence[str], backend: str = "") -> list[str]:
+def _skipping(tester: SwitchTester, candidate: Candidate, subsystems: Sequence[str], backend: str = "") -> list[str]:
     """The fewest of these subsystems' passes or ops without which the repro passes."""
 
-    def trial(names: Sequence[str]) -> Trial:
+    def trial(names: Sequence[str]) -> DescribedSwitches:
         what = {"lowerings": "the lowering of", "decomposition": "the decomposition of"}.get(subsystems[0], "the pass")
         switches = Switches(backend, skip=dict.fromkeys(subsystems, names))
         return f"{what} {listing(some_of(names))} left out", switches
 
-    names = dict.fromkeys(name for subsystem in subsystems for name in runs.names(candidate, subsystem))
-    return runs.smallest_cure(list(names), trial)
+    names = dict.fromkeys(name for subsystem in subsystems for name in tester.names(candidate, subsystem))
+    return tester.fewest_that_pass(list(names), trial)
 
 
-def _with_backend(backend: str) -> Trial:
+def _with_backend(backend: str) -> DescribedSwitches:
     return "nothing compiled" if backend == "none" else f'backend="{backend}"', Switches(backend)
 
 
-def _with_settings(lines: Sequence[str]) -> Trial:
+def _with_settings(lines: Sequence[str]) -> DescribedSwitches:
     return listing(some_of(lines)), Switches(code=_code(_setting(lines)))
 
 
-def _with_code(runs: SwitchExperiments, found: LocationFinding, lines: Sequence[str]) -> LocationFinding:
+def _with_code(tester: SwitchTester, found: LocationFinding, lines: Sequence[str]) -> LocationFinding:
     """The code becomes the workaround only if the unchanged script passes with it."""
     code = _code(lines)
-    passes = runs.cures("the same as code to paste", Switches(code=code))
+    passes = tester.passes_with("the same as code to paste", Switches(code=code))
     return replace(found, workaround=Workaround(code, "code")) if passes else found
 
 

@@ -12,6 +12,10 @@ from functools import cache, partial
 from typing import TypeVar
 
 from bisectbot.environments.venv import Venv
+from bisectbot.evaluation.candidate import Candidate, Installed, PreparedBuild, SettingsFor
+from bisectbot.evaluation.evidence import Entry, Evidence
+from bisectbot.evaluation.missing_modules import Attempt, MissingModules
+from bisectbot.evaluation.prepare import EnvironmentPreparer
 from bisectbot.failures import machine_faults
 from bisectbot.failures.bug import value_of
 from bisectbot.failures.run import Run
@@ -22,10 +26,6 @@ from bisectbot.runner.mistyped_command import check_command
 from bisectbot.runner.runner import LogCursor, RunSettings
 from bisectbot.search.outcome import Outcome, OutOfBudget, Tally
 from bisectbot.search.rates import CONFIDENCE
-from bisectbot.stages.candidate import Candidate, Installed, PreparedBuild, SettingsFor
-from bisectbot.stages.evidence import Entry, Evidence
-from bisectbot.stages.missing_modules import Attempt, MissingModules
-from bisectbot.stages.prepare import EnvironmentPreparer
 from bisectbot.system.process import Cancelled
 from bisectbot.text import shorten
 
@@ -56,7 +56,7 @@ class Experiment:
     ) -> None:
         self.preparer, self.options, self.good, self.bad = preparer, options, good, bad
         self.evidence = Evidence(options, good, bad, cache(preparer.log.read_output))
-        self.missing_modules = MissingModules(preparer, options.steady, bad is not None, options.by_date)
+        self.missing_modules = MissingModules(preparer, options.steady, bad is not None, bool(options.by_date))
         self.cursor = LogCursor()
         self.repro_started = threading.Event()
         """Set whenever a run starts. Prefetching waits for that, so as not to delay the run's own download."""

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from bisectbot.builds.points import parse_point
 from bisectbot.builds.repro_requirements import is_held
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.session import Session
 from bisectbot.errors import InputError, MissingResource
 from bisectbot.failures.printed_lines import read_lines
 from bisectbot.options import Options, gather

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bisectbot.builds.pairing import Pairer
-from bisectbot.commands.plan import Plan
+from bisectbot.commands.setup.plan import Plan
 from bisectbot.environments.resolve import Resolver
+from bisectbot.evaluation.prepare import EnvironmentPreparer
 from bisectbot.runner.capacity import Capacity
 from bisectbot.runner.launcher import Launcher
 from bisectbot.runner.run_log import RunLogs
 from bisectbot.runner.runner import Runner
 from bisectbot.runner.variables import inherited_variables, withheld_variables
 from bisectbot.sandbox.detect import Sandbox
-from bisectbot.stages.prepare import EnvironmentPreparer
 from bisectbot.system.files import cache_root, remove_tree
 from bisectbot.system.gpu_leases import GpuLeases
 from bisectbot.system.process import free_memory

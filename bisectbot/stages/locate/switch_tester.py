@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 
 from bisectbot.environments.environment import Environment
+from bisectbot.evaluation.candidate import Candidate, Installed
+from bisectbot.evaluation.evaluator import Evaluator
 from bisectbot.runner import injected
 from bisectbot.search.halving import in_halves, smallest_set
 from bisectbot.search.outcome import Outcome
-from bisectbot.stages.candidate import Candidate, Installed
-from bisectbot.stages.evaluator import Evaluator
 from bisectbot.stages.location_finding import SwitchRun
 
 # What the repro's process reports goes into code that people paste.
@@ -44,12 +44,12 @@ class Switches:
 
 
 ONLY_RECORD = Switches(records_settings=True)
-Trial = tuple[str, Switches]
+DescribedSwitches = tuple[str, Switches]
 """With a description for the report."""
 
 
 @dataclass
-class SwitchExperiments:
+class SwitchTester:
     evaluator: Evaluator
     build: Installed
     tried: list[SwitchRun] = field(default_factory=list)
@@ -63,21 +63,21 @@ class SwitchExperiments:
         )
         return self._candidates.setdefault(environment.key, new)
 
-    def cures(
-        self, description: str, switches: Switches, spoiled: Callable[[Candidate], str] | None = None
+    def passes_with(
+        self, description: str, switches: Switches, why_pass_is_invalid: Callable[[Candidate], str] | None = None
     ) -> bool | None:
-        """None if it fails in another way, or if `spoiled` gives a reason why its pass proves nothing."""
+        """None if it fails in another way, or if `why_pass_is_invalid` gives a reason why its pass proves nothing."""
         candidate, evidence = self.candidate(description, switches), self.evaluator.evidence
         outcome = self.evaluator.settle(candidate)
         detail = "" if outcome is Outcome.PASS else evidence.describe(evidence.entries_of(candidate)[-1])
-        if outcome is Outcome.PASS and spoiled and (detail := spoiled(candidate)):
+        if outcome is Outcome.PASS and why_pass_is_invalid and (detail := why_pass_is_invalid(candidate)):
             outcome = Outcome.OTHER
         if (run := SwitchRun(description, outcome, detail)) not in self.tried:
             self.tried.append(run)
         return {Outcome.PASS: True, Outcome.FAIL: False}.get(outcome)
 
-    def start_together(self, trials: Sequence[Trial]) -> bool:
-        """Run these on a guess, if they fit in one round. --steady asks for few runs, unless --jobs is given too."""
+    def start_together(self, trials: Sequence[DescribedSwitches]) -> bool:
+        """Run these on a guess, if they fit in one round. --steady asks for few tester, unless --jobs is given too."""
         parallel, options = self.evaluator.parallel, self.evaluator.experiment.options
         if not parallel or (options.steady and not options.jobs) or len(trials) > parallel.max_runs_at_once:
             return False
@@ -85,29 +85,31 @@ class SwitchExperiments:
         parallel.start([candidate for candidate in candidates if not self.evaluator.verdict(candidate)])
         return True
 
-    def smallest_cure(
+    def fewest_that_pass(
         self,
         items: Sequence[str],
-        trial: Callable[[Sequence[str]], Trial],
-        spoiled: Callable[[Candidate], str] | None = None,
+        trial: Callable[[Sequence[str]], DescribedSwitches],
+        why_pass_is_invalid: Callable[[Candidate], str] | None = None,
     ) -> list[str]:
         """The fewest of `items` with which `trial` passes. It is empty if there are none."""
 
         @cache
-        def cures(chosen: frozenset[str]) -> bool | None:
-            return self.cures(*trial([item for item in items if item in chosen]), spoiled)
+        def passes_with(chosen: frozenset[str]) -> bool | None:
+            return self.passes_with(*trial([item for item in items if item in chosen]), why_pass_is_invalid)
 
         def search(among: Sequence[str]) -> list[str]:
-            if (cured := cures(frozenset(among))) is None and among[1:]:  # The compiler cannot do without one of them.
+            if (passed := passes_with(frozenset(among))) is None and among[
+                1:
+            ]:  # The compiler cannot do without one of them.
                 first, second = in_halves(among)
                 return search(first) or search(second)
-            if cured and among[2:] and self.start_together([trial([item]) for item in among]):
+            if passed and among[2:] and self.start_together([trial([item]) for item in among]):
                 for item in among:
                     if self.evaluator.settle_if_surprising(
                         self.candidate(*trial([item])), Outcome.FAIL
-                    ) is Outcome.PASS and cures(frozenset([item])):
+                    ) is Outcome.PASS and passes_with(frozenset([item])):
                         return [item]
-            return smallest_set(among, cures) if cured else []
+            return smallest_set(among, passes_with) if passed else []
 
         return search(items) if items else []
 

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bisectbot.errors import InputError
+from bisectbot.evaluation.candidate import Candidate, Uninstallable
+from bisectbot.evaluation.experiment import Experiment
+from bisectbot.evaluation.observation import Observation, ObservedRun
+from bisectbot.evaluation.parallel import ParallelRuns
 from bisectbot.failures.bug import untestable, value_of
 from bisectbot.failures.run import Run
 from bisectbot.search.metric import Level, MetricTester
 from bisectbot.search.outcome import DECIDED, UNTRIED, Outcome, Tally, Tester
 from bisectbot.search.verdicts import settle, verdict_of
-from bisectbot.stages.candidate import Candidate, Uninstallable
-from bisectbot.stages.experiment import Experiment
-from bisectbot.stages.findings import Observation, ObservedRun
-from bisectbot.stages.parallel import ParallelRuns
 from bisectbot.text import quote, shorten
 
 _RUNS_TO_LEARN_OUTPUT = 3

@@ -11,12 +11,12 @@ from bisectbot.builds import by_date
 from bisectbot.builds.build import Build
 from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.tensorrt import family_of
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.runner_setup import open_preparer
+from bisectbot.commands.setup.plan import Plan
+from bisectbot.commands.setup.runner_setup import open_preparer
 from bisectbot.environments.resolve import Resolver
 from bisectbot.environments.uv import Uv
 from bisectbot.errors import InputError, Untestable
-from bisectbot.stages.prepare import EnvironmentPreparer
+from bisectbot.evaluation.prepare import EnvironmentPreparer
 from bisectbot.text import listing, some_of
 
 

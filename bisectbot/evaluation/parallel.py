@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bisectbot.errors import Untestable
+from bisectbot.evaluation.candidate import Candidate, Installed
+from bisectbot.evaluation.experiment import Experiment
 from bisectbot.runner.runner import MustRunAlone, RunSettings, Trial
-from bisectbot.stages.candidate import Candidate, Installed
-from bisectbot.stages.experiment import Experiment
 from bisectbot.system.background_threads import in_background
 
 _GOOD_END_FAILED = "the good end failed beside other runs"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from bisectbot.evaluation.candidate import Candidate, Uninstallable
 from bisectbot.failures.bug import Bug
 from bisectbot.failures.machine_faults import may_depend_on_load
 from bisectbot.failures.output_diff import OutputDiff
@@ -11,7 +12,6 @@ from bisectbot.failures.printed_lines import RequiredLines, with_printed_lines
 from bisectbot.failures.run import Run, failing_tests, run_of_test
 from bisectbot.options import Options
 from bisectbot.search.outcome import Outcome, Tally
-from bisectbot.stages.candidate import Candidate, Uninstallable
 
 
 @dataclass(frozen=True, eq=False)

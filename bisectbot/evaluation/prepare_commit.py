@@ -9,12 +9,12 @@ from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.point_resolver import CommitPoints
 from bisectbot.environments.environment import Environment, Overlay
 from bisectbot.errors import InputError, MachineError, UnsupportedCuda, Untestable
+from bisectbot.evaluation.candidate import Installed, OverlaidCommit, SettingsFor, Uninstallable
+from bisectbot.evaluation.prepare import EnvironmentPreparer, import_error
 from bisectbot.failures import machine_faults
 from bisectbot.failures.run import Run
 from bisectbot.git.sources import PackageSource
 from bisectbot.runner.runner import LogCursor, RunSettings
-from bisectbot.stages.candidate import Installed, OverlaidCommit, SettingsFor, Uninstallable
-from bisectbot.stages.prepare import EnvironmentPreparer, import_error
 from bisectbot.text import listing
 
 _WHEELS_IN_EACH_DIRECTION = 3

@@ -6,11 +6,11 @@ If the run then fails in another way, that failure is the bug. If the bad point 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
+from bisectbot.evaluation.candidate import Installed
+from bisectbot.evaluation.prepare import EnvironmentPreparer
 from bisectbot.failures.machine_faults import missing_module
 from bisectbot.failures.run import Run
 from bisectbot.runner.runner import RunSettings
-from bisectbot.stages.candidate import Installed
-from bisectbot.stages.prepare import EnvironmentPreparer
 from bisectbot.text import quote
 
 # The failure beneath may be flaky, so one pass does not show that there is none.

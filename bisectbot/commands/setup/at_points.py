@@ -7,19 +7,19 @@ from typing import NamedTuple
 from bisectbot.builds.by_date import moment_of
 from bisectbot.builds.pairing import Pairer
 from bisectbot.builds.points import parse_point
-from bisectbot.commands.by_date import open_by_date
-from bisectbot.commands.lead import open_plan
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import Request, check_runnable
-from bisectbot.commands.runner_setup import open_preparer
-from bisectbot.commands.session import Session, shared_or_new
+from bisectbot.commands.setup.by_date import open_by_date
+from bisectbot.commands.setup.open_plan import open_plan
+from bisectbot.commands.setup.plan import Plan
+from bisectbot.commands.setup.request import Request, check_runnable
+from bisectbot.commands.setup.runner_setup import open_preparer
+from bisectbot.commands.setup.session import Session, shared_or_new
 from bisectbot.errors import InputError, as_machine_errors
+from bisectbot.evaluation.candidate import Candidate
+from bisectbot.evaluation.experiment import Experiment
+from bisectbot.evaluation.parallel import ParallelRuns
+from bisectbot.evaluation.prepare import EnvironmentPreparer
 from bisectbot.progress import Listener
 from bisectbot.stages.build_axis import BuildAxis
-from bisectbot.stages.candidate import Candidate
-from bisectbot.stages.experiment import Experiment
-from bisectbot.stages.parallel import ParallelRuns
-from bisectbot.stages.prepare import EnvironmentPreparer
 
 
 class AtPoints(NamedTuple):

@@ -12,8 +12,8 @@ from bisectbot.builds.point_resolver import PointResolver
 from bisectbot.builds.points import Point, parse_point
 from bisectbot.builds.repro_requirements import check_held, modules_of, resolve_requirements
 from bisectbot.builds.timeline import ListedBuilds, Timeline
-from bisectbot.commands.request import Request, stack_modules
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.request import Request, stack_modules
+from bisectbot.commands.setup.session import Session
 from bisectbot.errors import InputError, MachineError, UnsupportedCuda, Untestable
 from bisectbot.index.wheel import fits
 from bisectbot.progress import Listener, Progress

@@ -12,6 +12,7 @@ from bisectbot.environments.environment import Environment
 from bisectbot.environments.installed_package import package_files
 from bisectbot.environments.resolve import Resolver
 from bisectbot.errors import Untestable
+from bisectbot.evaluation.candidate import Installed, PreparedBuild, SettingsFor, Uninstallable
 from bisectbot.failures import machine_faults
 from bisectbot.failures.bug import failure_of
 from bisectbot.failures.run import Run
@@ -21,7 +22,6 @@ from bisectbot.repro.repro import Repro
 from bisectbot.runner.run_log import RunLog
 from bisectbot.runner.runner import Runner, RunSettings, Trial
 from bisectbot.stacks import TORCH
-from bisectbot.stages.candidate import Installed, PreparedBuild, SettingsFor, Uninstallable
 from bisectbot.text import quote
 
 
@@ -74,7 +74,7 @@ class EnvironmentPreparer:
         if not (project := self.resolver.provider_of(module, build.environment)):
             return None
         try:
-            environment = self.resolver.with_project(build.environment, build.pairing, project)
+            environment = self.resolver.add_project(build.environment, build.pairing, project)
             import_check = self.runner.install(self.trial(environment), settings)
         except Untestable:
             return None

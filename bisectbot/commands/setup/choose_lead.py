@@ -1,63 +1,26 @@
 """Chooses the lead package where the imports alone do not: by the points that were given, or for --by-date."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 
 from bisectbot.builds.build import Build
-from bisectbot.builds.by_date import is_date
-from bisectbot.builds.points import Point, locate, parse_point
+from bisectbot.builds.points import Point, locate
 from bisectbot.builds.repro_requirements import is_held, pins_one_version, project_for
-from bisectbot.commands.plan import Plan
-from bisectbot.commands.request import Request, read_request
-from bisectbot.commands.session import Session
+from bisectbot.commands.setup.request import Request
+from bisectbot.commands.setup.session import Session
 from bisectbot.errors import InputError
-from bisectbot.progress import Listener
 from bisectbot.stacks import TORCH, stack_for
 from bisectbot.system.memo import in_parallel
 from bisectbot.text import listing
 
 
-def open_plan(
-    repro: str | os.PathLike[str] | None,
-    given: Mapping[str, object],
-    at: Sequence[str] | None,
-    listener: Listener,
-    session: Session,
-    check: Callable[[Request], None],
-) -> Plan:
-    """`at` has the points, unless they are --good and --bad. `check` refuses bad input before any index is read."""
-
-    def read(**chosen: object) -> Request:
-        """The lead and --by-date decide how the repro and its requirements are read, so each choice reads again."""
-        return read_request(repro, {**given, **chosen}, session)
-
-    check(request := read())
-    options, note = request.options, None
-    points = list(filter(None, (options.good, options.bad) if at is None else at))
-    if options.by_date and points and not any(map(is_date, points)) and not given.get("by_date"):
-        given = {**given, "by_date": False}  # A header's `by-date` is about its own dates.
-        options = (request := read()).options
-    may_go_by_date = points and all(map(is_date, points)) and not options.package and given.get("by_date") is None
-    if options.by_date or (may_go_by_date and (request.lead_is_held or not _builds(request.lead, request, session))):
-        request = read(by_date=True)
-        request = read(by_date=True, package=_lead_by_date(request, session), with_=_with_package(request))
-    elif not options.package and (lead := _lead_with(list(map(parse_point, points)), request, session)):
-        note = f"{lead} is the package that was searched, since only it has {listing(points)}."
-        request = read(package=lead)
-    plan = Plan(request, listener, session)
-    for text in (note, *(request.project.notes if request.project else ())):
-        plan.add_note(text)
-    return plan
-
-
-def _lead_with(points: Sequence[Point], request: Request, session: Session) -> str | None:
+def lead_with(points: Sequence[Point], request: Request, session: Session) -> str | None:
     """The one imported package that has all these releases, unless the usual lead has them."""
     releases = [point for point in points if point.version and not point.approximate and not point.nightly_day]
 
     def has_releases(name: str) -> bool:
         try:
             for point in releases:
-                locate(point, _builds(name, request, session), name, earlier=True)
+                locate(point, builds_of(name, request, session), name, earlier=True)
         except InputError:
             return False
         return True
@@ -73,7 +36,7 @@ def _lead_with(points: Sequence[Point], request: Request, session: Session) -> s
     return fitting[0] if fitting else None
 
 
-def _lead_by_date(request: Request, session: Session) -> str:
+def lead_by_date(request: Request, session: Session) -> str:
     """Every package moves, so the lead matters only if it needs pairing. Otherwise it is any that gets installed."""
     if request.options.offline:
         raise InputError("A search by date needs an index's upload times, which --offline rules out.")
@@ -85,12 +48,12 @@ def _lead_by_date(request: Request, session: Session) -> str:
     names = [name for name in (*names, *_imported_projects(request)) if name not in supplied]
     holds_torch = any(wanted.name == TORCH and pins_one_version(wanted) for wanted in stated)
     names.sort(key=lambda name: (not stack_for(request.stacks, name).tensorrt, not (holds_torch and name == TORCH)))
-    if lead := next((name for name in names if _builds(name, request, session)), None):
+    if lead := next((name for name in names if builds_of(name, request, session)), None):
         return lead
     raise InputError("The repro needs no package from an index, so nothing moves with the date. --with names one.")
 
 
-def _with_package(request: Request) -> list[str]:
+def with_package(request: Request) -> list[str]:
     """--package is just one more requirement, unless it becomes the lead."""
     options = request.options
     is_stated = any(wanted.name == request.lead for wanted in request.requirements if str(wanted) != options.package)
@@ -106,5 +69,5 @@ def _imported_projects(request: Request) -> list[str]:
     return list(dict.fromkeys(filter(None, projects)))
 
 
-def _builds(name: str, request: Request, session: Session) -> Sequence[Build]:
+def builds_of(name: str, request: Request, session: Session) -> Sequence[Build]:
     return session.indexes(request.options).listed(stack_for(request.stacks, name)).builds

@@ -1,0 +1,1 @@
+"""What the commands share: reading the request, planning the job and setting up its runner."""

@@ -1,0 +1,1 @@
+"""Installs and runs candidates, and gives verdicts on them. Every stage works through this."""
