@@ -12,7 +12,7 @@ _STAGES = {
     "dynamo": "The bug first shows in Dynamo.",
     "aot": "The bug first shows in AOTAutograd.",
     "inductor": "The bug first shows in Inductor.",
-    "eager": "The bug shows with nothing compiled, so it is not in torch.compile.",
+    "eager": "The failure also shows with nothing compiled.",
     "lowering": "The bug first shows in Torch-TensorRT's lowering.",
     "conversion": "The bug first shows in Torch-TensorRT's conversion.",
     "engine": "The bug first shows in the TensorRT engine.",
@@ -20,8 +20,8 @@ _STAGES = {
 _USES = {
     "backend": "Give this to torch.compile, in place of any backend, mode and options",
     "code": "Run this just before the first call of the compiler",
-    "arguments": "Add this to the arguments of Torch-TensorRT's compile",
-    "options": "Add this to the options of torch.compile",
+    "arguments": "Give these to Torch-TensorRT's compile, in place of any arguments of the same name",
+    "options": "Merge this into the options of torch.compile",
 }
 
 
@@ -53,7 +53,7 @@ def no_location(ending: Ending, version: str, name: str, runs: int, detail: str)
 
 def location_sections(location: records.Location) -> Iterator[Section]:
     if location.workaround:
-        yield Section(f"A workaround that passed. {location.workaround_use}", location.workaround.split("\n"))
+        yield Section("A workaround that passed", [f"# {location.workaround_use}:", *location.workaround.split("\n")])
     if location.tried:
         rows = [(switch.description, switch.outcome, switch.detail) for switch in location.tried]
         title = f"What was tried on {location.version}"
@@ -66,7 +66,7 @@ def _summary(found: LocationFinding) -> Iterator[str]:
     elif found.stage:
         yield _STAGES[found.stage]
     elif found.failing_backend == "export":
-        yield "Not located: the bug also shows when the exported program runs as it is, without Torch-TensorRT."
+        yield "Not located: the failure also shows when the exported program runs without Torch-TensorRT."
     elif found.passing_backend:
         yield f"Not located: the bug needs the backend {quote(found.failing_backend)}, which cannot be looked into."
     else:
@@ -94,11 +94,13 @@ def _conditions(found: LocationFinding) -> Iterator[str]:
 
 
 def _notes(found: LocationFinding) -> Iterator[str]:
+    if found.stage == "eager" or found.failing_backend == "export":
+        yield "So the compiler is not at fault, unless the repro checks that something was compiled."
     if (share := found.share) and share.engines:
         ops, engines = count(share.ops, "op"), count(share.engines, "engine")
         yield f"With the workaround, TensorRT still runs {share.in_tensorrt} of {ops}, in {engines}."
     elif share:
-        yield "The repro passes only when no op at all runs in TensorRT. That names no op, and is no workaround."
+        yield "The repro passes only when no op at all runs in TensorRT. That is no workaround."
     if found.fails_alone:
         yield "It also shows with that op alone in an engine. That points at its converter or its TensorRT kernel."
     elif found.fails_alone is False:
@@ -108,7 +110,7 @@ def _notes(found: LocationFinding) -> Iterator[str]:
         yield "No finer switch that this build offers removed it."
     if found.workaround and found.workaround.kind == "backend":
         yield "The workaround gives up the compiler's later stages, and their speed."
-    if (found.ops or found.passes) and not found.workaround and not found.cut_short:
+    if (found.ops or found.passes) and not (found.workaround or found.share or found.cut_short):
         yield "No workaround is given, since the repro did not pass with that as a change to the script."
     if found.cut_short:
         yield "The budget ran out while locating. The same command with a larger --max-runs or --max-time goes on."

@@ -97,6 +97,16 @@ def test_an_op_among_twelve_gets_a_workaround_that_can_be_pasted(locate, workspa
     assert subprocess.run([sys.executable, "-c", pasted], check=False).returncode == 0
 
 
+def test_of_two_compilers_the_one_with_the_bug_is_searched(locate):
+    location = locate(in_tensorrt({"nothing"}) + "\n" + compiled({"lower cat"})).location
+    assert (location.stage, location.ops) == ("inductor", ("aten.cat.default",))
+
+
+def test_a_graph_s_only_op_is_named_without_a_workaround(locate):
+    location = locate(in_tensorrt({"convert index_put"}, ", min_block_size=1", ["index_put"])).location
+    assert (location.stage, location.ops, location.workaround) == ("conversion", (INDEX_PUT,), None)
+
+
 def test_under_torch_compile_the_workaround_is_an_option(locate):
     code = "import torch_tensorrt\n" + compiled(
         {"convert index_put"}, ", backend='tensorrt', options={'min_block_size': 1}"

@@ -47,15 +47,21 @@ def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(owner, name, wrapped)
 
 
+def _is_replaced(compiler: str) -> bool:
+    return bool(SWITCHES["backend"]) and SWITCHES["only_for"] in ("", compiler)
+
+
 def _torch_compile(original: Any, *args: Any, **kwargs: Any) -> Any:
     caller = sys._getframe(2).f_globals.get("__name__", "")
     if caller.partition(".")[0] == "torch" and caller != "torch.nn.modules.module":
         return original(*args, **kwargs)  # torch.cond and flex_attention compile even in eager mode.
     backend = kwargs.get("backend") or "inductor"
-    if not kwargs.get("disable") and _is_first(f"backend {backend}"):
-        _record("backend", getattr(backend, "__name__", backend))
+    name = backend if isinstance(backend, str) else getattr(backend, "__name__", type(backend).__name__)
+    if not kwargs.get("disable") and _is_first(f"compiler {name}"):
+        _record("compiler", name)
+        _record("caller", caller.partition(".")[0])
     _run_code()
-    if SWITCHES["backend"]:
+    if _is_replaced(name):
         kwargs = {key: value for key, value in kwargs.items() if key not in ("backend", "mode", "options")}
         kwargs.update({"disable": True} if SWITCHES["backend"] == "none" else {"backend": SWITCHES["backend"]})
     compiled = original(*args, **kwargs)
@@ -107,7 +113,8 @@ def _with_arguments(arguments: Dict[str, Any]) -> Dict[str, Any]:
 
 def _dynamo_compile(original: Any, exported_program: Any, *args: Any, **kwargs: Any) -> Any:
     _record("tensorrt", "dynamo.compile")
-    if SWITCHES["backend"]:
+    _record("compiler", "dynamo.compile")
+    if _is_replaced("dynamo.compile"):
         return exported_program.module()
     return original(exported_program, *args, **_with_arguments(kwargs))
 

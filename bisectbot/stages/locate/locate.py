@@ -9,12 +9,12 @@ from bisectbot.search.candidate_order import Position
 from bisectbot.search.outcome import Ending, Outcome, OutOfBudget
 from bisectbot.search.search import Search
 from bisectbot.stages.builds import IndexTester, Listed
-from bisectbot.stages.locate.switch_tester import ONLY_RECORD, SwitchTester
-from bisectbot.stages.locate.tensorrt import locate_in_tensorrt
+from bisectbot.stages.locate.switch_tester import ONLY_RECORD, Switches, SwitchTester
+from bisectbot.stages.locate.tensorrt import BY_EXPORT, locate_in_tensorrt
 from bisectbot.stages.locate.torch_compile import locate_in_torch_compile, settings_of
 from bisectbot.stages.location_finding import LocationFinding, SwitchRun
 
-_RECORDING = "its compiler recorded"
+_RECORDING = "nothing switched off"
 
 
 def reproduce_and_locate(evaluator: Evaluator, build: Candidate) -> LocationFinding | Ending:
@@ -42,19 +42,26 @@ def locate(evaluator: Evaluator, failing: Candidate, passing: Candidate | None =
 
 def _findings(tester: SwitchTester, baseline: Candidate, passing: Candidate | None) -> Iterator[LocationFinding]:
     if ONLY_RECORD.applied_to(tester.build.environment).key == tester.build.environment.key:
-        tester.tried.append(SwitchRun("the script as it is", Outcome.FAIL, ""))
+        tester.tried.append(SwitchRun(_RECORDING, Outcome.FAIL, ""))
     elif tester.passes_with(_RECORDING, ONLY_RECORD) is False:
         baseline = tester.candidate(_RECORDING, ONLY_RECORD)
     else:
         return
-    if tester.names(baseline, "tensorrt"):
-        yield from locate_in_tensorrt(tester, baseline)
-    elif tester.names(baseline, "backend"):
+    if not (compilers := tester.names(baseline, "compiler")):
+        yield LocationFinding(None, compiles=False)
+        return
+    if compilers[1:]:
+        without = {name: (f"nothing compiled by {name}", Switches("none", only_for=name)) for name in compilers}
+        if not (found := next((name for name in compilers if tester.passes_with(*without[name])), None)):
+            return
+        tester.compiler = found
+    compiler = tester.compiler or compilers[0]
+    if tester.names(baseline, "tensorrt") and (not compilers[1:] or "tensorrt" in compiler or compiler == BY_EXPORT):
+        yield from locate_in_tensorrt(tester, baseline, compiler)
+    else:
         good_settings = {}
         if passing:
             at_good = SwitchTester(tester.evaluator, passing.installed)
             tester.evaluator.experiment.run_once(recorded := at_good.candidate(_RECORDING, ONLY_RECORD))
             good_settings = settings_of(at_good, recorded)
-        yield from locate_in_torch_compile(tester, baseline, good_settings)
-    else:
-        yield LocationFinding(None, compiles=False)
+        yield from locate_in_torch_compile(tester, baseline, compiler, good_settings)

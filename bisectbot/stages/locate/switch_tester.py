@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -25,6 +25,8 @@ class Switches:
 
     backend: str = ""
     """In place of the script's, for `torch.compile`. With `none`, nothing is compiled, by Torch-TensorRT either."""
+    only_for: str = ""
+    """If the script uses several compilers, the one that `backend` replaces: a backend's name, or `dynamo.compile`."""
     skip: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The passes and ops to leave out, by subsystem of torch's bisector."""
     code: str = ""
@@ -52,10 +54,14 @@ DescribedSwitches = tuple[str, Switches]
 class SwitchTester:
     evaluator: Evaluator
     build: Installed
+    compiler: str = ""
+    """If the script uses several, the one that has the bug."""
     tried: list[SwitchRun] = field(default_factory=list)
     _candidates: dict[str, Candidate] = field(default_factory=dict)
 
     def candidate(self, description: str, switches: Switches) -> Candidate:
+        if switches.backend and not switches.only_for:
+            switches = replace(switches, only_for=self.compiler)
         environment, label = switches.applied_to(self.build.environment), f"{self.build.label} with {description}"
         preparer, pairing = self.evaluator.experiment.preparer, self.build.pairing
         new = Candidate(

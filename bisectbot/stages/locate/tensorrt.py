@@ -11,6 +11,7 @@ from bisectbot.stages.locate.torch_compile import before_the_backend, first_fail
 from bisectbot.stages.location_finding import CompilerStage, LocationFinding, TensorRTShare, Workaround
 from bisectbot.text import listing, some_of
 
+BY_EXPORT = "dynamo.compile"
 _NO_ENGINE: DescribedSwitches = "the lowered graph run in torch", Switches(builds_no_engine=True)
 _WITHOUT_PASSES = """\
 from torch_tensorrt.dynamo.lowering.passes._aten_lowering_pass import (
@@ -20,14 +21,14 @@ for manager in (ATEN_PRE_LOWERING_PASSES, ATEN_POST_LOWERING_PASSES):
     manager.passes = [each for each in manager.passes if each.__name__ not in {}]"""
 
 
-def locate_in_tensorrt(tester: SwitchTester, baseline: Candidate) -> Iterator[LocationFinding]:
+def locate_in_tensorrt(tester: SwitchTester, baseline: Candidate, compiler: str) -> Iterator[LocationFinding]:
     """Each finding is finer than the one before, so the last one stands even if the budget runs out."""
     lowered = tester.passes_with(*_NO_ENGINE, partial(_fell_back, tester, baseline))
-    if lowered:
-        yield from _in_conversion_or_engine(tester, baseline)
+    if lowered or _converter_raised(tester, baseline):
+        yield from _in_conversion_or_engine(tester, baseline, compiler)
         return
     # With a backend of any name, dynamo.compile returns the exported program as it is.
-    by_dynamo = "torch.compile" not in tester.names(baseline, "tensorrt")
+    by_dynamo = compiler == BY_EXPORT
     simpler = ["none"] if by_dynamo else ["none", "eager", "aot_eager"]
     failing, _, passing = first_failing_backend(tester, baseline, "tensorrt", simpler)
     if failing != "tensorrt":
@@ -40,7 +41,10 @@ def _in_lowering(tester: SwitchTester, baseline: Candidate, is_certain: bool) ->
     """Passes are searched without engines if the bug shows so, because converters depend on some of them."""
 
     def without(passes: Sequence[str], builds_no_engine: bool = is_certain) -> DescribedSwitches:
-        description = f"the pass {listing(some_of(passes))} left out" + ", and no engine" * builds_no_engine
+        description = (
+            f"the pass{'es' if passes[1:] else ''} {listing(some_of(passes))} left out"
+            + ", and no engine" * builds_no_engine
+        )
         code = _WITHOUT_PASSES.format(json.dumps(list(passes)))
         return description, Switches(code=code, builds_no_engine=builds_no_engine)
 
@@ -54,14 +58,21 @@ def _in_lowering(tester: SwitchTester, baseline: Candidate, is_certain: bool) ->
             yield replace(found, workaround=workaround, share=_share(tester, tester.candidate(*trial)))
 
 
-def _in_conversion_or_engine(tester: SwitchTester, baseline: Candidate) -> Iterator[LocationFinding]:
+def _converter_raised(tester: SwitchTester, baseline: Candidate) -> bool:
     networks = tester.events(baseline, "network")
-    stage: CompilerStage = "conversion" if len(networks) % 2 else "engine"
+    return networks.count("begun") > networks.count("made")
+
+
+def _in_conversion_or_engine(tester: SwitchTester, baseline: Candidate, compiler: str) -> Iterator[LocationFinding]:
+    networks = tester.events(baseline, "network")
+    stage: CompilerStage = "conversion" if _converter_raised(tester, baseline) else "engine"
     stopped_while_compiling = len(tester.events(baseline, "tensorrt")) > len(tester.events(baseline, "compiled"))
     if stopped_while_compiling and len(networks) == 2 * len(tester.events(baseline, "engine")):
         stage = "conversion"  # The partitioner stopped it, outside any network.
     yield LocationFinding(stage, failing_backend="tensorrt")
 
+    # torch_tensorrt.compile may call torch.compile, but takes keywords.
+    as_options = compiler != BY_EXPORT and "torch_tensorrt" not in tester.names(baseline, "caller")
     # Otherwise an op that stays in torch may take its neighbours along, or be refused.
     base: dict[str, object] = {} if tester.names(baseline, "min_block_size") == ["1"] else {"min_block_size": 1}
     if "True" in tester.names(baseline, "require_full_compilation"):
@@ -70,7 +81,7 @@ def _in_conversion_or_engine(tester: SwitchTester, baseline: Candidate) -> Itera
     with_base = _with_arguments(base)
     if base and (passed := tester.passes_with(*with_base, why_pass_is_invalid)) is not False:
         if passed and (share := _share(tester, tester.candidate(*with_base))).engines:
-            yield LocationFinding(stage, workaround=_workaround(tester, baseline, base), share=share)
+            yield LocationFinding(stage, workaround=_workaround(as_options, base), share=share)
             return
         base.pop("min_block_size", None)
 
@@ -81,10 +92,13 @@ def _in_conversion_or_engine(tester: SwitchTester, baseline: Candidate) -> Itera
     if not (ops := tester.fewest_that_pass(every_op, keeping, why_pass_is_invalid)):
         return
     if not (share := _share(tester, tester.candidate(*keeping(ops)))).engines:
-        yield LocationFinding(stage, share=share, failing_backend="tensorrt")
+        if every_op[1:]:
+            yield LocationFinding(stage, share=share)
+        else:  # The repro has just this op, so it has been alone in its engine all along.
+            yield LocationFinding(stage if stopped_while_compiling else "conversion", ops=ops, share=share)
         return
     arguments = {"torch_executed_ops": sorted({*ops, *tester.names(baseline, "in_torch")}), **base}
-    found = LocationFinding(stage, ops=ops, workaround=_workaround(tester, baseline, arguments), share=share)
+    found = LocationFinding(stage, ops=ops, workaround=_workaround(as_options, arguments), share=share)
     yield found
     # A wrong result is the converter's doing unless it takes other ops in the same engine.
     others = [op for op in every_op if op not in ops]
@@ -101,12 +115,12 @@ def _with_arguments(arguments: Mapping[str, object]) -> DescribedSwitches:
     return ", ".join(words), Switches(arguments=arguments)
 
 
-def _workaround(tester: SwitchTester, baseline: Candidate, arguments: Mapping[str, object]) -> Workaround:
+def _workaround(as_options: bool, arguments: Mapping[str, object]) -> Workaround:
     values = {
         name: "{" + ", ".join(map(json.dumps, value)) + "}" if isinstance(value, list) else repr(value)
         for name, value in arguments.items()
     }
-    if "torch.compile" in tester.names(baseline, "tensorrt"):
+    if as_options:
         options = ", ".join(f'"{name}": {value}' for name, value in values.items())
         return Workaround(f"options={{{options}}}", "options")
     return Workaround(", ".join(f"{name}={value}" for name, value in values.items()), "arguments")

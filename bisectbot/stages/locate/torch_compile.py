@@ -19,6 +19,8 @@ STAGES: Mapping[str, CompilerStage] = {
 }
 _PASSES = ("pre_grad_passes", "joint_graph_passes", "post_grad_passes", "cudagraphs")
 _DISABLED_PASSES = "torch._inductor.config.disabled_passes"
+# Unlike a setting, a lowering or a decomposition is no part of a cache key.
+_NO_CACHE = "torch._inductor.config.force_disable_caches = True  # Or delete Inductor's cache once."
 # The switches of torch's own bisector, and the one that removes all of Inductor's pattern matching.
 _SETTINGS = {
     "torch._functorch.config.cse": "False",
@@ -52,11 +54,10 @@ def before_the_backend(failing: str, passing: str | None) -> LocationFinding:
 
 
 def locate_in_torch_compile(
-    tester: SwitchTester, baseline: Candidate, good_settings: Mapping[str, str]
+    tester: SwitchTester, baseline: Candidate, own: str, good_settings: Mapping[str, str]
 ) -> Iterator[LocationFinding]:
     """Each finding is finer than the one before, so the last one stands even if the budget runs out."""
-    backends, order = tester.names(baseline, "backend"), list(STAGES)
-    own = max(backends, key=lambda name: order.index(name) if name in order else len(order))
+    order = list(STAGES)
     simpler = order[: order.index(own) if own in order else -1]
     failing, candidate, passing = first_failing_backend(tester, baseline, own, simpler)
     yield (found := before_the_backend(failing, passing))
@@ -66,7 +67,9 @@ def locate_in_torch_compile(
     if failing == "inductor" and (ops := _skipping(tester, candidate, ["lowerings"])):
         yield (found := replace(found, ops=ops, kind_of_ops="lowering"))
         lines = [f"lowering.lowerings[torch.ops.{op}] = lowering.fallback_handler(torch.ops.{op})" for op in ops]
-        yield (found := _with_code(tester, found, ["from torch._inductor import lowering", *lines]))
+        yield (
+            found := _with_code(tester, found, [*_setting([_NO_CACHE]), "from torch._inductor import lowering", *lines])
+        )
     elif failing == "inductor" and (passes := _skipping(tester, candidate, _PASSES)):
         yield (found := replace(found, passes=passes))
         if _DISABLED_PASSES in current:
@@ -74,13 +77,18 @@ def locate_in_torch_compile(
     elif failing == WITH_DECOMPOSITIONS and (ops := _skipping(tester, candidate, ["decomposition"], failing)):
         yield (found := replace(found, ops=ops, kind_of_ops="decomposition"))
         lines = [f"decomposition.decompositions.pop(torch.ops.{op}, None)" for op in ops]
-        yield (found := _with_code(tester, found, ["from torch._inductor import decomposition", *lines]))
+        yield (
+            found := _with_code(
+                tester, found, [*_setting([_NO_CACHE]), "from torch._inductor import decomposition", *lines]
+            )
+        )
 
     has_code = found.workaround and found.workaround.kind == "code"
-    for wanted in (_undoing(good_settings, current), {} if has_code else _SETTINGS):
+    may_help = not has_code and failing in ("inductor", WITH_DECOMPOSITIONS)
+    for wanted in (_undoing(good_settings, current), _SETTINGS if may_help else {}):
         lines = [f"{name} = {value}" for name, value in wanted.items() if current.get(name, value) != value]
         if settings := tester.fewest_that_pass(lines, _with_settings):
-            yield replace(found, settings=settings, workaround=Workaround(_code(_setting(settings)), "code"))
+            yield replace(found, settings=settings, workaround=Workaround("\n".join(_setting(settings)), "code"))
             return
 
 
@@ -98,7 +106,9 @@ def _skipping(tester: SwitchTester, candidate: Candidate, subsystems: Sequence[s
     """The fewest of these subsystems' passes or ops without which the repro passes."""
 
     def trial(names: Sequence[str]) -> DescribedSwitches:
-        what = {"lowerings": "the lowering of", "decomposition": "the decomposition of"}.get(subsystems[0], "the pass")
+        what = {"lowerings": "the lowering of", "decomposition": "the decomposition of"}.get(
+            subsystems[0], "the passes" if names[1:] else "the pass"
+        )
         switches = Switches(backend, skip=dict.fromkeys(subsystems, names))
         return f"{what} {listing(some_of(names))} left out", switches
 
@@ -111,12 +121,12 @@ def _with_backend(backend: str) -> DescribedSwitches:
 
 
 def _with_settings(lines: Sequence[str]) -> DescribedSwitches:
-    return listing(some_of(lines)), Switches(code=_code(_setting(lines)))
+    return listing(some_of(lines)), Switches(code="\n".join(_setting(lines)))
 
 
 def _with_code(tester: SwitchTester, found: LocationFinding, lines: Sequence[str]) -> LocationFinding:
     """The code becomes the workaround only if the unchanged script passes with it."""
-    code = _code(lines)
+    code = "\n".join(lines)
     passes = tester.passes_with("the same as code to paste", Switches(code=code))
     return replace(found, workaround=Workaround(code, "code")) if passes else found
 
@@ -124,7 +134,3 @@ def _with_code(tester: SwitchTester, found: LocationFinding, lines: Sequence[str
 def _setting(lines: Sequence[str]) -> list[str]:
     modules = sorted({line.partition(".config.")[0] for line in lines})
     return [*(f"import {module}.config" for module in modules), *lines]
-
-
-def _code(lines: Sequence[str]) -> str:
-    return "\n".join(lines if lines[0].startswith("import torch") else ["import torch", *lines])
