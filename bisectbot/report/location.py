@@ -94,6 +94,8 @@ def _conditions(found: LocationFinding) -> Iterator[str]:
 
 
 def _notes(found: LocationFinding) -> Iterator[str]:
+    if found.compiler:
+        yield f"The repro uses several compilers. This is about {quote(found.compiler)}."
     if found.stage == "eager" or found.failing_backend == "export":
         yield "So the compiler is not at fault, unless the repro checks that something was compiled."
     if (share := found.share) and share.engines:

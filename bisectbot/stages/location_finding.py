@@ -43,6 +43,8 @@ class LocationFinding:
     failing_backend: str = ""
     passing_backend: str | None = None
     compiles: bool = True
+    compiler: str = ""
+    """If the repro uses several, the one that has the bug."""
     build: str = ""
     tried: Sequence[SwitchRun] = ()
     cut_short: bool = False

@@ -197,7 +197,7 @@ def test_locate_replies_with_a_workaround(bot, workspace):
     script = "import torch\nassert 'lower relu' not in torch.compile(['relu'])()"
     assert bot.handle("/bisect locate --package torch --steady", bug_report(script)) == 0
     assert bot.reply.startswith("### The bug first shows in Inductor. It goes away when `aten.relu.default` falls back")
-    assert "lowering.fallback_handler(torch.ops.aten.relu.default)" in bot.reply
+    assert "lowering.fallback_handler(torch_ops.aten.relu.default)" in bot.reply
     assert "bisectbot locate repro.py --at latest" in bot.reply
 
 

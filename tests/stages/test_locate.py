@@ -41,8 +41,8 @@ def in_tensorrt(bug, arguments="", ops=OPS):
         ({"eager"}, "eager", (), None),
         ({"dynamo"}, "dynamo", (), None),
         ({"aot"}, "aot", (), 'backend="eager"'),
-        ({"decompose silu"}, "aot", ("aten.silu.default",), "decompositions.pop(torch.ops.aten.silu.default, None)"),
-        ({"lower cat"}, "inductor", ("aten.cat.default",), "lowering.fallback_handler(torch.ops.aten.cat.default)"),
+        ({"decompose silu"}, "aot", ("aten.silu.default",), "decompositions.pop(torch_ops.aten.silu.default, None)"),
+        ({"lower cat"}, "inductor", ("aten.cat.default",), "lowering.fallback_handler(torch_ops.aten.cat.default)"),
         ({"reorder"}, "inductor", ("reorder",), 'backend="aot_eager_decomp_partition"'),
     ],
 )
@@ -66,7 +66,10 @@ def test_a_flaky_bug_is_located_at_the_usual_confidence(locate, workspace):
 
 def test_a_search_goes_on_to_the_setting_that_is_new(locate, workspace):
     result = workspace.bisect(compiled({"setting new"}), "2.8.0", package="torch", locate=True, steady=True)
-    assert result.location.workaround == "import torch._inductor.config\ntorch._inductor.config.new = False"
+    assert (
+        result.location.workaround
+        == "from torch._inductor import config as inductor_config\ninductor_config.new = False"
+    )
     assert "torch._inductor.config.new = False" in result.to_markdown()
 
 

@@ -11,7 +11,7 @@ from bisectbot.search.search import Search
 from bisectbot.stages.builds import IndexTester, Listed
 from bisectbot.stages.locate.switch_tester import ONLY_RECORD, Switches, SwitchTester
 from bisectbot.stages.locate.tensorrt import BY_EXPORT, locate_in_tensorrt
-from bisectbot.stages.locate.torch_compile import locate_in_torch_compile, settings_of
+from bisectbot.stages.locate.torch_compile import STAGES, locate_in_torch_compile, settings_of
 from bisectbot.stages.location_finding import LocationFinding, SwitchRun
 
 _RECORDING = "nothing switched off"
@@ -37,7 +37,7 @@ def locate(evaluator: Evaluator, failing: Candidate, passing: Candidate | None =
             found = finer
     except OutOfBudget:
         found = replace(found, cut_short=True)
-    return replace(found, build=failing.installed.label, tried=tester.tried)
+    return replace(found, build=failing.installed.label, tried=tester.tried, compiler=tester.compiler)
 
 
 def _findings(tester: SwitchTester, baseline: Candidate, passing: Candidate | None) -> Iterator[LocationFinding]:
@@ -52,11 +52,11 @@ def _findings(tester: SwitchTester, baseline: Candidate, passing: Candidate | No
         return
     if compilers[1:]:
         without = {name: (f"nothing compiled by {name}", Switches("none", only_for=name)) for name in compilers}
-        if not (found := next((name for name in compilers if tester.passes_with(*without[name])), None)):
-            return
-        tester.compiler = found
-    compiler = tester.compiler or compilers[0]
-    if tester.names(baseline, "tensorrt") and (not compilers[1:] or "tensorrt" in compiler or compiler == BY_EXPORT):
+        tester.compiler = next((name for name in compilers if tester.passes_with(*without[name])), "")
+    # If no single one has the bug, all are switched together, starting from the one with the most stages.
+    order = list(STAGES)
+    compiler = tester.compiler or max(compilers, key=lambda name: order.index(name) if name in order else len(order))
+    if tester.names(baseline, "tensorrt") and (not tester.compiler or "tensorrt" in compiler or compiler == BY_EXPORT):
         yield from locate_in_tensorrt(tester, baseline, compiler)
     else:
         good_settings = {}

@@ -24,7 +24,7 @@ for manager in (ATEN_PRE_LOWERING_PASSES, ATEN_POST_LOWERING_PASSES):
 def locate_in_tensorrt(tester: SwitchTester, baseline: Candidate, compiler: str) -> Iterator[LocationFinding]:
     """Each finding is finer than the one before, so the last one stands even if the budget runs out."""
     lowered = tester.passes_with(*_NO_ENGINE, partial(_fell_back, tester, baseline))
-    if lowered or _converter_raised(tester, baseline):
+    if lowered or (lowered is None and _converter_raised(tester, baseline)):
         yield from _in_conversion_or_engine(tester, baseline, compiler)
         return
     # With a backend of any name, dynamo.compile returns the exported program as it is.

@@ -19,6 +19,7 @@ STAGES: Mapping[str, CompilerStage] = {
 }
 _PASSES = ("pre_grad_passes", "joint_graph_passes", "post_grad_passes", "cudagraphs")
 _DISABLED_PASSES = "torch._inductor.config.disabled_passes"
+_IMPORT_OPS = "from torch import ops as torch_ops"
 # Unlike a setting, a lowering or a decomposition is no part of a cache key.
 _NO_CACHE = "torch._inductor.config.force_disable_caches = True  # Or delete Inductor's cache once."
 # The switches of torch's own bisector, and the one that removes all of Inductor's pattern matching.
@@ -66,9 +67,11 @@ def locate_in_torch_compile(
     current = settings_of(tester, baseline)
     if failing == "inductor" and (ops := _skipping(tester, candidate, ["lowerings"])):
         yield (found := replace(found, ops=ops, kind_of_ops="lowering"))
-        lines = [f"lowering.lowerings[torch.ops.{op}] = lowering.fallback_handler(torch.ops.{op})" for op in ops]
+        lines = [f"lowering.lowerings[torch_ops.{op}] = lowering.fallback_handler(torch_ops.{op})" for op in ops]
         yield (
-            found := _with_code(tester, found, [*_setting([_NO_CACHE]), "from torch._inductor import lowering", *lines])
+            found := _with_code(
+                tester, found, [*_setting([_NO_CACHE]), _IMPORT_OPS, "from torch._inductor import lowering", *lines]
+            )
         )
     elif failing == "inductor" and (passes := _skipping(tester, candidate, _PASSES)):
         yield (found := replace(found, passes=passes))
@@ -76,15 +79,17 @@ def locate_in_torch_compile(
             yield (found := _with_code(tester, found, _setting([f'{_DISABLED_PASSES} = "{",".join(passes)}"'])))
     elif failing == WITH_DECOMPOSITIONS and (ops := _skipping(tester, candidate, ["decomposition"], failing)):
         yield (found := replace(found, ops=ops, kind_of_ops="decomposition"))
-        lines = [f"decomposition.decompositions.pop(torch.ops.{op}, None)" for op in ops]
+        lines = [f"decomposition.decompositions.pop(torch_ops.{op}, None)" for op in ops]
         yield (
             found := _with_code(
-                tester, found, [*_setting([_NO_CACHE]), "from torch._inductor import decomposition", *lines]
+                tester,
+                found,
+                [*_setting([_NO_CACHE]), _IMPORT_OPS, "from torch._inductor import decomposition", *lines],
             )
         )
 
     has_code = found.workaround and found.workaround.kind == "code"
-    may_help = not has_code and failing in ("inductor", WITH_DECOMPOSITIONS)
+    may_help = not has_code and failing in ("inductor", WITH_DECOMPOSITIONS, "aot_eager")
     for wanted in (_undoing(good_settings, current), _SETTINGS if may_help else {}):
         lines = [f"{name} = {value}" for name, value in wanted.items() if current.get(name, value) != value]
         if settings := tester.fewest_that_pass(lines, _with_settings):
@@ -132,5 +137,7 @@ def _with_code(tester: SwitchTester, found: LocationFinding, lines: Sequence[str
 
 
 def _setting(lines: Sequence[str]) -> list[str]:
-    modules = sorted({line.partition(".config.")[0] for line in lines})
-    return [*(f"import {module}.config" for module in modules), *lines]
+    """No line binds the name `torch`, since that would break a function that the code is pasted into."""
+    parts = [line.removeprefix("torch._").partition(".config.") for line in lines]
+    imports = sorted({f"from torch._{module} import config as {module}_config" for module, _, _ in parts})
+    return [*imports, *(f"{module}_config.{assignment}" for module, _, assignment in parts)]
