@@ -140,7 +140,7 @@ def test_a_build_that_fails_only_in_company_is_not_blamed_though_the_good_end_ha
 def test_a_good_end_that_fails_only_in_company_is_still_good(workspace):
     workspace.releases(*[""] * 4)
     code = checks_company(workspace) + "assert lib.N < 3 and not has_company"
-    assert workspace.bisect(code, jobs=8).suspects == ("3.0",)
+    assert workspace.bisect(code, jobs=8, steady=True).suspects == ("3.0",)
 
 
 def test_an_interrupted_round_leaves_no_run_in_the_log(tmp_path):

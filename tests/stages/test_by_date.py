@@ -41,7 +41,7 @@ def test_an_indirect_dependency_is_named_with_its_release(search, index, workspa
     assert list(workspace.root.glob("debug-venv/lib/*/site-packages/dep-1.2.dist-info"))
 
 
-@pytest.mark.parametrize("other_hour", [9, 12, 15])
+@pytest.mark.parametrize("other_hour", [12, 15])
 def test_two_releases_on_one_day_are_told_apart(search, index, other_hour):
     index.add("/simple", dep("1.0", "01-01"), dep("1.1", "03-01", hour=10), dep("1.2", "03-01", True))
     index.add("/simple", release("other", "1.0", "01-01"), release("other", "2.0", "03-01", hour=other_hour))

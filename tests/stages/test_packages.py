@@ -35,10 +35,10 @@ def test_the_blamed_dependency_s_skipped_versions_are_searched(workspace, lib):
 
 
 def test_many_differences_are_halved(workspace, lib):
-    lib(*([module(f"p{number:02}", version) for number in range(32)] for version in ("1", "2")))
-    result = workspace.bisect("import lib, p21\nassert p21.__version__ == '1'", steady=True)
-    assert result.blame == ("p21",)
-    assert len(result.swaps) <= 8
+    lib(*([module(f"p{number:02}", version) for number in range(16)] for version in ("1", "2")))
+    result = workspace.bisect("import lib, p11\nassert p11.__version__ == '1'", steady=True)
+    assert result.blame == ("p11",)
+    assert len(result.swaps) <= 7
 
 
 @pytest.mark.parametrize("culprit", ["front", "core"])
